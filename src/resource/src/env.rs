@@ -1,0 +1,14 @@
+//! The environment variables that set up the agent.
+
+/// The directory of the ledgers.
+pub const DIR: &str = "RTRACE_DIR";
+/// Where ledgers are when [`DIR`] is unset or empty.
+pub const DEFAULT_DIR: &str = "/dev/shm";
+/// The modules that count, separated by commas or colons.
+pub const MODULES: &str = "RTRACE_MODULES";
+/// The level to start at.
+pub const LEVEL: &str = "RTRACE_LEVEL";
+/// The program name to count under, in place of the command's.
+pub const NAME: &str = "RTRACE_NAME";
+/// A number by which a command such as `rtrace stat` knows the processes that it started.
+pub const SESSION: &str = "RTRACE_SESSION";

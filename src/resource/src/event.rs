@@ -1,0 +1,41 @@
+//! What an event can carry beside its id and size.
+
+/// How many contexts a process may create: one for each bit of an event's mask.
+pub const MAX_CONTEXTS: usize = 32;
+
+/// The value of an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Value<'a> {
+    /// A number to show in decimal.
+    Int(i64),
+    /// Flags or an address, to show in hexadecimal.
+    Hex(u64),
+    /// A path or a name: any bytes.
+    Text(&'a [u8]),
+}
+
+/// A telling argument of a wrapped call, such as the path that it opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Arg<'a> {
+    /// The parameter's name.
+    pub name: &'a [u8],
+    /// Its value.
+    pub value: Value<'a>,
+}
+
+impl<'a> Arg<'a> {
+    /// A decimal argument.
+    pub const fn int(name: &'a str, value: i64) -> Self {
+        Self { name: name.as_bytes(), value: Value::Int(value) }
+    }
+
+    /// A hexadecimal argument.
+    pub const fn hex(name: &'a str, value: u64) -> Self {
+        Self { name: name.as_bytes(), value: Value::Hex(value) }
+    }
+
+    /// A text argument.
+    pub const fn text(name: &'a str, value: &'a [u8]) -> Self {
+        Self { name: name.as_bytes(), value: Value::Text(value) }
+    }
+}

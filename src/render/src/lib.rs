@@ -1,0 +1,8 @@
+//! Text and JSON forms of results. Nothing here computes a figure.
+
+#![forbid(unsafe_code)]
+
+pub mod json;
+pub mod summary;
+pub mod table;
+pub mod text;

@@ -1,0 +1,226 @@
+//! The figures of each process and resource, as `stat` and `report` show them.
+
+use std::io::{self, Write};
+
+use resource::{Counts, Gaps, Leaf, Shape};
+
+use crate::json::{self, Object, Value};
+use crate::table::{Align, Table};
+use crate::text::{count, escape, signed, size};
+
+/// One process image.
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    /// Its process id.
+    pub pid: u32,
+    /// Its parent's process id, or 0 if that is unknown.
+    pub ppid: u32,
+    /// The program's name.
+    pub name: Vec<u8>,
+    /// What could not be counted.
+    pub gaps: Gaps,
+    /// Its resources. Text leaves out those that it never used.
+    pub rows: Vec<Row>,
+    /// Further metrics by their JSON keys. A key that ends in `bytes` is a size.
+    pub extra: Vec<(String, i64)>,
+}
+
+/// The figures of one resource.
+#[derive(Clone, Debug)]
+pub struct Row {
+    /// The start of its JSON keys: a name from the resource table, or `custom.NAME`.
+    pub resource: Vec<u8>,
+    /// Which figures it has.
+    pub shape: Shape,
+    /// The figures.
+    pub counts: Counts,
+    /// The sizes that the program asked for, where they are known. Text leads with them.
+    pub requested: Option<Requested>,
+}
+
+/// Sizes as the program asked for them, before the allocator rounded them up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Requested {
+    pub alloc: u64,
+    pub free: u64,
+    pub live: u64,
+    pub peak: u64,
+}
+
+impl Row {
+    /// A row without requested sizes.
+    pub fn new(resource: impl Into<Vec<u8>>, shape: Shape, counts: Counts) -> Self {
+        Self { resource: resource.into(), shape, counts, requested: None }
+    }
+
+    /// The requested size that goes with a size leaf.
+    fn requested(&self, leaf: Leaf) -> Option<u64> {
+        let requested = self.requested?;
+        match leaf {
+            Leaf::AllocBytes => Some(requested.alloc),
+            Leaf::FreeBytes => Some(requested.free),
+            Leaf::LiveBytes => Some(requested.live),
+            Leaf::PeakBytes => Some(requested.peak),
+            _ => None,
+        }
+    }
+}
+
+/// The columns of the table, and whether a zero in each is worth showing.
+const COLUMNS: [(&str, Leaf, bool); 11] = [
+    ("live", Leaf::LiveCount, true),
+    ("size", Leaf::LiveBytes, true),
+    ("peak", Leaf::PeakCount, true),
+    ("size", Leaf::PeakBytes, true),
+    ("allocated", Leaf::AllocCount, true),
+    ("size", Leaf::AllocBytes, true),
+    ("released", Leaf::FreeCount, true),
+    ("inherited", Leaf::InheritedCount, false),
+    ("failed", Leaf::FailCount, false),
+    ("refs", Leaf::RefCount, false),
+    ("unrefs", Leaf::UnrefCount, false),
+];
+
+impl Process {
+    /// Its name and pid, such as `app (pid 42)`.
+    pub fn title(&self) -> String {
+        format!("{} (pid {})", escape(&self.name), self.pid)
+    }
+
+    /// Writes what goes under the title: the table, the further metrics and the gaps.
+    pub fn write_figures(&self, out: &mut dyn Write) -> io::Result<()> {
+        let headings = COLUMNS.map(|(title, ..)| (title, Align::Right));
+        let mut table = Table::new([("resource", Align::Left)].into_iter().chain(headings));
+        let used = || self.rows.iter().filter(|row| row.counts != Counts::default());
+        for row in used() {
+            let granted = |leaf| Some(row.counts.get(leaf));
+            let leading = |leaf| row.requested(leaf).or(granted(leaf));
+            table.push(cells(escape(&row.resource), row.shape, leading));
+            if COLUMNS.iter().any(|&(_, leaf, _)| leading(leaf) != granted(leaf)) {
+                let sizes = |leaf: Leaf| granted(leaf).filter(|_| leaf.in_bytes());
+                table.push(cells("  as granted".into(), row.shape, sizes));
+            }
+        }
+        table.write(out, "  ")?;
+        if used().next().is_none() {
+            writeln!(out, "  no resources were counted")?;
+        }
+
+        let mut extra = Table::new([("", Align::Left), ("", Align::Right)]);
+        for (key, value) in &self.extra {
+            extra.push([
+                key.clone(),
+                signed(*value, if key.ends_with("bytes") { size } else { count }),
+            ]);
+        }
+        extra.write(out, "  ")?;
+        self.gaps.iter().try_for_each(|gap| writeln!(out, "  warning: {}", gap.meaning()))
+    }
+
+    /// Its member of a document's `processes`.
+    pub fn to_json(&self) -> Object {
+        let mut metrics = Object::new();
+        for row in &self.rows {
+            let resource = escape(&row.resource);
+            for leaf in row.shape.leaves() {
+                let key = format!("{resource}.{}", leaf.name());
+                metrics.insert(key.clone(), row.counts.get(leaf).into());
+                if let (Some(bytes), Some(stem)) = (row.requested(leaf), key.strip_suffix("bytes"))
+                {
+                    metrics.insert(format!("{stem}requested"), bytes.into());
+                }
+            }
+        }
+        metrics.extend(self.extra.iter().map(|(key, value)| (key.clone(), Value::from(*value))));
+        Object::from_iter([
+            ("pid".into(), self.pid.into()),
+            ("ppid".into(), self.ppid.into()),
+            ("name".into(), escape(&self.name).into()),
+            ("metrics".into(), metrics.into()),
+            ("gaps".into(), self.gaps.iter().map(|gap| gap.name()).collect()),
+        ])
+    }
+}
+
+fn cells(name: String, shape: Shape, figure: impl Fn(Leaf) -> Option<u64>) -> Vec<String> {
+    let figures = COLUMNS.map(|(_, leaf, show_zero)| {
+        let value = figure(leaf).filter(|&value| shape.has(leaf) && (show_zero || value != 0));
+        value.map(if leaf.in_bytes() { size } else { count }).unwrap_or_default()
+    });
+    [name].into_iter().chain(figures).collect()
+}
+
+/// Writes a title and a table for each process, with an empty line between processes.
+pub fn write_text(out: &mut dyn Write, processes: &[Process]) -> io::Result<()> {
+    for (index, process) in processes.iter().enumerate() {
+        writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, process.title())?;
+        process.write_figures(out)?;
+    }
+    Ok(())
+}
+
+/// The document with `complete`, `warnings` and `processes`, for [`json::write`].
+pub fn to_json(processes: &[Process], complete: bool, warnings: &[String]) -> Object {
+    let mut document = json::document(complete, warnings);
+    document.insert("processes".into(), processes.iter().map(Process::to_json).collect());
+    document
+}
+
+#[cfg(test)]
+mod tests {
+    use resource::{Amount, Gap, Resource};
+    use serde_json::json;
+
+    use super::*;
+
+    fn process() -> Process {
+        let row = |resource: Resource, counts| {
+            let info = resource.info().unwrap();
+            Row::new(info.name, info.shape, counts)
+        };
+        let amount = |count, bytes| Amount { count, bytes };
+        let (alloc, free, peak) = (amount(1500, 3072), amount(1497, 2976), amount(9, 2048));
+        let heap = Counts { alloc, free, peak, ..Counts::default() };
+        let files = Counts { inherited: amount(3, 0), peak: amount(3, 0), ..Counts::default() };
+        Process {
+            pid: 42,
+            ppid: 1,
+            name: b"app\xff".to_vec(),
+            gaps: Gaps::default().with(Gap::UntracedExec),
+            rows: vec![
+                row(Resource::MEMORY, heap),
+                row(Resource::FD, files),
+                row(Resource::STREAM, Counts::default()),
+            ],
+            extra: vec![("process.resident.bytes".into(), 4096)],
+        }
+    }
+
+    #[test]
+    fn text_shows_the_figures_that_mean_something() {
+        let mut out = Vec::new();
+        write_text(&mut out, &[process()]).unwrap();
+        let expected = r"app\xff (pid 42)
+  resource  live  size  peak     size  allocated     size  released  inherited
+  memory       3  96 B     9  2.0 KiB      1,500  3.0 KiB     1,497
+  file.fd      3           3                   0                  0          3
+  process.resident.bytes  4.0 KiB
+  warning: a program was started without the agent and is not counted
+";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+
+    #[test]
+    fn json_has_every_leaf_of_every_row() {
+        let mut process = process();
+        process.rows[0].requested = Some(Requested { live: 90, ..Requested::default() });
+        let document = Value::from(to_json(&[process], true, &[]));
+        let metrics = &document["processes"][0]["metrics"];
+        assert_eq!(metrics["memory.live.bytes"], 96);
+        assert_eq!(metrics["memory.live.requested"], 90);
+        assert_eq!(metrics["file.fp.live.count"], 0);
+        assert_eq!(metrics.get("file.fd.live.bytes"), None);
+        assert_eq!(document["processes"][0]["gaps"], json!(["untraced-exec"]));
+    }
+}

@@ -1,0 +1,83 @@
+//! Names and numbers as people read them.
+
+use std::fmt::Write;
+
+/// `bytes` as text that is safe on a terminal and stays on one line.
+///
+/// A backslash is doubled. Each byte of a control character, of a character that reorders text,
+/// or of anything that is not UTF-8 becomes `\xNN`, so that different names stay different.
+pub fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    let hex = |text: &mut String, bytes: &[u8]| {
+        for byte in bytes {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    };
+    for chunk in bytes.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            let reorders = matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if letter == '\\' {
+                text.push_str("\\\\");
+            } else if letter.is_control() || reorders {
+                hex(&mut text, letter.encode_utf8(&mut [0; 4]).as_bytes());
+            } else {
+                text.push(letter);
+            }
+        }
+        hex(&mut text, chunk.invalid());
+    }
+    text
+}
+
+/// A size in binary units, such as `96 B` or `1.5 MiB`.
+pub fn size(bytes: u64) -> String {
+    if bytes < 1024 {
+        return format!("{bytes} B");
+    }
+    let mut value = bytes as f64 / 1024.0;
+    for unit in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
+        if value < 1023.95 {
+            return format!("{value:.1} {unit}");
+        }
+        value /= 1024.0;
+    }
+    format!("{value:.1} EiB")
+}
+
+/// A count with its thousands separated, such as `1,234,567`.
+pub fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let mut text = String::new();
+    for (place, digit) in digits.chars().enumerate() {
+        if place > 0 && (digits.len() - place).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `value` as `unsigned` writes it, with a minus sign if it is negative.
+pub fn signed(value: i64, unsigned: fn(u64) -> String) -> String {
+    format!("{}{}", if value < 0 { "-" } else { "" }, unsigned(value.unsigned_abs()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_not_plain_text_is_escaped() {
+        assert_eq!(escape("/tmp/naïve \"x\"".as_bytes()), "/tmp/naïve \"x\"");
+        assert_eq!(escape(b"a\xff\n\x1b[0m\\xff"), r"a\xff\x0a\x1b[0m\\xff");
+        assert_eq!(escape("\u{202e}\u{9b}".as_bytes()), r"\xe2\x80\xae\xc2\x9b");
+    }
+
+    #[test]
+    fn numbers_read_well() {
+        let sizes = [0, 1023, 1024, 1536, (1 << 20) - 1, u64::MAX].map(size);
+        assert_eq!(sizes, ["0 B", "1023 B", "1.0 KiB", "1.5 KiB", "1.0 MiB", "16.0 EiB"]);
+        assert_eq!([0, 999, 1000, 1_234_567].map(count), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!(signed(-2048, size), "-2.0 KiB");
+    }
+}

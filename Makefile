@@ -1,0 +1,51 @@
+# The targets that people run are build, install, demo, test, bench and clean.
+
+PREFIX ?= /usr/local
+DESTDIR ?=
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+
+# The cargo packages whose programs are installed.
+PRODUCTS = rtrace
+
+RELEASE = $(CARGO_TARGET_DIR)/release
+STAGE = $(CARGO_TARGET_DIR)/stage
+ROOT = $(DESTDIR)$(PREFIX)
+HAVE_CARGO := $(shell command -v $(CARGO))
+
+.PHONY: build install stage demo test bench clean
+.NOTPARALLEL:
+
+build:
+ifeq ($(HAVE_CARGO),)
+	$(error $(CARGO) is not on PATH: install Rust from https://rustup.rs)
+endif
+	$(CARGO) build --release --locked $(addprefix -p ,$(PRODUCTS))
+
+# Under sudo cargo is often not on PATH; what `make` has built is then installed as it is.
+install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,build)
+	install -D -m 755 "$(RELEASE)/rtrace" "$(ROOT)/bin/rtrace"
+	install -d "$(ROOT)/lib/rtrace"
+	"$(RELEASE)/rtrace" libraries "$(ROOT)/lib/rtrace"
+
+# The tree that the demo, the tests and the benchmark run.
+stage:
+	rm -rf "$(STAGE)"
+	$(MAKE) --no-print-directory install DESTDIR="$(STAGE)" PREFIX=/usr
+
+demo: packages-demo stage
+	qa/demo "$(STAGE)"
+
+# `make test ONLY=heap::` runs the tests whose names hold that text.
+test: packages-test stage
+	$(CARGO) test --release --locked --workspace --no-fail-fast -- $(ONLY)
+
+# `make bench ONLY="count start"` runs those sections.
+bench: packages-bench stage
+	$(CARGO) run --release --locked -p qa --bin bench -- $(ONLY)
+
+packages-%:
+	@qa/install-packages build $*
+
+clean:
+	$(CARGO) clean

@@ -1,0 +1,87 @@
+//! The harness of the end-to-end tests and the benchmark.
+//!
+//! Both run the tree that `make stage` installs, as a user would. A test makes a [`Scratch`],
+//! compiles programs from `qa/programs` in it, describes a [`Cmd`] and runs that bare or traced:
+//!
+//! ```text
+//! let scratch = Scratch::new();
+//! let program = scratch.program("leaky.c", &[]).arg("10");
+//! let stat = scratch.stat(&program);
+//! assert_eq!(stat.complete().only().metric("memory.live.count"), 10);
+//! ```
+//!
+//! Whatever goes wrong is a panic that shows the command and its output.
+
+#![forbid(unsafe_code)]
+
+mod command;
+mod report;
+mod running;
+mod scratch;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use command::{Cmd, Output};
+pub use report::{Process, Report};
+pub use running::Running;
+pub use scratch::{NOBODY, Scratch};
+
+/// How long anything may take before it is held to hang. Generous, for loaded machines.
+pub const DEADLINE: Duration = Duration::from_secs(180);
+
+/// A path in the source tree, given from its top.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// Cargo's target directory.
+pub fn target_dir() -> PathBuf {
+    source(&std::env::var("CARGO_TARGET_DIR").unwrap_or_else(|_| "target".into()))
+}
+
+/// The `DESTDIR` of the staged install, whose `PREFIX` is `/usr`.
+pub fn stage() -> PathBuf {
+    let stage = target_dir().join("stage");
+    assert!(stage.join("usr/bin/rtrace").exists(), "nothing is staged: run `make stage`");
+    stage
+}
+
+/// Whether this process runs as root.
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Polls until `probe` gives a value, or panics at the [`DEADLINE`] naming `what`.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        let pause = start.elapsed() / 10;
+        std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(100)));
+    }
+}
+
+/// Says why the calling test cannot run. Under `CI=true` that is a failure.
+#[track_caller]
+pub fn skip(reason: &str) {
+    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "cannot skip in CI: {reason}");
+    // The test runner would swallow `eprintln!`.
+    let test = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "skipped {}: {reason}", test.name().unwrap_or("a test"));
+}
+
+/// Leaves the test through [`skip`] unless the condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $reason:expr) => {
+        if !$condition {
+            return $crate::skip($reason);
+        }
+    };
+}

@@ -1,0 +1,5 @@
+//! The end-to-end tests: one module for each topic, in one binary to save link time.
+//!
+//! They run the staged install: `make stage && cargo test --release -p qa --test e2e TOPIC::`.
+
+#![forbid(unsafe_code)]

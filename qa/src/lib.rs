@@ -18,6 +18,7 @@ mod command;
 mod report;
 mod running;
 mod scratch;
+pub mod workload;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

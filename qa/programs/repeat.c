@@ -1,0 +1,35 @@
+/* Repeats one operation, for the benchmark to time.
+ *
+ *   repeat start|fork TIMES
+ */
+#include <spawn.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "check.h"
+
+static void start(void) {
+    pid_t child;
+    char *argv[] = {"true", NULL};
+    CHECK(posix_spawn(&child, "/bin/true", NULL, NULL, argv, environ) == 0);
+    reap(child);
+}
+
+static void fork_and_exit(void) {
+    pid_t child = fork();
+    if (child == 0)
+        exit(0);
+    reap(child);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 3);
+    void (*operation)(void) = NULL;
+    if (!strcmp(argv[1], "start"))
+        operation = start;
+    if (!strcmp(argv[1], "fork"))
+        operation = fork_and_exit;
+    CHECK(operation);
+    for (long left = atol(argv[2]); left > 0; left--)
+        operation();
+}

@@ -1,0 +1,280 @@
+//! The ledger as it lies in memory.
+//!
+//! Every field is made of 64-bit words in the host's byte order, and all zeroes
+//! is a valid state of each. The file is sparse: a page costs memory only once
+//! the agent has reserved it. Agents outlive upgrades, so a released layout only
+//! gains fields in spare words; anything else takes a new [`VERSION`], with a
+//! reader for each.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use resource::{Amount, Resource, Rule, Shape};
+
+/// The first word of every ledger.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"rtLEDGER");
+/// The layout that this file describes.
+pub const VERSION: u64 = 1;
+/// How many threads can own a slot at once. Others count in [`Header::totals`].
+pub const SLOTS: usize = 4096;
+
+/// One word of the ledger.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Word(pub AtomicU64);
+
+impl Word {
+    /// Its value.
+    #[inline(always)]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Replaces it with a plain store.
+    #[inline(always)]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    /// Adds to it from any thread, and returns what it was.
+    #[inline(always)]
+    pub fn add(&self, value: u64) -> u64 {
+        self.0.fetch_add(value, Relaxed)
+    }
+
+    /// Makes it at least `value`, from any thread.
+    #[inline(always)]
+    pub fn raise(&self, value: u64) {
+        if value > self.get() {
+            self.0.fetch_max(value, Relaxed);
+        }
+    }
+}
+
+/// An [`Amount`] in two words.
+#[derive(Default)]
+#[repr(C)]
+pub struct Pair {
+    /// Objects.
+    pub count: Word,
+    /// Their size.
+    pub bytes: Word,
+}
+
+impl Pair {
+    /// Its value.
+    #[inline(always)]
+    pub fn get(&self) -> Amount {
+        Amount { count: self.count.get(), bytes: self.bytes.get() }
+    }
+
+    /// Replaces it with plain stores.
+    #[inline(always)]
+    pub fn set(&self, amount: Amount) {
+        self.count.set(amount.count);
+        self.bytes.set(amount.bytes);
+    }
+
+    /// Adds to it from any thread, and returns what it became.
+    #[inline(always)]
+    pub fn add(&self, amount: Amount) -> Amount {
+        let add = |word: &Word, part| if part == 0 { word.get() } else { word.add(part) };
+        amount
+            + Amount {
+                count: add(&self.count, amount.count),
+                bytes: add(&self.bytes, amount.bytes),
+            }
+    }
+
+    /// Makes each part at least that of `amount`, from any thread.
+    #[inline(always)]
+    pub fn raise(&self, amount: Amount) {
+        self.count.raise(amount.count);
+        self.bytes.raise(amount.bytes);
+    }
+}
+
+/// Up to `8 * WORDS` bytes of text, padded with NULs.
+#[repr(transparent)]
+pub struct Text<const WORDS: usize>([Word; WORDS]);
+
+impl<const WORDS: usize> Text<WORDS> {
+    /// Replaces it with as much of `text` as fits.
+    pub fn set(&self, text: &[u8]) {
+        let mut bytes = text.iter().copied();
+        for word in &self.0 {
+            word.set(u64::from_ne_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0))));
+        }
+    }
+
+    /// Its bytes, without the padding.
+    pub fn bytes(&self) -> impl Iterator<Item = u8> {
+        self.0.iter().flat_map(|word| word.get().to_ne_bytes()).take_while(|&byte| byte != 0)
+    }
+
+    /// Whether it holds as much of `text` as fits.
+    pub fn is(&self, text: &[u8]) -> bool {
+        self.bytes().eq(text.iter().copied().take(8 * WORDS))
+    }
+
+    /// Replaces it with `other`.
+    pub fn copy(&self, other: &Self) {
+        self.0.iter().zip(&other.0).for_each(|(to, from)| to.set(from.get()));
+    }
+}
+
+/// The whole file.
+#[repr(C)]
+pub struct File {
+    /// What the process is, and its shared counters.
+    pub header: Header,
+    /// One for each thread; the first 24 share the header's page.
+    pub slots: [Slot; SLOTS],
+    /// The resources that the process declared.
+    pub customs: [Custom; Resource::MAX_CUSTOM],
+}
+
+/// The start of the file.
+#[repr(C)]
+pub struct Header {
+    /// Written once, before the file gets its public name.
+    pub identity: Identity,
+    /// Written by readers too.
+    pub control: Control,
+    /// What has happened to the agent.
+    pub status: Status,
+    /// The counters of the built-in resources, less what is in the slots.
+    pub totals: [Totals; Resource::FIRST_CUSTOM as usize],
+}
+
+/// How a process image began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// As a program that was just loaded.
+    Exec = 0,
+    /// As a copy of its parent.
+    Fork = 1,
+}
+
+/// What a process image says of itself.
+#[repr(C, align(64))]
+pub struct Identity {
+    /// [`MAGIC`].
+    pub magic: Word,
+    /// [`VERSION`].
+    pub version: Word,
+    /// The random number in the file's name.
+    pub id: Word,
+    /// The id of the ledger that it was forked from, or 0.
+    pub parent: Word,
+    /// The value of `RTRACE_SESSION`, or 0.
+    pub session: Word,
+    /// Its pid, in its own namespace.
+    pub pid: Word,
+    /// Its parent's pid, likewise.
+    pub ppid: Word,
+    /// An [`Origin`].
+    pub origin: Word,
+    /// When it began, in nanoseconds of the monotonic clock.
+    pub began: Word,
+    /// The base name of the file that was executed.
+    pub command: Text<8>,
+    /// The name to count it under: `RTRACE_NAME`, or else the command.
+    pub program: Text<8>,
+}
+
+/// What the agent is asked to do. It has a cache line of its own, as every event reads it.
+#[repr(C, align(64))]
+pub struct Control {
+    /// The number of a `Level`.
+    pub level: Word,
+    /// The bits of the `Modules` that count.
+    pub modules: Word,
+}
+
+/// What has happened to the agent.
+#[repr(C, align(64))]
+pub struct Status {
+    /// The bits of its `Gaps`.
+    pub gaps: Word,
+    /// How many slots have ever been used.
+    pub slots: Word,
+    /// How many resources have been declared.
+    pub customs: Word,
+    /// Programs that it has started or become.
+    pub launches: Word,
+    /// Of those, the ones that could not load the agent, as far as it could tell.
+    pub untraced_launches: Word,
+    /// Forked children that could not make a ledger.
+    pub uncounted_children: Word,
+    /// Events that could not be counted.
+    pub missed: Word,
+    spare: [Word; 9],
+    /// The base name of the last program that it started or became.
+    pub last_launch: Text<8>,
+}
+
+/// The counters of one resource that all threads share.
+#[derive(Default)]
+#[repr(C, align(128))]
+#[allow(missing_docs)]
+pub struct Totals {
+    pub free: Pair,
+    pub alloc: Pair,
+    pub inherited: Pair,
+    pub peak: Pair,
+    pub fails: Word,
+    pub refs: Word,
+    pub unrefs: Word,
+}
+
+/// The counters of the two busy resources that one thread owns and writes with plain stores.
+/// When the thread ends, the next one carries on from its figures.
+#[repr(C, align(64))]
+pub struct Slot {
+    /// Heap blocks released.
+    pub free: Pair,
+    /// Heap blocks acquired.
+    pub alloc: Pair,
+    /// Copies and fills.
+    pub transfer: Pair,
+}
+
+/// A resource that the process declared.
+#[repr(C)]
+pub struct Custom {
+    /// Its counters.
+    pub totals: Totals,
+    /// Its [`Shape`], as [`encode_shape`] gives it.
+    pub shape: Word,
+    /// Its name.
+    pub name: Text<6>,
+    /// What it is.
+    pub description: Text<9>,
+}
+
+const RULES: [Rule; 4] = [Rule::Plain, Rule::Counted, Rule::Range, Rule::Flow];
+
+/// A shape as a word.
+pub fn encode_shape(shape: Shape) -> u64 {
+    let rule = RULES.iter().position(|&rule| rule == shape.rule).unwrap_or(0);
+    (rule as u64) << 1 | u64::from(shape.sized)
+}
+
+/// The shape that a word stands for.
+pub fn decode_shape(word: u64) -> Shape {
+    Shape { rule: RULES[(word >> 1) as usize % RULES.len()], sized: word & 1 != 0 }
+}
+
+impl File {
+    /// The shared counters of a resource.
+    #[inline(always)]
+    pub fn totals(&self, resource: Resource) -> &Totals {
+        match self.header.totals.get(resource.index()) {
+            Some(totals) => totals,
+            None => &self.customs[resource.index() % Resource::MAX_CUSTOM].totals,
+        }
+    }
+}
+
+const _: () = assert!(size_of::<Header>() + 24 * size_of::<Slot>() == 4096);
+const _: () = assert!(size_of::<Custom>() == 256);

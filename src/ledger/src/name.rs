@@ -1,0 +1,37 @@
+//! The names of ledger files.
+
+const PREFIX: &[u8] = b"rtrace-";
+const PUBLISHED: &[u8; 7] = b".ledger";
+const DRAFT: &[u8; 7] = b".making";
+const LENGTH: usize = PREFIX.len() + 16 + PUBLISHED.len();
+
+/// A file name, with a terminating NUL.
+pub type Name = [u8; LENGTH + 1];
+
+/// The name of the ledger with this id.
+pub fn published(id: u64) -> Name {
+    compose(id, PUBLISHED)
+}
+
+/// The name that a ledger has until it is locked and filled in.
+pub fn draft(id: u64) -> Name {
+    compose(id, DRAFT)
+}
+
+/// Whether readers should look at a file of this name.
+pub fn is_published(name: &[u8]) -> bool {
+    name.starts_with(PREFIX) && name.ends_with(PUBLISHED)
+}
+
+/// Whether this names a ledger that is being made, or whose maker was killed.
+pub fn is_draft(name: &[u8]) -> bool {
+    name.starts_with(PREFIX) && name.ends_with(DRAFT)
+}
+
+fn compose(id: u64, suffix: &[u8; 7]) -> Name {
+    let digits = (0..16).rev().map(|place| b"0123456789abcdef"[(id >> (4 * place)) as usize & 15]);
+    let bytes = PREFIX.iter().copied().chain(digits).chain(suffix.iter().copied());
+    let mut name = [0; LENGTH + 1];
+    name.iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+    name
+}

@@ -1,0 +1,142 @@
+//! One ledger that a reader has found.
+
+use std::ffi::{CStr, CString};
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use rustix::fs::{FlockOperation, Mode, OFlags, flock, openat};
+use rustix::io::Errno;
+
+use super::{Fault, Image, Owner, Snapshot};
+
+/// No agent makes a larger file.
+const MOST_BYTES: u64 = 1 << 30;
+
+/// A ledger that a [`crate::Watcher`] has found.
+#[derive(Debug)]
+pub struct Ledger {
+    serial: u64,
+    directory: Arc<File>,
+    pub(super) name: CString,
+    /// Absent when the reader is short of descriptors; then each use opens the file anew.
+    kept: Option<Arc<File>>,
+    pub(super) metadata: Metadata,
+    image: Image,
+    snapshot: Snapshot,
+    pub(super) fault: Option<Fault>,
+    pub(super) owner: Option<Owner>,
+    /// How often its lock was looked for in vain.
+    pub(super) searches: u8,
+}
+
+impl Ledger {
+    /// Opens a ledger, or gives `None` if the name is gone.
+    pub(super) fn open(
+        directory: &Arc<File>,
+        name: &CStr,
+        serial: u64,
+        keep: bool,
+    ) -> Result<Option<Self>, Fault> {
+        let Some((file, metadata)) = open_plain(directory, name, OFlags::RDONLY)? else {
+            return Ok(None);
+        };
+        if metadata.len() > MOST_BYTES {
+            return Err(Fault::Oversized);
+        }
+        Ok(Some(Self {
+            serial,
+            directory: Arc::clone(directory),
+            name: name.to_owned(),
+            image: Image::read(&file)?,
+            snapshot: Snapshot::read(&file)?,
+            kept: keep.then(|| Arc::new(file)),
+            metadata,
+            fault: None,
+            owner: None,
+            searches: 0,
+        }))
+    }
+
+    /// A number that its watcher gives to no other ledger. Later ledgers have higher ones.
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// What the process says of itself.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// The process that holds it, once [`crate::Watcher::identify`] has found that out.
+    /// A process outside the reader's pid namespace has none.
+    pub fn owner(&self) -> Option<Owner> {
+        self.owner
+    }
+
+    /// The last good reading. For a ledger that has ended, its final counts.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// Reads it again. No counter is ever below that of the reading before. If the file has
+    /// gone bad, the last good reading stands, and the watcher's next update ends the ledger.
+    pub fn refresh(&mut self) -> &Snapshot {
+        if self.fault.is_none() {
+            match self.file().and_then(|file| Snapshot::read(&file)) {
+                Ok(mut snapshot) => {
+                    snapshot.keep_up_with(&mut self.snapshot);
+                    self.snapshot = snapshot;
+                }
+                Err(fault) => self.fault = Some(fault),
+            }
+        }
+        &self.snapshot
+    }
+
+    /// What was wrong with it, if it was ended for a fault.
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault
+    }
+
+    /// Whether its owner still holds the lock, which ends at exit, SIGKILL or exec.
+    pub(super) fn is_alive(&self) -> bool {
+        self.file().is_ok_and(|file| {
+            let taken = flock(&file, FlockOperation::NonBlockingLockShared);
+            if taken.is_ok() {
+                let _ = flock(&file, FlockOperation::Unlock);
+            }
+            taken == Err(Errno::WOULDBLOCK)
+        })
+    }
+
+    fn file(&self) -> Result<Arc<File>, Fault> {
+        self.kept.clone().map_or_else(|| self.reopen(OFlags::RDONLY).map(Arc::new), Ok)
+    }
+
+    fn reopen(&self, access: OFlags) -> Result<File, Fault> {
+        match open_plain(&self.directory, &self.name, access)? {
+            Some((file, metadata)) if metadata.ino() == self.metadata.ino() => Ok(file),
+            _ => Err(Fault::Unreadable),
+        }
+    }
+}
+
+/// Opens a regular file without following a link or waiting on a FIFO or a lease.
+fn open_plain(
+    directory: &File,
+    name: &CStr,
+    access: OFlags,
+) -> Result<Option<(File, Metadata)>, Fault> {
+    let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = match openat(directory, name, flags, Mode::empty()) {
+        Ok(fd) => File::from(fd),
+        Err(Errno::NOENT) => return Ok(None),
+        Err(Errno::LOOP | Errno::NXIO) => return Err(Fault::NotAFile),
+        Err(_) => return Err(Fault::Unreadable),
+    };
+    match file.metadata() {
+        Ok(metadata) if metadata.is_file() && metadata.nlink() <= 1 => Ok(Some((file, metadata))),
+        _ => Err(Fault::NotAFile),
+    }
+}

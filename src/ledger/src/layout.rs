@@ -23,6 +23,11 @@ pub const SLOTS: usize = 4096;
 pub struct Word(pub AtomicU64);
 
 impl Word {
+    /// Zero.
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
     /// Its value.
     #[inline(always)]
     pub fn get(&self) -> u64 {
@@ -61,6 +66,11 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// Zero.
+    pub const fn new() -> Self {
+        Self { count: Word::new(), bytes: Word::new() }
+    }
+
     /// Its value.
     #[inline(always)]
     pub fn get(&self) -> Amount {
@@ -237,6 +247,8 @@ pub struct Slot {
     pub alloc: Pair,
     /// Copies and fills.
     pub transfer: Pair,
+    /// Written to reserve the slot's page.
+    pub spare: Word,
 }
 
 /// A resource that the process declared.

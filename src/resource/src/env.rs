@@ -12,3 +12,5 @@ pub const LEVEL: &str = "RTRACE_LEVEL";
 pub const NAME: &str = "RTRACE_NAME";
 /// A number by which a command such as `rtrace stat` knows the processes that it started.
 pub const SESSION: &str = "RTRACE_SESSION";
+/// If set and not empty, the agent only forwards calls: it has no ledger and makes no system call.
+pub const OFF: &str = "RTRACE_OFF";

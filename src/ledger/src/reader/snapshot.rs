@@ -162,8 +162,14 @@ impl Snapshot {
             negative |= counts.is_negative();
             counts.peak = counts.peak.max(counts.live());
         }
-        if negative {
-            snapshot.gaps = snapshot.gaps.with(Gap::Negative);
+        let shown_by_figures = [
+            (Gap::Negative, negative),
+            (Gap::UntracedExec, snapshot.untraced_launches > 0),
+            (Gap::UncountedChild, snapshot.uncounted_children > 0),
+            (Gap::MissedEvents, snapshot.missed > 0),
+        ];
+        for (gap, _) in shown_by_figures.into_iter().filter(|&(_, shown)| shown) {
+            snapshot.gaps = snapshot.gaps.with(gap);
         }
         Ok(snapshot)
     }

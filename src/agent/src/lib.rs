@@ -1,0 +1,28 @@
+//! librtrace.so: the agent that is preloaded into a traced program.
+//!
+//! Modules wrap libc's functions and end in [`event`], which counts in the
+//! ledger. The agent is a guest, and keeps these rules:
+//!
+//! - It starts no thread, handles no signal and keeps no descriptor open.
+//! - It never calls the program's allocator or a function that may be wrapped. Its
+//!   system calls are made directly ([`sys`]), so `errno` stays as it was.
+//! - It cannot panic: a path that could fails the link.
+//! - It holds no lock across a wrapped call, and waits for none for ever.
+
+#![no_std]
+// Without the exports, which only the shared object has, nothing here is reachable.
+#![cfg_attr(not(panic = "abort"), allow(dead_code))]
+
+mod arena;
+mod event;
+mod lock;
+mod memory;
+mod process;
+mod sys;
+mod table;
+mod thread;
+mod x86_64;
+
+use x86_64 as arch;
+
+preload::private_mem_functions!();

@@ -1,0 +1,302 @@
+//! Counting the calls to whichever allocator comes after the agent.
+//!
+//! A release needs the block's size, and the allocator knows it, so as a rule the agent
+//! keeps nothing for a block.
+
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+use preload::{Next, Object};
+use resource::{Function, Gap, Gaps, Resource};
+
+use super::Block;
+use crate::event::{self, Event};
+use crate::table::{self, Entry};
+use crate::{arch, process};
+
+// Where sizes come from.
+/// Nothing is counted, or not yet.
+const NONE: u8 = 0;
+/// glibc's chunk header. Unlike its `malloc_usable_size`, this reads nothing that `free` would
+/// not, so an invalid `free` still gets glibc's own message.
+const HEADER: u8 = 1;
+/// The same, while it is being checked against `malloc_usable_size`.
+const UNPROVEN: u8 = 2;
+/// The allocator's `malloc_usable_size`.
+const ASKED: u8 = 3;
+/// A table of the requested sizes, for an allocator that has no such function.
+const TABLE: u8 = 4;
+
+/// How many blocks must agree with `malloc_usable_size` before the header is trusted.
+const PROOFS: u32 = 8;
+
+static SIZES: AtomicU8 = AtomicU8::new(NONE);
+static PROVEN: AtomicU32 = AtomicU32::new(0);
+/// A bit for each function, by number, that the allocator lacks and so leaves to glibc.
+static LEFT_TO_LIBC: AtomicUsize = AtomicUsize::new(0);
+static USABLE_SIZE: Next = Next::new("malloc_usable_size");
+
+/// The object whose `malloc` the agent's forwards to.
+pub fn object() -> Option<Object> {
+    Next::new("malloc").find().map(|found| found.object)
+}
+
+/// Finds out which allocator serves the program, and whether it can be seen.
+pub fn start() -> Gaps {
+    if Object::define_globally(b"malloc").map(|found| found.object) != Object::own() {
+        return Gaps(0).with(Gap::OwnAllocator);
+    }
+    let allocator = object();
+    let defines =
+        |name: &str| allocator.is_some_and(|object| object.define(name.as_bytes()).is_some());
+    let sizes = if defines("gnu_get_libc_version") {
+        UNPROVEN
+    } else if defines("malloc_usable_size") {
+        let optional = const {
+            [
+                Function::named("posix_memalign"),
+                Function::named("aligned_alloc"),
+                Function::named("memalign"),
+                Function::named("valloc"),
+                Function::named("pvalloc"),
+            ]
+        };
+        let lacking = optional.iter().filter(|function| !function.name().is_some_and(defines));
+        LEFT_TO_LIBC.store(lacking.fold(0, |bits, &function| bits | bit(function)), Relaxed);
+        ASKED
+    } else {
+        TABLE
+    };
+    SIZES.store(sizes, Relaxed);
+    Gaps(0)
+}
+
+/// Whether the heap is being counted.
+pub fn is_seen() -> bool {
+    process::ledger().is_some() && SIZES.load(Relaxed) != NONE
+}
+
+fn bit(function: Function) -> usize {
+    1usize.checked_shl(function.0.into()).unwrap_or(0)
+}
+
+#[inline(always)]
+fn block_event(function: Function, block: Block, size: usize) -> Event {
+    Event { resource: Resource::MEMORY, function, id: block as u64, size: size as u64 }
+}
+
+/// The word before a block is its chunk's size and three flags. A chunk lends the next one
+/// a word, unless it was mapped by itself (flag 2).
+///
+/// # Safety
+/// `block` must be one that glibc's `free` may be given.
+#[inline(always)]
+unsafe fn size_in_header(block: Block) -> usize {
+    // SAFETY: the caller's. Another thread may flip a flag, which is masked out.
+    let header = unsafe { AtomicUsize::from_ptr(block.cast::<usize>().sub(1)) }.load(Relaxed);
+    (header & !7).wrapping_sub(8 + ((header & 2) << 2))
+}
+
+/// Makes a call during which the allocator's calls to itself do not count. It must not throw.
+#[inline(always)]
+fn inside<T>(call: impl FnOnce() -> T) -> T {
+    let flag = &arch::local().in_allocator;
+    flag.set(true);
+    let result = call();
+    flag.set(false);
+    result
+}
+
+/// Whether to just forward a call that did not take the fast path.
+#[inline(always)]
+pub fn is_unseen() -> bool {
+    arch::local().in_allocator.get() || !is_seen()
+}
+
+/// # Safety
+/// `block` must be a live block of the allocator's.
+unsafe fn ask(block: Block) -> usize {
+    // SAFETY: this is the function's prototype, and the caller vouches for the block.
+    inside(|| unsafe {
+        core::mem::transmute::<usize, unsafe extern "C" fn(Block) -> usize>(USABLE_SIZE.address())(
+            block,
+        )
+    })
+}
+
+/// Counts the outcome of an allocation.
+///
+/// # Safety
+/// `block` must be null, or just returned by `function`.
+pub unsafe fn count_allocation(function: Function, requested: usize, block: Block) {
+    if block.is_null() {
+        return count_failure(function, requested);
+    }
+    // SAFETY: the block is live, and each way is used only for the allocator that it suits.
+    let size = unsafe {
+        match SIZES.load(Relaxed) {
+            ASKED if LEFT_TO_LIBC.load(Relaxed) & bit(function) == 0 => ask(block),
+            UNPROVEN => prove(block),
+            TABLE => {
+                let entry = Entry { size: requested as u64, note: 0 };
+                if table::LIVE.insert(Resource::MEMORY, block as u64, entry).is_err() {
+                    return event::miss();
+                }
+                requested
+            }
+            _ => size_in_header(block),
+        }
+    };
+    arch::local().last_block.set(block as usize);
+    event::acquire(block_event(function, block, size));
+}
+
+#[cold]
+fn count_failure(function: Function, requested: usize) {
+    // An allocator may answer a request for nothing with null.
+    if requested != 0 {
+        arch::local().last_block.set(FAILED);
+        event::fail(Resource::MEMORY, function, requested as u64, event::errno());
+    }
+}
+
+/// What a thread's last block is after a failure.
+pub const FAILED: usize = 1;
+
+#[cold]
+unsafe fn prove(block: Block) -> usize {
+    // SAFETY: the caller's block is glibc's, or that of something that stands in for its code.
+    let (size, in_header) = unsafe { (ask(block), size_in_header(block)) };
+    if size != in_header {
+        SIZES.store(ASKED, Relaxed);
+    } else if PROVEN.fetch_add(1, Relaxed) + 1 == PROOFS {
+        let _ = SIZES.compare_exchange(UNPROVEN, HEADER, Relaxed, Relaxed);
+    }
+    size
+}
+
+/// The size of a block that is about to be released, if it was counted.
+#[inline(always)]
+unsafe fn take_size(block: Block) -> Option<usize> {
+    arch::local().last_block.set(0);
+    // SAFETY: the program is giving the block back, so it is the allocator's.
+    unsafe {
+        match SIZES.load(Relaxed) {
+            ASKED => Some(ask(block)),
+            TABLE => {
+                let entry = table::LIVE.remove(Resource::MEMORY, block as u64);
+                entry.inspect_err(|_| event::miss()).ok()?.map(|entry| entry.size as usize)
+            }
+            _ => Some(size_in_header(block)),
+        }
+    }
+}
+
+/// Makes and counts a call that gives a block or null.
+///
+/// # Safety
+/// `call` must be such a call to the allocator, and must not throw.
+#[inline(always)]
+pub unsafe fn allocate(
+    function: Function,
+    requested: usize,
+    call: impl FnOnce() -> Block,
+) -> Block {
+    if SIZES.load(Relaxed) != HEADER {
+        // SAFETY: the caller's.
+        return unsafe { allocate_slowly(function, requested, call) };
+    }
+    let block = call();
+    if block.is_null() {
+        count_failure(function, requested);
+    } else {
+        // SAFETY: glibc has just made the block.
+        event::acquire(block_event(function, block, unsafe { size_in_header(block) }));
+    }
+    block
+}
+
+#[inline(never)]
+unsafe fn allocate_slowly(
+    function: Function,
+    requested: usize,
+    call: impl FnOnce() -> Block,
+) -> Block {
+    if is_unseen() {
+        return call();
+    }
+    let block = inside(call);
+    // SAFETY: the caller's.
+    unsafe { count_allocation(function, requested, block) };
+    block
+}
+
+/// Counts and makes a call that frees `block`.
+///
+/// # Safety
+/// `call` must be such a call to the allocator, and must not throw.
+#[inline(always)]
+pub unsafe fn deallocate(function: Function, block: Block, call: impl FnOnce()) {
+    if SIZES.load(Relaxed) != HEADER {
+        // SAFETY: the caller's.
+        return unsafe { deallocate_slowly(function, block, call) };
+    }
+    if !block.is_null() {
+        // SAFETY: the block is on its way to glibc's `free`.
+        event::release(block_event(function, block, unsafe { size_in_header(block) }));
+        call();
+    }
+}
+
+#[inline(never)]
+unsafe fn deallocate_slowly(function: Function, block: Block, call: impl FnOnce()) {
+    if block.is_null() || is_unseen() {
+        return call();
+    }
+    // SAFETY: the caller's.
+    if let Some(size) = unsafe { take_size(block) } {
+        event::release(block_event(function, block, size));
+    }
+    inside(call);
+}
+
+/// Makes and counts a call that resizes `old`: if it works, one release and one acquisition.
+///
+/// # Safety
+/// `call` must be such a call to the allocator, and must not throw.
+#[inline(always)]
+pub unsafe fn reallocate(
+    function: Function,
+    old: Block,
+    requested: usize,
+    call: impl FnOnce() -> Block,
+) -> Block {
+    if old.is_null() {
+        // SAFETY: the caller's.
+        return unsafe { allocate(function, requested, call) };
+    }
+    if is_unseen() {
+        return call();
+    }
+    // SAFETY: the caller's.
+    let size = unsafe { take_size(old) };
+    let block = inside(call);
+    // Null for a size of zero means that the block was freed.
+    match size.filter(|_| !block.is_null() || requested == 0) {
+        Some(size) => event::release(block_event(function, old, size)),
+        None => restore_size(old, size),
+    }
+    // SAFETY: the caller's.
+    unsafe { count_allocation(function, requested, block) };
+    block
+}
+
+/// Undoes [`take_size`] for a block that stays.
+#[cold]
+fn restore_size(block: Block, size: Option<usize>) {
+    if let Some(size) = size.filter(|_| SIZES.load(Relaxed) == TABLE) {
+        let entry = Entry { size: size as u64, note: 0 };
+        let _ = table::LIVE
+            .insert(Resource::MEMORY, block as u64, entry)
+            .inspect_err(|_| event::miss());
+    }
+}

@@ -1,0 +1,166 @@
+//! The entry points that only some allocators have: C++'s operators and jemalloc's own family.
+//!
+//! libstdc++'s operators call `malloc` and `free`, and need no wrapper. Those of jemalloc,
+//! tcmalloc and mimalloc do not. Exporting wrappers for them would harm every other program:
+//! a plugin would lose its private `operator new`, and a weak reference to `mallocx` would no
+//! longer be null. So they are not exported. Where the allocator defines such a function, its
+//! symbol and the references already bound to it are pointed at the wrapper, once, at start-up.
+
+use core::mem::transmute;
+
+use preload::{Next, Object};
+use resource::Function;
+
+use super::allocator::{self, FAILED, allocate, count_allocation, deallocate, reallocate};
+use super::patch::{Patcher, Refused};
+use super::{Block, function};
+use crate::arch;
+
+/// All of these take at most four integer arguments, and a wrapper passes on all four.
+type Entry = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
+
+macro_rules! entries {
+    ($($name:literal $wrapper:ident $function:literal;)*) => {
+        [$({
+            static NEXT: Next = Next::new($name);
+            unsafe extern "C" fn wrapper(a: usize, b: usize, c: usize, d: usize) -> usize {
+                // SAFETY: the arguments are the program's, for the function that this wraps.
+                unsafe {
+                    let real = transmute::<usize, Entry>(NEXT.address());
+                    $wrapper(function!($function), a, b, move || real(a, b, c, d))
+                }
+            }
+            (&NEXT, wrapper as Entry)
+        }),*]
+    };
+}
+
+static ENTRIES: [(&Next, Entry); 25] = entries! {
+    "_Znwm" new "operator new";
+    "_ZnwmRKSt9nothrow_t" new "operator new";
+    "_ZnwmSt11align_val_t" new "operator new";
+    "_ZnwmSt11align_val_tRKSt9nothrow_t" new "operator new";
+    "_Znam" new "operator new[]";
+    "_ZnamRKSt9nothrow_t" new "operator new[]";
+    "_ZnamSt11align_val_t" new "operator new[]";
+    "_ZnamSt11align_val_tRKSt9nothrow_t" new "operator new[]";
+    "_ZdlPv" delete "operator delete";
+    "_ZdlPvm" delete "operator delete";
+    "_ZdlPvRKSt9nothrow_t" delete "operator delete";
+    "_ZdlPvSt11align_val_t" delete "operator delete";
+    "_ZdlPvmSt11align_val_t" delete "operator delete";
+    "_ZdlPvSt11align_val_tRKSt9nothrow_t" delete "operator delete";
+    "_ZdaPv" delete "operator delete[]";
+    "_ZdaPvm" delete "operator delete[]";
+    "_ZdaPvRKSt9nothrow_t" delete "operator delete[]";
+    "_ZdaPvSt11align_val_t" delete "operator delete[]";
+    "_ZdaPvmSt11align_val_t" delete "operator delete[]";
+    "_ZdaPvSt11align_val_tRKSt9nothrow_t" delete "operator delete[]";
+    "mallocx" make "mallocx";
+    "rallocx" resize "rallocx";
+    "xallocx" resize_in_place "xallocx";
+    "dallocx" delete "dallocx";
+    "sdallocx" delete "sdallocx";
+};
+
+/// `new` may throw, and may run a handler whose calls count, so nothing is held across it.
+/// If it came by way of a wrapped function, that has left the block as the thread's last.
+unsafe fn new(function: Function, size: usize, _: usize, call: impl FnOnce() -> usize) -> usize {
+    if allocator::is_unseen() {
+        return call();
+    }
+    let last = &arch::local().last_block;
+    last.set(0);
+    let block = call();
+    if last.get() != block.max(FAILED) {
+        // SAFETY: the allocator has just made the block.
+        unsafe { count_allocation(function, size, block as Block) };
+    }
+    block
+}
+
+unsafe fn delete(
+    function: Function,
+    block: usize,
+    _: usize,
+    call: impl FnOnce() -> usize,
+) -> usize {
+    // SAFETY: the call frees the block, and does not throw.
+    unsafe { deallocate(function, block as Block, || _ = call()) };
+    0
+}
+
+unsafe fn make(function: Function, size: usize, _: usize, call: impl FnOnce() -> usize) -> usize {
+    // SAFETY: the call gives a block or null.
+    unsafe { allocate(function, size, || call() as Block) as usize }
+}
+
+unsafe fn resize(
+    function: Function,
+    block: usize,
+    size: usize,
+    call: impl FnOnce() -> usize,
+) -> usize {
+    // SAFETY: the call resizes the block.
+    unsafe { reallocate(function, block as Block, size, || call() as Block) as usize }
+}
+
+/// `xallocx` gives the block's new size, which is less than was asked for if it failed.
+unsafe fn resize_in_place(
+    function: Function,
+    block: usize,
+    size: usize,
+    call: impl FnOnce() -> usize,
+) -> usize {
+    let mut granted = 0;
+    // SAFETY: the call resizes the block.
+    unsafe {
+        reallocate(function, block as Block, size, || {
+            granted = call();
+            (if granted < size { 0 } else { block }) as Block
+        })
+    };
+    granted
+}
+
+/// Wraps the entry points that the allocator defines. No other thread may be running.
+pub fn rebind() -> Result<(), Refused> {
+    let is_libc = |object: &Object| object.define(b"gnu_get_libc_version").is_some();
+    let Some(allocator) =
+        allocator::object().filter(|object| allocator::is_seen() && !is_libc(object))
+    else {
+        return Ok(());
+    };
+    let mut patcher = Patcher::default();
+    let mut originals = [0; ENTRIES.len()];
+    for ((next, wrapper), original) in ENTRIES.iter().zip(&mut originals) {
+        // Even behind the program's own operator, the allocator's may be reached by `dlsym`.
+        let Some(found) = next.find().filter(|found| found.object == allocator) else { continue };
+        *original = next.address();
+        // The symbol serves lazy binding and the libraries that are loaded later.
+        // SAFETY: the loader adds the object's bias to this word, which gives the wrapper.
+        unsafe {
+            let value = (&raw const (*found.symbol).st_value).addr();
+            patcher.write(value, (*wrapper as usize).wrapping_sub(allocator.bias()))?;
+        }
+    }
+    for object in Object::all() {
+        for relocation in object.relocations().filter(|r| arch::holds_address(r.r_info as u32)) {
+            let place = object.bias().wrapping_add(relocation.r_offset as usize);
+            // SAFETY: the loader has written this word, and the index is one of the object's.
+            // The word is replaced by the address of a function with the same behaviour.
+            unsafe {
+                let bound = (place as *const usize).read_unaligned();
+                let name = || object.symbol_name((relocation.r_info >> 32) as usize);
+                let mut entries = ENTRIES.iter().zip(originals);
+                let is_it = |((next, _), original): &(&(&Next, Entry), usize)| {
+                    bound != 0 && *original == bound && next.name() == name()
+                };
+                if let Some(((_, wrapper), _)) = entries.find(is_it) {
+                    patcher.write(place, *wrapper as usize)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}

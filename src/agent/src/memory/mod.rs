@@ -1,0 +1,67 @@
+//! The `memory` module: heap blocks.
+
+mod allocator;
+mod extended;
+mod patch;
+
+use core::ffi::{c_int, c_void};
+
+use preload::{next, set_errno, wrap};
+use resource::Function;
+
+pub use allocator::start;
+pub use extended::rebind;
+
+use self::allocator::{allocate, deallocate, reallocate};
+
+type Block = *mut c_void;
+
+macro_rules! function {
+    ($name:literal) => {
+        const { Function::named($name) }
+    };
+}
+use function;
+
+wrap! {
+    fn malloc(size: usize) -> Block =
+        |real| allocate(function!("malloc"), size, move || real(size));
+    fn calloc(count: usize, size: usize) -> Block =
+        |real| allocate(function!("calloc"), count.saturating_mul(size), move || real(count, size));
+    fn aligned_alloc(alignment: usize, size: usize) -> Block =
+        |real| allocate(function!("aligned_alloc"), size, move || real(alignment, size));
+    fn memalign(alignment: usize, size: usize) -> Block =
+        |real| allocate(function!("memalign"), size, move || real(alignment, size));
+    fn valloc(size: usize) -> Block =
+        |real| allocate(function!("valloc"), size, move || real(size));
+    fn pvalloc(size: usize) -> Block =
+        |real| allocate(function!("pvalloc"), size, move || real(size));
+    fn free(block: Block) =
+        |real| deallocate(function!("free"), block, move || real(block));
+    fn realloc(block: Block, size: usize) -> Block =
+        |real| reallocate(function!("realloc"), block, size, move || real(block, size));
+
+    fn posix_memalign(result: *mut Block, alignment: usize, size: usize) -> c_int = |real| {
+        let (mut error, mut after) = (0, 0);
+        allocate(function!("posix_memalign"), size, || {
+            error = real(result, alignment, size);
+            after = crate::event::errno();
+            // The failure is reported with this function's own error.
+            set_errno(error);
+            if error == 0 { *result } else { core::ptr::null_mut() }
+        });
+        set_errno(after);
+        error
+    };
+
+    // libc's goes on to `realloc`, where it would count again.
+    fn reallocarray(block: Block, count: usize, each: usize) -> Block = |real| {
+        let resize = next!(realloc: unsafe extern "C" fn(Block, usize) -> Block);
+        reallocate(function!("reallocarray"), block, count.saturating_mul(each), move || {
+            match count.checked_mul(each) {
+                Some(size) => resize(block, size),
+                None => real(block, count, each),
+            }
+        })
+    };
+}

@@ -1,0 +1,25 @@
+//! Noticing libraries whose calls will not come to the agent.
+//!
+//! The loader searches by its caller's path, so these leave no frame of their own.
+
+use preload::{Next, intercept};
+use resource::Gap;
+
+extern "C" fn before_dlopen(&[_, flags, ..]: &[usize; 6]) -> usize {
+    static NEXT: Next = Next::new("dlopen");
+    if flags as i32 & libc::RTLD_DEEPBIND != 0 {
+        super::flag(Gap::DeepBind);
+    }
+    NEXT.address()
+}
+
+extern "C" fn before_dlmopen(&[namespace, _, flags, ..]: &[usize; 6]) -> usize {
+    static NEXT: Next = Next::new("dlmopen");
+    if namespace as libc::Lmid_t != libc::LM_ID_BASE || flags as i32 & libc::RTLD_DEEPBIND != 0 {
+        super::flag(Gap::DeepBind);
+    }
+    NEXT.address()
+}
+
+intercept!(dlopen, before_dlopen);
+intercept!(dlmopen, before_dlmopen);

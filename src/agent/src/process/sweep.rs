@@ -1,0 +1,80 @@
+//! Removing dead ledgers that no reader is waiting for.
+//!
+//! A process that exits normally removes its own. Those of killed processes, of children
+//! that leave by `_exit` and of images that exec are left to later processes. Each start
+//! costs about the same however many ledgers there are, and removes more than one on
+//! average once an eighth of them are dead.
+
+use core::ffi::CStr;
+
+use ledger::name;
+
+use super::settings;
+use crate::sys::{self, Fd, c_string};
+
+/// Up to this many ledgers, every start looks at them all.
+const FEW: u64 = 16;
+/// Beyond that, one start in this many looks at a sample of about [`SAMPLE`].
+const ODDS: u64 = 16;
+const SAMPLE: u64 = 128;
+/// A reader is taken to have stalled when there are this many ledgers, and dead ones
+/// are older than [`PATIENCE`] seconds. A draft of that age has lost its maker.
+const BACKLOG: u64 = 1024;
+const PATIENCE: i64 = 10;
+
+/// Removes the ledger with this id, unless a reader is watching.
+pub fn remove_own(id: u64) {
+    if let Ok(directory) = Fd::directory(settings::directory())
+        && !directory.has_open_file_lock()
+    {
+        directory.unlink(c_string(&name::published(id)));
+    }
+}
+
+/// Removes some dead ledgers. `id` is the caller's own, and serves as a random number.
+#[inline(never)]
+pub fn remove_dead(id: u64) {
+    let thorough = id.is_multiple_of(ODDS);
+    let Ok(directory) = Fd::directory(settings::directory()) else { return };
+    let watched = directory.has_open_file_lock();
+    if watched && !thorough {
+        return;
+    }
+    let own = name::published(id);
+    let is_other = |name: &CStr| {
+        (name::is_published(name.to_bytes()) || name::is_draft(name.to_bytes()))
+            && name != c_string(&own)
+    };
+    let (mut ledgers, mut names) = (0u64, 0);
+    let _ = directory.list(&mut |name| {
+        ledgers += u64::from(is_other(name));
+        names += 1;
+        thorough || (ledgers <= FEW && names <= SAMPLE)
+    });
+    if ledgers == 0 || (ledgers > FEW && !thorough) || (watched && ledgers < BACKLOG) {
+        return;
+    }
+    let stride = ledgers.div_ceil(SAMPLE).max(1);
+    let mut place = id / ODDS;
+    let _ = directory.list(&mut |name| {
+        if is_other(name) {
+            place += 1;
+            ledgers = ledgers.saturating_sub(1);
+            if place.is_multiple_of(stride) && is_dead(&directory, name, watched) {
+                directory.unlink(name);
+            }
+        }
+        ledgers > 0
+    });
+}
+
+fn is_dead(directory: &Fd, name: &CStr, watched: bool) -> bool {
+    let Ok(file) = directory.open(name, libc::O_RDONLY) else { return false };
+    let is_old = || {
+        let now = (sys::now(libc::CLOCK_REALTIME) / 1_000_000_000) as i64;
+        file.modified().is_ok_and(|modified| now - modified > PATIENCE)
+    };
+    // A young draft is not even tried: the trial's lock could make its maker's fail.
+    let must_be_old = watched || name::is_draft(name.to_bytes());
+    (!must_be_old || is_old()) && file.try_lock(libc::LOCK_SH).is_ok()
+}

@@ -1,0 +1,282 @@
+//! Every system call that the agent makes.
+//!
+//! They bypass libc, so they are seen by no wrapper, are no cancellation points and
+//! leave `errno` alone. While the process is sealed, none is made: each just fails.
+
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use ledger::layout::Word;
+
+use crate::arch;
+
+/// An error number.
+pub type Result<T> = core::result::Result<T, i32>;
+
+macro_rules! calls {
+    ($($call:ident = $number:ident,)*) => {
+        #[derive(Clone, Copy)]
+        #[repr(i64)]
+        enum Call { $($call = libc::$number,)* }
+
+        /// The numbers of all the calls that the agent can make.
+        pub const NUMBERS: &[i64] = &[$(libc::$number),*];
+    };
+}
+
+calls! {
+    Access = SYS_access,
+    ClockGettime = SYS_clock_gettime,
+    Close = SYS_close,
+    Fchmod = SYS_fchmod,
+    Fcntl = SYS_fcntl,
+    Flock = SYS_flock,
+    Fstat = SYS_fstat,
+    Ftruncate = SYS_ftruncate,
+    Getcwd = SYS_getcwd,
+    Getdents = SYS_getdents64,
+    Getpid = SYS_getpid,
+    Getppid = SYS_getppid,
+    Getrandom = SYS_getrandom,
+    Lseek = SYS_lseek,
+    Madvise = SYS_madvise,
+    Mmap = SYS_mmap,
+    Mprotect = SYS_mprotect,
+    Mremap = SYS_mremap,
+    Munmap = SYS_munmap,
+    Nanosleep = SYS_nanosleep,
+    Openat = SYS_openat,
+    Prlimit = SYS_prlimit64,
+    Renameat = SYS_renameat,
+    Sigprocmask = SYS_rt_sigprocmask,
+    Unlinkat = SYS_unlinkat,
+}
+
+/// How many seccomp filters may kill the process for a call of the agent's.
+static SEALS: AtomicU32 = AtomicU32::new(0);
+
+/// Stops all system calls, until a matching [`unseal`].
+pub fn seal() {
+    SEALS.fetch_add(1, SeqCst);
+}
+
+/// Takes back one [`seal`].
+pub fn unseal() {
+    SEALS.fetch_sub(1, SeqCst);
+}
+
+/// Whether system calls are stopped.
+pub fn is_sealed() -> bool {
+    SEALS.load(SeqCst) != 0
+}
+
+/// Makes a call. Within this module, each use stands in a function whose signature or
+/// contract makes the pointers among the arguments valid.
+macro_rules! call {
+    ($call:ident $(, $arg:expr)*) => {{
+        let mut args = [0; 6];
+        args.iter_mut().zip([$($arg as usize),*]).for_each(|(to, from)| *to = from);
+        if is_sealed() {
+            Err(libc::EPERM)
+        } else {
+            // SAFETY: see the macro's description.
+            match unsafe { arch::syscall(Call::$call as i64, args) } {
+                error @ -4095..0 => Err(-error as i32),
+                result => Ok(result as usize),
+            }
+        }
+    }};
+}
+
+/// A descriptor that the agent holds for a moment.
+pub struct Fd(i32);
+
+impl Drop for Fd {
+    fn drop(&mut self) {
+        let _ = call!(Close, self.0);
+    }
+}
+
+impl Fd {
+    /// Opens a directory.
+    pub fn directory(path: &CStr) -> Result<Self> {
+        let flags = libc::O_RDONLY | libc::O_DIRECTORY | libc::O_CLOEXEC;
+        call!(Openat, libc::AT_FDCWD, path.as_ptr(), flags).map(|fd| Self(fd as i32))
+    }
+
+    /// Opens a file in this directory, following no link and waiting on nothing.
+    pub fn open(&self, name: &CStr, flags: i32) -> Result<Self> {
+        let flags = flags | libc::O_CLOEXEC | libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
+        call!(Openat, self.0, name.as_ptr(), flags, 0o600).map(|fd| Self(fd as i32))
+    }
+
+    /// Renames a file in this directory.
+    pub fn rename(&self, from: &CStr, to: &CStr) -> Result<()> {
+        call!(Renameat, self.0, from.as_ptr(), self.0, to.as_ptr()).map(drop)
+    }
+
+    /// Removes a file from this directory, if it can.
+    pub fn unlink(&self, name: &CStr) {
+        let _ = call!(Unlinkat, self.0, name.as_ptr());
+    }
+
+    /// Visits the names in this directory from its start, for as long as `visit` gives true.
+    #[inline(never)]
+    pub fn list(&self, visit: &mut dyn FnMut(&CStr) -> bool) -> Result<()> {
+        call!(Lseek, self.0)?;
+        let mut buffer = [0u8; 1024];
+        loop {
+            let length = call!(Getdents, self.0, buffer.as_mut_ptr(), buffer.len())?;
+            let mut rest = buffer.get(..length).unwrap_or_default();
+            if rest.is_empty() {
+                return Ok(());
+            }
+            // A `linux_dirent64` has its length at byte 16 and its name at byte 19.
+            while let Some(&[low, high, _, ref name @ ..]) = rest.get(16..) {
+                if !visit(c_string(name)) {
+                    return Ok(());
+                }
+                let length = usize::from(u16::from_ne_bytes([low, high])).max(1);
+                rest = rest.get(length..).unwrap_or_default();
+            }
+        }
+    }
+
+    /// Whether anyone holds an open-file lock on it.
+    pub fn has_open_file_lock(&self) -> bool {
+        let kind = libc::F_WRLCK as i16;
+        let mut lock = libc::flock { l_type: kind, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+        call!(Fcntl, self.0, libc::F_OFD_GETLK, &raw mut lock).is_ok()
+            && lock.l_type != libc::F_UNLCK as i16
+    }
+
+    /// Takes a shared or exclusive `flock`, without waiting.
+    pub fn try_lock(&self, kind: i32) -> Result<()> {
+        call!(Flock, self.0, kind | libc::LOCK_NB).map(drop)
+    }
+
+    /// Sets its mode, whatever the umask made of it.
+    pub fn set_mode(&self, mode: u32) -> Result<()> {
+        call!(Fchmod, self.0, mode).map(drop)
+    }
+
+    /// Sets its length, unless that would raise SIGXFSZ.
+    pub fn set_length(&self, length: usize) -> Result<()> {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        call!(Prlimit, 0, libc::RLIMIT_FSIZE, 0, &raw mut limit)?;
+        if limit.rlim_cur < length as u64 {
+            return Err(libc::EFBIG);
+        }
+        call!(Ftruncate, self.0, length).map(drop)
+    }
+
+    /// When it was last changed, in seconds since the epoch.
+    pub fn modified(&self) -> Result<i64> {
+        let mut status = MaybeUninit::<libc::stat>::uninit();
+        call!(Fstat, self.0, status.as_mut_ptr())?;
+        // SAFETY: the call succeeded, so the kernel has filled the struct in.
+        Ok(unsafe { status.assume_init_ref() }.st_mtime)
+    }
+
+    /// Maps its first `length` bytes, shared.
+    pub fn map(&self, length: usize, protection: i32) -> Result<usize> {
+        call!(Mmap, 0, length, protection, libc::MAP_SHARED, self.0)
+    }
+}
+
+/// The C string that `bytes` starts with, or an empty one if it has no NUL.
+pub fn c_string(bytes: &[u8]) -> &CStr {
+    match bytes.iter().position(|&byte| byte == 0).and_then(|end| bytes.get(..=end)) {
+        // SAFETY: the slice ends at its first NUL.
+        Some(string) => unsafe { CStr::from_bytes_with_nul_unchecked(string) },
+        None => c"",
+    }
+}
+
+/// The protection of memory that can be read and written.
+pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+
+/// Maps private, zeroed memory.
+pub fn map_private(length: usize) -> Result<usize> {
+    call!(Mmap, 0, length, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1i32)
+}
+
+/// # Safety
+/// The range must be a mapping of the agent's that nothing refers to.
+pub unsafe fn unmap(address: usize, length: usize) {
+    let _ = call!(Munmap, address, length);
+}
+
+/// Moves one mapping over another of the same length, in one step.
+///
+/// # Safety
+/// Both must be the agent's, nothing may refer to the first, and it must be a valid stand-in.
+pub unsafe fn move_mapping(from: usize, to: usize, length: usize) -> Result<()> {
+    call!(Mremap, from, length, length, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, to).map(drop)
+}
+
+/// # Safety
+/// The advice must suit whatever lives in the range.
+pub unsafe fn advise(address: usize, length: usize, advice: i32) -> Result<()> {
+    call!(Madvise, address, length, advice).map(drop)
+}
+
+/// # Safety
+/// The protection must allow every access that the page gets until it is changed again.
+pub unsafe fn protect(page: usize, protection: i32) -> Result<()> {
+    call!(Mprotect, page, arch::PAGE, protection).map(drop)
+}
+
+/// Gives the page of an unused word its memory, and zeroes the word. A first store from
+/// here would be a SIGBUS on a full file system; the kernel's is just an error. Of all
+/// calls that store a word, this is the one that every threaded program makes anyway.
+pub fn reserve(word: &Word) -> Result<()> {
+    call!(Sigprocmask, libc::SIG_BLOCK, 0, word.0.as_ptr(), size_of::<Word>())?;
+    word.set(0);
+    Ok(())
+}
+
+/// Whether the file exists with these permissions. Unknown while sealed.
+pub fn may_access(path: &CStr, mode: i32) -> bool {
+    call!(Access, path.as_ptr(), mode).is_ok()
+}
+
+/// Writes the current directory to `buffer`, and gives its length.
+pub fn current_directory(buffer: &mut [u8]) -> Result<usize> {
+    call!(Getcwd, buffer.as_mut_ptr(), buffer.len()).map(|length| length.saturating_sub(1))
+}
+
+/// The process's id.
+pub fn pid() -> Result<u64> {
+    call!(Getpid).map(|pid| pid as u64)
+}
+
+/// Its parent's id.
+pub fn parent_pid() -> u64 {
+    call!(Getppid).unwrap_or(0) as u64
+}
+
+/// The nanoseconds of a clock.
+pub fn now(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let _ = call!(ClockGettime, clock, &raw mut time);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// A random number, or early in boot at least a varying one.
+pub fn random() -> u64 {
+    let mut number = 0u64;
+    match call!(Getrandom, &raw mut number, size_of::<u64>(), libc::GRND_NONBLOCK) {
+        Ok(_) => number,
+        Err(_) => now(libc::CLOCK_MONOTONIC) ^ pid().unwrap_or(0) << 42,
+    }
+}
+
+/// Lets other threads run for about this many microseconds, or spins while sealed.
+pub fn pause(microseconds: u32) {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: i64::from(microseconds) * 1000 };
+    if call!(Nanosleep, &raw const time) == Err(libc::EPERM) {
+        (0..microseconds * 25).for_each(|_| core::hint::spin_loop());
+    }
+}

@@ -1,0 +1,221 @@
+//! What the agent remembers of a live id, where the release does not tell it.
+
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use resource::Resource;
+
+use crate::arena::{self, Zeroed};
+use crate::lock::Lock;
+
+const SHARDS: usize = 32;
+const FIRST_BUCKETS: usize = 8;
+
+/// What is known of one id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    /// The size that it was acquired with.
+    pub size: u64,
+    /// Whatever else its module needs.
+    pub note: u64,
+}
+
+/// The table could not be used: it was busy, or out of memory.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Missed;
+
+type Link = Option<NonNull<Node>>;
+
+struct Node {
+    next: Link,
+    id: u64,
+    resource: Resource,
+    entry: Entry,
+}
+
+// SAFETY: these are integers and pointers whose null is `None`.
+unsafe impl Zeroed for Node {}
+// SAFETY: null is `None`.
+unsafe impl Zeroed for Link {}
+
+/// A chained hash table. A node joins or leaves a chain in one store, so a fork in the
+/// middle of a change finds it whole. Growing at that moment can lose nodes, and no more.
+struct Shard {
+    buckets: Option<&'static mut [Link]>,
+    length: usize,
+    spare: Link,
+}
+
+/// A map from a resource and an id to an [`Entry`].
+pub struct Table {
+    shards: [Lock<Shard>; SHARDS],
+    /// A bit for each shard that has ever been written.
+    used: AtomicU64,
+}
+
+fn hash(id: u64) -> usize {
+    (id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 27) as usize
+}
+
+/// The node behind a link.
+///
+/// Nodes come from the arena and never go away, and are reached only under their shard's lock,
+/// by code that keeps no two references to one.
+fn node(link: Link) -> Option<&'static mut Node> {
+    // SAFETY: see above.
+    link.map(|mut node| unsafe { node.as_mut() })
+}
+
+fn push(chain: &mut Link, node: &mut Node) {
+    node.next = *chain;
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
+    *chain = Some(NonNull::from(node));
+}
+
+fn pop(chain: &mut Link) -> Option<&'static mut Node> {
+    let first = node(*chain)?;
+    *chain = first.next;
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
+    Some(first)
+}
+
+fn bucket(buckets: &mut [Link], id: u64) -> Option<&mut Link> {
+    let index = (hash(id) / SHARDS) & buckets.len().wrapping_sub(1);
+    buckets.get_mut(index)
+}
+
+impl Shard {
+    /// The link that points to the id's node.
+    fn find(&mut self, resource: Resource, id: u64) -> Option<&mut Link> {
+        let mut link = bucket(self.buckets.as_deref_mut()?, id)?;
+        loop {
+            let node = node(*link)?;
+            if node.id == id && node.resource == resource {
+                return Some(link);
+            }
+            link = &mut node.next;
+        }
+    }
+
+    fn add(&mut self, resource: Resource, id: u64, entry: Entry) -> Option<()> {
+        let buckets = self.buckets.as_deref().map_or(0, <[Link]>::len);
+        if self.length >= buckets {
+            self.grow((4 * buckets).max(FIRST_BUCKETS));
+        }
+        let chain = bucket(self.buckets.as_deref_mut()?, id)?;
+        let node = pop(&mut self.spare).or_else(arena::one)?;
+        *node = Node { next: None, id, resource, entry };
+        push(chain, node);
+        self.length += 1;
+        Some(())
+    }
+
+    /// Without memory for more buckets, the chains just get longer.
+    #[cold]
+    fn grow(&mut self, count: usize) {
+        let Some(larger) = arena::many::<Link>(count) else { return };
+        for chain in self.buckets.take().into_iter().flatten() {
+            while let Some(node) = pop(chain) {
+                if let Some(chain) = bucket(larger, node.id) {
+                    push(chain, node);
+                }
+            }
+        }
+        self.buckets = Some(larger);
+    }
+
+    fn recycle(&mut self, node: &mut Node) -> Entry {
+        self.length = self.length.saturating_sub(1);
+        push(&mut self.spare, node);
+        node.entry
+    }
+}
+
+impl Table {
+    pub const fn new() -> Self {
+        let shards = [const { Lock::new(Shard { buckets: None, length: 0, spare: None }) }; SHARDS];
+        Self { shards, used: AtomicU64::new(0) }
+    }
+
+    /// Stores an entry, and gives the one that it replaces.
+    pub fn insert(
+        &self,
+        resource: Resource,
+        id: u64,
+        entry: Entry,
+    ) -> Result<Option<Entry>, Missed> {
+        let index = hash(id) % SHARDS;
+        if self.used.load(Relaxed) >> index & 1 == 0 {
+            self.used.fetch_or(1 << index, Relaxed);
+        }
+        let mut shard = self.shards[index].lock().ok_or(Missed)?;
+        match shard.find(resource, id).and_then(|link| node(*link)) {
+            Some(known) => Ok(Some(core::mem::replace(&mut known.entry, entry))),
+            None => shard.add(resource, id, entry).map(|()| None).ok_or(Missed),
+        }
+    }
+
+    /// The entry of an id.
+    pub fn get(&self, resource: Resource, id: u64) -> Result<Option<Entry>, Missed> {
+        let mut shard = self.shards[hash(id) % SHARDS].lock().ok_or(Missed)?;
+        Ok(shard.find(resource, id).and_then(|link| node(*link)).map(|node| node.entry))
+    }
+
+    /// Takes the entry of an id out.
+    pub fn remove(&self, resource: Resource, id: u64) -> Result<Option<Entry>, Missed> {
+        let mut shard = self.shards[hash(id) % SHARDS].lock().ok_or(Missed)?;
+        Ok(shard.find(resource, id).and_then(pop).map(|node| shard.recycle(node)))
+    }
+
+    /// Visits every entry, and removes those for which `keep` gives false.
+    /// `keep` must not use the table.
+    pub fn retain(&self, keep: &mut dyn FnMut(Resource, u64, Entry) -> bool) {
+        let used = self.used.load(Relaxed);
+        let shards = self.shards.iter().zip(0..).filter(|(_, index)| used >> index & 1 != 0);
+        for mut shard in shards.filter_map(|(shard, _)| shard.lock()) {
+            let mut removed = None;
+            for mut link in shard.buckets.as_deref_mut().into_iter().flatten() {
+                while let Some(node) = node(*link) {
+                    if keep(node.resource, node.id, node.entry) {
+                        link = &mut node.next;
+                    } else if let Some(node) = pop(link) {
+                        push(&mut removed, node);
+                    }
+                }
+            }
+            while let Some(node) = pop(&mut removed) {
+                shard.recycle(node);
+            }
+        }
+    }
+
+    /// In a forked child, frees the locks of threads that did not survive.
+    pub fn reclaim(&self) {
+        self.shards.iter().for_each(|shard| _ = shard.reclaim());
+    }
+}
+
+/// The live ids of every resource that has no table of its own.
+pub static LIVE: Table = Table::new();
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_survive_growth_and_are_kept_apart_by_resource() {
+        let table = Table::new();
+        let entry = |size| Entry { size, note: 0 };
+        for id in 0..100_000 {
+            assert_eq!(table.insert(Resource::MEMORY, id * 16, entry(id)), Ok(None));
+        }
+        assert_eq!(table.insert(Resource::STREAM, 16, entry(7)), Ok(None));
+        assert_eq!(table.insert(Resource::STREAM, 16, entry(8)), Ok(Some(entry(7))));
+        table.retain(&mut |_, _, entry| entry.size % 2 == 0);
+        assert_eq!(table.get(Resource::STREAM, 16), Ok(Some(entry(8))));
+        for id in 0..100_000 {
+            let expected = (id % 2 == 0).then(|| entry(id));
+            assert_eq!(table.remove(Resource::MEMORY, id * 16), Ok(expected));
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The loaded objects and their symbols, read from the loader's own list.
+//!
+//! `dlsym` takes the loader's lock, erases a pending `dlerror`, may allocate and may be
+//! wrapped by someone else. Reading the tables directly does none of that, so it works in
+//! the first call of a process and in a signal handler. Objects that were loaded with the
+//! program never go away and come first in the list; a walk that goes on past them must
+//! not race with `dlclose`.
+
+use core::ffi::{CStr, c_char};
+use core::ptr::{NonNull, null};
+use core::slice;
+
+use libc::{Elf64_Rela, Elf64_Sym};
+
+const DT_PLTRELSZ: i64 = 2;
+const DT_HASH: i64 = 4;
+const DT_STRTAB: i64 = 5;
+const DT_SYMTAB: i64 = 6;
+const DT_RELA: i64 = 7;
+const DT_RELASZ: i64 = 8;
+const DT_JMPREL: i64 = 23;
+const DT_GNU_HASH: i64 = 0x6fff_fef5;
+const DT_VERSYM: i64 = 0x6fff_fff0;
+const DT_RELACOUNT: i64 = 0x6fff_fff9;
+const STT_GNU_IFUNC: u8 = 10;
+const OLD_VERSION: u16 = 0x8000;
+
+#[repr(C)]
+struct Dynamic {
+    tag: i64,
+    value: usize,
+}
+
+/// The public start of glibc's `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    bias: usize,
+    name: *const c_char,
+    dynamic: *const Dynamic,
+    next: *mut LinkMap,
+}
+
+#[repr(C)]
+struct Debug {
+    version: i32,
+    first: *mut LinkMap,
+}
+
+unsafe extern "C" {
+    static _r_debug: Debug;
+    static _DYNAMIC: Dynamic;
+}
+
+/// A loaded executable or library. It is valid until that is unloaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Object(NonNull<LinkMap>);
+
+/// A symbol that an object defines.
+#[derive(Clone, Copy)]
+pub struct Definition {
+    /// The object.
+    pub object: Object,
+    /// Its entry in the object's dynamic symbol table.
+    pub symbol: *const Elf64_Sym,
+}
+
+impl Definition {
+    /// The address that the loader would bind to.
+    pub fn address(self) -> usize {
+        // SAFETY: the entry lies in the object's symbol table.
+        let symbol = unsafe { &*self.symbol };
+        let address = self.object.bias().wrapping_add(symbol.st_value as usize);
+        if symbol.st_info & 15 != STT_GNU_IFUNC {
+            return address;
+        }
+        // SAFETY: an indirect function's value is a resolver, which takes no arguments here.
+        unsafe { core::mem::transmute::<usize, extern "C" fn() -> usize>(address)() }
+    }
+}
+
+impl Object {
+    /// Every object, in the order in which the loader searches them, the program first.
+    pub fn all() -> impl Iterator<Item = Self> {
+        // SAFETY: the loader fills `_r_debug` in before any other code runs.
+        Self::from(unsafe { _r_debug.first })
+    }
+
+    /// The library that this code is part of.
+    pub fn own() -> Option<Self> {
+        Self::all().find(|object| object.map().dynamic == &raw const _DYNAMIC)
+    }
+
+    /// The definition that a reference from the program would bind to.
+    pub fn define_globally(name: &[u8]) -> Option<Definition> {
+        Self::all().find_map(|object| object.define(name))
+    }
+
+    /// The objects after this one.
+    pub fn following(self) -> impl Iterator<Item = Self> {
+        Self::from(self.map().next)
+    }
+
+    fn from(first: *mut LinkMap) -> impl Iterator<Item = Self> {
+        let at = |map| NonNull::new(map).map(Self);
+        let mut last = None::<Self>;
+        // An entry is read only when it is asked for, so a search touches none after its match.
+        core::iter::from_fn(move || {
+            last = Some(at(last.map_or(first, |last| last.map().next))?);
+            last
+        })
+    }
+
+    fn map(&self) -> &LinkMap {
+        // SAFETY: the pointer came from the loader's list, and the object is still loaded.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// What the loader added to the addresses in its file.
+    pub fn bias(self) -> usize {
+        self.map().bias
+    }
+
+    /// The path that it was loaded by. The program's is empty.
+    pub fn path(self) -> &'static CStr {
+        // SAFETY: the loader gives every object a name, which lasts as long as the object.
+        unsafe { CStr::from_ptr(self.map().name) }
+    }
+
+    fn value(self, tag: i64) -> Option<usize> {
+        let first = NonNull::new(self.map().dynamic.cast_mut())?;
+        // SAFETY: the dynamic section ends with a zero tag, at which the walk stops.
+        let entries = (0..).map(|index| unsafe { first.add(index).as_ref() });
+        let mut entries = entries.take_while(|entry| entry.tag != 0);
+        entries.find(|entry| entry.tag == tag).map(|entry| entry.value)
+    }
+
+    /// The table that a tag points to, or null.
+    fn table<T>(self, tag: i64) -> *const T {
+        // The loader relocates these entries, except in a read-only dynamic section.
+        let absolute = |at: usize| if at < self.bias() { at.wrapping_add(self.bias()) } else { at };
+        self.value(tag).map_or(null(), |address| absolute(address) as *const T)
+    }
+
+    /// The name of the symbol with this index.
+    ///
+    /// # Safety
+    /// The index must come from one of this object's own tables.
+    pub unsafe fn symbol_name(self, index: usize) -> &'static [u8] {
+        // SAFETY: the caller vouches for the index, and a symbol's name lies in the string table.
+        unsafe {
+            let symbol = &*self.table::<Elf64_Sym>(DT_SYMTAB).add(index);
+            CStr::from_ptr(self.table::<c_char>(DT_STRTAB).add(symbol.st_name as usize)).to_bytes()
+        }
+    }
+
+    /// Its relocations that may name a symbol.
+    pub fn relocations(self) -> impl Iterator<Item = &'static Elf64_Rela> {
+        let list = |start, size| match NonNull::new(self.table::<Elf64_Rela>(start).cast_mut()) {
+            // SAFETY: the two tags give the table's address and its size in bytes.
+            Some(first) => unsafe {
+                let count = self.value(size).unwrap_or(0) / size_of::<Elf64_Rela>();
+                slice::from_raw_parts(first.as_ptr().cast_const(), count)
+            },
+            None => &[],
+        };
+        let relative = self.value(DT_RELACOUNT).unwrap_or(0);
+        list(DT_RELA, DT_RELASZ).iter().skip(relative).chain(list(DT_JMPREL, DT_PLTRELSZ))
+    }
+
+    /// Its definition of `name`: the default version, or else an old one.
+    pub fn define(self, name: &[u8]) -> Option<Definition> {
+        let mut old = None;
+        let mut default = None;
+        self.candidates(name, &mut |index| {
+            // SAFETY: the hash table gives indexes into the symbol and version tables.
+            unsafe {
+                let symbol = self.table::<Elf64_Sym>(DT_SYMTAB).add(index);
+                if (*symbol).st_shndx != 0 && self.symbol_name(index) == name {
+                    let versions = self.table::<u16>(DT_VERSYM);
+                    let is_old = !versions.is_null() && *versions.add(index) & OLD_VERSION != 0;
+                    *(if is_old { &mut old } else { &mut default }) = Some(symbol);
+                }
+            }
+        });
+        default.or(old).map(|symbol| Definition { object: self, symbol })
+    }
+
+    /// Visits the symbols that hash as `name` does.
+    fn candidates(self, name: &[u8], visit: &mut dyn FnMut(usize)) {
+        let (gnu, sysv) = (self.table::<u32>(DT_GNU_HASH), self.table::<u32>(DT_HASH));
+        // SAFETY: these are the tables that the loader itself searches, walked as ELF defines.
+        unsafe {
+            if !gnu.is_null() {
+                let hash = name
+                    .iter()
+                    .fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+                let Some(bucket) = hash.checked_rem(*gnu) else { return };
+                let buckets = gnu.add(4 + 2 * *gnu.add(2) as usize);
+                let chains = buckets.add(*gnu as usize).wrapping_sub(*gnu.add(1) as usize);
+                let mut index = *buckets.add(bucket as usize) as usize;
+                while index != 0 {
+                    let link = *chains.wrapping_add(index);
+                    if link | 1 == hash | 1 {
+                        visit(index);
+                    }
+                    index = if link & 1 == 0 { index + 1 } else { 0 };
+                }
+            } else if !sysv.is_null() {
+                let hash = name.iter().fold(0u32, |hash, &byte| {
+                    let hash = (hash << 4).wrapping_add(byte.into());
+                    (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+                });
+                let Some(bucket) = hash.checked_rem(*sysv) else { return };
+                let mut index = *sysv.add(2 + bucket as usize) as usize;
+                while index != 0 {
+                    visit(index);
+                    index = *sysv.add(2 + *sysv as usize + index) as usize;
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn definitions_are_the_ones_that_dlsym_finds() {
+        // An indirect function, one with an old version, and a plain one.
+        for name in [c"memmove", c"posix_spawn", c"open"] {
+            // SAFETY: the name is a C string.
+            let expected = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
+            let found = Object::own().unwrap().following().find_map(|o| o.define(name.to_bytes()));
+            assert_eq!(found.map(Definition::address), Some(expected as usize), "{name:?}");
+        }
+        assert!(Object::define_globally(b"no_such_function").is_none());
+    }
+}

@@ -1,5 +1,11 @@
 //! The `rtrace` command: reads arguments and hands the work to the other crates.
 
+#![forbid(unsafe_code)]
+
+mod commands;
+mod flags;
+mod output;
+
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -7,9 +13,17 @@ use clap::Parser;
 /// Find resource leaks in unmodified Linux programs.
 #[derive(Parser)]
 #[command(version)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
 
 fn main() -> ExitCode {
-    Cli::parse();
-    ExitCode::SUCCESS
+    Cli::parse().command.run().unwrap_or_else(|error| {
+        if output::is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        output::say(format_args!("{error:#}"));
+        ExitCode::from(error.downcast_ref().map_or(1, launch::StartError::status))
+    })
 }

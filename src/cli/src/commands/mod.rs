@@ -1,0 +1,25 @@
+//! The verbs. Each has a module with its `Args` and a `run`.
+
+mod libraries;
+mod run;
+mod stat;
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Run(run::Args),
+    Stat(stat::Args),
+    #[command(hide = true)]
+    Libraries(libraries::Args),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run(args) => run::run(args),
+            Self::Stat(args) => stat::run(args),
+            Self::Libraries(args) => libraries::run(args),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Flags that several commands share.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use launch::{Selection, Setup};
+use resource::Level;
+
+/// How the agent counts.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Agent {
+    /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv]
+    #[arg(short = 'e', long, value_name = "MODULES")]
+    modules: Option<Selection>,
+    /// How much to keep: exact totals, or also totals for each call site
+    #[arg(long, value_parser = level())]
+    level: Option<Level>,
+}
+
+impl Agent {
+    pub fn setup(self) -> Setup {
+        Setup { selection: self.modules, level: self.level, ..Setup::default() }
+    }
+}
+
+fn level() -> impl TypedValueParser<Value = Level> {
+    let names = [Level::Count, Level::Sample].map(Level::name);
+    PossibleValuesParser::new(names)
+        .try_map(|name| Level::from_name(name.as_bytes()).ok_or("no such level"))
+}

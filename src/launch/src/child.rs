@@ -1,0 +1,191 @@
+//! Running a command with the caller's streams and signals, and ending as it did.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{self, Command, ExitCode, ExitStatus};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use libc::{c_int, sigset_t};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+/// The signals that are passed on. Job control reaches the whole process group by itself.
+const RELAYED: [c_int; 8] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGWINCH,
+];
+/// Signals whose disposition this process changes for itself.
+const CHANGED: [c_int; 2] = [libc::SIGPIPE, libc::SIGCHLD];
+
+/// A bit for each of the standard descriptors that came closed.
+static CAME_CLOSED: AtomicU8 = AtomicU8::new(0);
+/// A bit for each of [`CHANGED`] that came ignored.
+static CAME_IGNORED: AtomicU8 = AtomicU8::new(0);
+
+/// Runs before Rust's runtime, which ignores SIGPIPE and opens any closed standard descriptor.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static REMEMBER: extern "C" fn() = {
+    extern "C" fn remember() {
+        // SAFETY: both calls only ask, and `action` is read only if the kernel wrote it.
+        unsafe {
+            for fd in (0..3).filter(|&fd| libc::fcntl(fd, libc::F_GETFD) < 0) {
+                CAME_CLOSED.fetch_or(1 << fd, Relaxed);
+            }
+            for (bit, signal) in CHANGED.into_iter().enumerate() {
+                let mut action = MaybeUninit::<libc::sigaction>::uninit();
+                let ignored = libc::sigaction(signal, null_mut(), action.as_mut_ptr()) == 0
+                    && action.assume_init().sa_sigaction == libc::SIG_IGN;
+                CAME_IGNORED.fetch_or(u8::from(ignored) << bit, Relaxed);
+            }
+        }
+    }
+    remember
+};
+
+/// Has the command start with what this process started with.
+fn restore_on_exec(command: &mut Command, mask: Option<sigset_t>) {
+    let restore = move || {
+        // SAFETY: these calls are async-signal-safe, and nothing runs after them but exec.
+        unsafe {
+            for fd in (0..3).filter(|fd| CAME_CLOSED.load(Relaxed) >> fd & 1 != 0) {
+                libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            for (bit, signal) in CHANGED.into_iter().enumerate() {
+                let ignored = CAME_IGNORED.load(Relaxed) >> bit & 1 != 0;
+                libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL });
+            }
+            if let Some(mask) = &mask {
+                libc::sigprocmask(libc::SIG_SETMASK, mask, null_mut());
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: the closure is async-signal-safe.
+    unsafe { command.pre_exec(restore) };
+}
+
+fn signal_set(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        signals.into_iter().for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
+        set.assume_init()
+    }
+}
+
+/// A command could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program}: {}", if self.status() == 127 { "command not found".into() } else { cause.to_string() })]
+pub struct StartError {
+    program: String,
+    cause: io::Error,
+}
+
+impl StartError {
+    fn new(command: &Command, cause: io::Error) -> Self {
+        Self { program: command.get_program().display().to_string(), cause }
+    }
+
+    /// The status that a shell would give: 127 if there is no such command, else 126.
+    pub fn status(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+/// Replaces this process by the command. Returns only if that fails.
+pub fn become_program(command: &mut Command) -> StartError {
+    restore_on_exec(command, None);
+    let cause = command.exec();
+    StartError::new(command, cause)
+}
+
+/// A running command, to which this process's signals are passed on.
+///
+/// It blocks those signals in the calling thread for good, so start it before any other thread.
+pub struct Child {
+    process: process::Child,
+    signals: OwnedFd,
+}
+
+impl Child {
+    /// Starts the command.
+    pub fn start(command: &mut Command) -> Result<Self, StartError> {
+        let watched = signal_set(RELAYED.into_iter().chain([libc::SIGCHLD]));
+        let mut before = signal_set([]);
+        // SAFETY: the sets are valid, and a descriptor that `signalfd` gives is new.
+        let signals = unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const watched, &raw mut before);
+            match libc::signalfd(-1, &raw const watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => return Err(StartError::new(command, io::Error::last_os_error())),
+                fd => OwnedFd::from_raw_fd(fd),
+            }
+        };
+        restore_on_exec(command, Some(before));
+        let process = command.spawn().map_err(|cause| StartError::new(command, cause))?;
+        Ok(Self { process, signals })
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// A descriptor that is readable when [`Self::poll`] has something to do.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.signals.as_fd()
+    }
+
+    /// Passes pending signals on, and tells how the command ended, if it has.
+    pub fn poll(&mut self) -> io::Result<Option<Ending>> {
+        if let Some(status) = self.process.try_wait()? {
+            return Ok(Some(Ending(status)));
+        }
+        // A `signalfd_siginfo` starts with the number, an unused word and the code.
+        let mut info = [0u8; size_of::<libc::signalfd_siginfo>()];
+        while rustix::io::read(&self.signals, &mut info).is_ok() {
+            let (words, _) = info.as_chunks::<4>();
+            let [signal, code] = [words[0], words[2]].map(c_int::from_ne_bytes);
+            // What the terminal sends, the command has had already.
+            if signal != libc::SIGCHLD && code != libc::SI_KERNEL {
+                // SAFETY: the child has not been reaped, so the pid is still its own.
+                unsafe { libc::kill(self.pid().cast_signed(), signal) };
+            }
+        }
+        Ok(self.process.try_wait()?.map(Ending))
+    }
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending(pub ExitStatus);
+
+impl Ending {
+    /// Ends this process as the command ended: by the same signal, or with the code to return.
+    pub fn imitate(self) -> ExitCode {
+        let Some(signal) = self.0.signal() else {
+            return ExitCode::from(self.0.code().unwrap_or(1) as u8);
+        };
+        // This process's core would be of no use, and could overwrite the command's.
+        let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+        let _ =
+            rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+        // SAFETY: the set is valid, and the process is meant to die here.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &signal_set([signal]), null_mut());
+            libc::raise(signal);
+        }
+        ExitCode::from(128 + signal as u8)
+    }
+}

@@ -1,0 +1,15 @@
+//! Runs a program under the agent, as if nothing stood between it and its caller.
+
+mod child;
+mod inspect;
+mod libraries;
+mod modules;
+mod session;
+mod setup;
+
+pub use child::{Child, Ending, StartError, become_program};
+pub use inspect::{Obstacle, obstacle};
+pub use libraries::{LibraryError, library_directory, write_libraries};
+pub use modules::{ModuleError, Selection};
+pub use session::{Census, Member, NotFound, Session, find};
+pub use setup::{Prepared, Setup};

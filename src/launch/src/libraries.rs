@@ -1,0 +1,93 @@
+//! Where the libraries to preload are: installed beside `rtrace`, or unpacked from it.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+include!(concat!(env!("OUT_DIR"), "/carried.rs"));
+
+/// The agent's file name.
+pub(crate) const AGENT: &str = "librtrace.so";
+
+/// There is no installed agent, and nowhere to unpack one.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot unpack the agent: {}; install rtrace with `make install`", attempts.join("; "))]
+pub struct LibraryError {
+    attempts: Vec<String>,
+}
+
+/// Whether the loader takes this path whole in `LD_PRELOAD`, where nothing can be quoted.
+pub(crate) fn can_be_preloaded(path: &Path) -> bool {
+    !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+}
+
+/// A directory that holds the agent and the separate modules.
+pub fn library_directory() -> Result<PathBuf, LibraryError> {
+    let program = std::env::current_exe().unwrap_or_default();
+    let installed = program.ancestors().nth(2).map(|prefix| prefix.join("lib/rtrace"));
+    if let Some(dir) = installed.filter(|dir| can_be_preloaded(dir) && dir.join(AGENT).is_file()) {
+        return Ok(dir);
+    }
+    // Not in a home directory: the files must stay readable when a daemon changes its user.
+    let uid = rustix::process::geteuid().as_raw();
+    let parents = ["/var/tmp".into(), "/tmp".into(), std::env::temp_dir()];
+    let own = parents.map(|parent| parent.join(format!("rtrace-libraries-{uid}")));
+    let system = (uid == 0).then(|| PathBuf::from("/var/cache/rtrace"));
+    let mut attempts = Vec::new();
+    for place in system.into_iter().chain(own) {
+        match unpack(&place, uid) {
+            Ok(dir) => return Ok(dir),
+            Err(error) => attempts.push(format!("{}: {error}", place.display())),
+        }
+    }
+    Err(LibraryError { attempts })
+}
+
+fn unpack(place: &Path, uid: u32) -> io::Result<PathBuf> {
+    if !place.is_absolute() || !can_be_preloaded(place) {
+        return Err(io::Error::other("the loader cannot take this path"));
+    }
+    make_directory(place)?;
+    let metadata = place.symlink_metadata()?;
+    if !metadata.is_dir() || metadata.uid() != uid || metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other("another user can write to it"));
+    }
+    if statvfs(place)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+    let dir = place.join(FINGERPRINT);
+    let is_whole = |&(name, bytes): &(&str, &[u8])| {
+        dir.join(name).metadata().is_ok_and(|file| file.len() == bytes.len() as u64)
+    };
+    if !CARRIED.iter().all(is_whole) {
+        write_libraries(&dir)?;
+    }
+    Ok(dir)
+}
+
+/// Makes a directory that everyone may read, whatever the umask, unless there is one.
+fn make_directory(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o755).create(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755)),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Writes the libraries that `rtrace` carries into `dir`. Each replaces an older one by a
+/// rename, which leaves the processes that have that one mapped unharmed.
+pub fn write_libraries(dir: &Path) -> io::Result<()> {
+    make_directory(dir)?;
+    for (name, bytes) in CARRIED {
+        let draft = dir.join(format!(".{name}.{}", std::process::id()));
+        fs::write(&draft, bytes)
+            .and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o644)))
+            .and_then(|()| fs::rename(&draft, dir.join(name)))
+            .inspect_err(|_| _ = fs::remove_file(&draft))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,212 @@
+//! Collecting the ledgers of a command's process tree, or of one process.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use ledger::layout::Origin;
+use ledger::{Image, Ledger, Snapshot, Watcher};
+use resource::env;
+
+use crate::{Child, Ending, Prepared, StartError};
+
+/// How long a program that is being launched as the command ends is given to appear.
+const STRAGGLERS: Duration = Duration::from_millis(250);
+
+/// One process image and its counts.
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// What it is.
+    pub image: Image,
+    /// Its counts: the final ones, unless it is still running.
+    pub snapshot: Snapshot,
+    /// Whether it is still running.
+    pub running: bool,
+}
+
+impl Member {
+    fn new(ledger: &Ledger, running: bool) -> Self {
+        Self { image: ledger.image().clone(), snapshot: ledger.snapshot().clone(), running }
+    }
+
+    fn title(&self) -> String {
+        format!("{} (pid {})", self.image.command.escape_ascii(), self.image.pid)
+    }
+}
+
+/// What was counted.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    /// The process images, in order of their start.
+    pub members: Vec<Member>,
+    /// What is missing from them.
+    pub warnings: Vec<String>,
+}
+
+/// A command that runs while its ledgers are watched.
+pub struct Session {
+    id: u64,
+    watcher: Watcher,
+    child: Child,
+    census: Census,
+}
+
+impl Session {
+    /// Starts the command.
+    pub fn start(prepared: Prepared) -> Result<Self, StartError> {
+        let Prepared { mut command, directory, warnings } = prepared;
+        let id = RandomState::new().hash_one(std::process::id()).max(1);
+        let watcher = Watcher::new(&directory);
+        let child = Child::start(command.env(env::SESSION, id.to_string()))?;
+        Ok(Self { id, watcher, child, census: Census { members: Vec::new(), warnings } })
+    }
+
+    /// Waits for the command to end.
+    pub fn finish(mut self) -> io::Result<(Ending, Census)> {
+        let ending = loop {
+            self.collect();
+            match self.child.poll()? {
+                Some(ending) => break ending,
+                None => self.watcher.wait(self.child.fd()),
+            };
+        };
+        let deadline = Instant::now() + STRAGGLERS;
+        loop {
+            self.collect();
+            let mut census = self.census.clone();
+            for ledger in self.watcher.live_mut().filter(|ledger| ledger.image().session == self.id)
+            {
+                ledger.refresh();
+                census.members.push(Member::new(ledger, true));
+            }
+            let absent = absent_programs(&census.members);
+            if absent.is_empty() || Instant::now() > deadline {
+                return Ok((ending, conclude(census, absent)));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    fn collect(&mut self) {
+        for ledger in
+            self.watcher.update().iter().filter(|ledger| ledger.image().session == self.id)
+        {
+            let member = Member::new(ledger, false);
+            if let Some(fault) = ledger.fault() {
+                self.census.warnings.push(format!("the ledger of {} is {fault}", member.title()));
+            }
+            self.census.members.push(member);
+        }
+    }
+}
+
+fn conclude(mut census: Census, absent: Vec<String>) -> Census {
+    census.members.sort_by_key(|member| member.image.began);
+    if census.members.is_empty() && census.warnings.is_empty() {
+        let causes = "the program did not load the agent, or could not make a ledger";
+        census.warnings.push(format!("nothing is counted: {causes}"));
+    }
+    census.warnings.extend(absent);
+    let running = census.members.iter().filter(|member| member.running);
+    let notes = running
+        .map(|member| format!("{} is still running; its counts are not final", member.title()));
+    census.warnings.extend(notes);
+    census
+}
+
+/// Compares the programs that were launched with those that made a ledger.
+fn absent_programs(members: &[Member]) -> Vec<String> {
+    let expected = |member: &Member| {
+        member.snapshot.launches.saturating_sub(member.snapshot.untraced_launches)
+    };
+    let arrived: Vec<&Image> =
+        members.iter().map(|m| &m.image).filter(|i| i.origin == Origin::Exec).collect();
+    // One arrival is the command itself.
+    let launched = members.iter().map(expected).fold(1, u64::saturating_add);
+    let absent = launched.saturating_sub(arrived.len().max(1) as u64);
+    if absent == 0 {
+        return Vec::new();
+    }
+    let mut successors = HashMap::<u32, Vec<&[u8]>>::new();
+    for image in arrived {
+        for pid in [image.pid, image.ppid] {
+            successors.entry(pid).or_default().push(&image.command);
+        }
+    }
+    let last_is_absent = |member: &&Member| {
+        let name = member.snapshot.last_launch.as_slice();
+        expected(member) > 0
+            && !successors.get(&member.image.pid).is_some_and(|names| names.contains(&name))
+    };
+    let mut names: Vec<String> = members
+        .iter()
+        .filter(last_is_absent)
+        .map(|m| m.snapshot.last_launch.escape_ascii().to_string())
+        .collect();
+    names.sort();
+    names.dedup();
+    let among = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
+    vec![format!(
+        "{absent} of the programs that the command started{among} cannot be seen: a static or \
+         setuid program does not load the agent, and another user's ledger cannot be read"
+    )]
+}
+
+/// Why a running process's ledger cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum NotFound {
+    /// Nothing has the pid.
+    #[error("there is no process {0}")]
+    Gone(u32),
+    /// Its ledger is closed to this user.
+    #[error("process {0} belongs to another user; only that user or root can reach its ledger")]
+    OtherUser(u32),
+    /// It was not started under rtrace.
+    #[error("process {0} does not have the agent loaded; start it with `rtrace run`")]
+    NoAgent(u32),
+    /// It has the agent, and another directory or none.
+    #[error("process {0} has the agent but no ledger in {dir}; check its RTRACE_DIR", dir = .1.display())]
+    Elsewhere(u32, PathBuf),
+}
+
+/// The ledger of the running process `pid`.
+pub fn find<'a>(
+    watcher: &'a mut Watcher,
+    directory: &Path,
+    pid: u32,
+) -> Result<&'a mut Ledger, NotFound> {
+    watcher.update();
+    watcher.identify();
+    watcher.identify();
+    let found =
+        watcher.live_mut().find(|ledger| ledger.owner().is_some_and(|owner| owner.pid == pid));
+    found.ok_or_else(|| {
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let Ok(metadata) = process.metadata() else { return NotFound::Gone(pid) };
+        let user = rustix::process::geteuid();
+        let maps = std::fs::read(process.join("maps")).unwrap_or_default();
+        if !user.is_root() && metadata.uid() != user.as_raw() {
+            NotFound::OtherUser(pid)
+        } else if String::from_utf8_lossy(&maps).contains(crate::libraries::AGENT) {
+            NotFound::Elsewhere(pid, directory.to_owned())
+        } else {
+            NotFound::NoAgent(pid)
+        }
+    })
+}
+
+impl Census {
+    /// The counts of one running process, now.
+    pub fn of(pid: u32) -> Result<Self, NotFound> {
+        let directory = ledger::directory_from_env();
+        let mut watcher = Watcher::new(&directory);
+        let ledger = find(&mut watcher, &directory, pid)?;
+        ledger.refresh();
+        let mut member = Member::new(ledger, true);
+        member.image.pid = pid;
+        Ok(Self { members: vec![member], warnings: Vec::new() })
+    }
+}

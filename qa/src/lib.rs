@@ -18,6 +18,7 @@ mod command;
 mod report;
 mod running;
 mod scratch;
+mod steps;
 pub mod workload;
 
 use std::io::Write;
@@ -28,6 +29,7 @@ pub use command::{Cmd, Output};
 pub use report::{Process, Report};
 pub use running::Running;
 pub use scratch::{NOBODY, Scratch};
+pub use steps::follow;
 
 /// How long anything may take before it is held to hang. Generous, for loaded machines.
 pub const DEADLINE: Duration = Duration::from_secs(180);

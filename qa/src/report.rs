@@ -109,6 +109,15 @@ impl<'a> Process<'a> {
         let Some(value) = self.get(name) else { panic!("no metric {name} in {}", self.0) };
         value
     }
+
+    /// Asserts the values of figures of `resource`, as in `("live.count", 3)`.
+    #[track_caller]
+    pub fn has(self, resource: &str, figures: &[(&str, i64)]) -> Self {
+        for &(leaf, value) in figures {
+            assert_eq!(self.metric(&format!("{resource}.{leaf}")), value, "{leaf} in {}", self.0);
+        }
+        self
+    }
 }
 
 fn strings(array: &Value) -> Vec<&str> {

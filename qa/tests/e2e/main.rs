@@ -3,3 +3,13 @@
 //! They run the staged install: `make stage && cargo test --release -p qa --test e2e TOPIC::`.
 
 #![forbid(unsafe_code)]
+
+mod agent_file;
+mod allocators;
+mod faults;
+mod hazards;
+mod heap;
+mod install;
+mod launcher;
+mod real_programs;
+mod valgrind;

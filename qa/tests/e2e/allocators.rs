@@ -1,0 +1,157 @@
+//! Known answers for every entry point, on each allocator and however it is loaded.
+
+use qa::{Cmd, Scratch, follow};
+
+pub const JEMALLOC: &str = "libjemalloc.so.2";
+pub const TCMALLOC: &str = "libtcmalloc_minimal.so.4";
+
+/// mimalloc's library name follows its major version.
+fn mimalloc() -> &'static str {
+    let third = std::path::Path::new("/usr/lib/x86_64-linux-gnu/libmimalloc.so.3");
+    if third.exists() { "libmimalloc.so.3" } else { "libmimalloc.so.2" }
+}
+
+/// Which allocator serves a program, and how it gets there.
+#[derive(Clone, Copy)]
+pub enum Allocator {
+    Glibc,
+    Linked(&'static str),
+    Preloaded(&'static str),
+}
+
+use Allocator::{Glibc, Linked, Preloaded};
+
+impl Allocator {
+    /// `source`, built and set up to run on this allocator.
+    pub fn program(self, scratch: &Scratch, source: &str, flags: &[&str]) -> Cmd {
+        match self {
+            Glibc => scratch.program(source, flags),
+            Linked(library) => {
+                let link = ["-Wl,--no-as-needed", &format!("-l:{library}")];
+                scratch.program(source, &[flags, &link].concat())
+            }
+            Preloaded(library) => scratch.program(source, flags).env("LD_PRELOAD", library),
+        }
+    }
+
+    /// Checks the steps of a traced program, and that this allocator is in it.
+    #[track_caller]
+    pub fn follow(self, scratch: &Scratch, traced: &Cmd) -> Vec<String> {
+        follow(scratch, traced, &["memory"], |_, process| {
+            if let Linked(library) | Preloaded(library) = self {
+                let maps = std::fs::read_to_string(format!("/proc/{}/maps", process.pid()));
+                assert!(maps.unwrap().contains(library), "{library} is not loaded");
+            }
+        })
+    }
+
+    /// Checks the steps of `source`, and that its blocks have the sizes that they have untraced.
+    #[track_caller]
+    pub fn check(self, source: &str, flags: &[&str]) -> Vec<String> {
+        let scratch = Scratch::new();
+        let program = self.program(&scratch, source, flags);
+        scratch.same_when_traced(&program);
+        self.follow(&scratch, &scratch.traced(&program))
+    }
+}
+
+macro_rules! on_each {
+    ($($name:ident: $allocator:expr,)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn c_entry_points() {
+                let steps = $allocator.check("entries.c", &[]);
+                let extended = matches!($allocator, Linked(JEMALLOC) | Preloaded(JEMALLOC));
+                assert_eq!(steps.contains(&"xallocx".into()), extended);
+            }
+
+            #[test]
+            fn cxx_operators() {
+                $allocator.check("operators.cpp", &[]);
+            }
+
+            #[test]
+            fn cxx_operators_in_a_library_loaded_later() {
+                let scratch = Scratch::new();
+                let plugin = scratch.compile("operators.cpp", "operators.so", &[]);
+                let host = $allocator.program(&scratch, "host.c", &[]).arg(plugin);
+                $allocator.follow(&scratch, &scratch.traced(&host));
+            }
+
+            #[test]
+            fn many_threads() {
+                let scratch = Scratch::new();
+                let program = $allocator.program(&scratch, "threads.c", &[]);
+                $allocator.follow(&scratch, &scratch.traced(&program));
+            }
+
+            #[test]
+            fn fork_and_exec() {
+                let scratch = Scratch::new();
+                let stat = scratch.stat(&$allocator.program(&scratch, "family.c", &[]));
+                let [parent, child, image] = stat.complete().processes()[..] else {
+                    panic!("{stat}")
+                };
+                // What the allocator's own libraries take at start-up is the same in each image.
+                let start_up = image.metric("memory.live.count") - 7;
+                parent.has("memory", &[("live.count", start_up + 10)]);
+                child.has("memory", &[("inherited.count", start_up + 9)]);
+                child.has("memory", &[("alloc.count", 5), ("free.count", 3)]);
+            }
+        }
+    )*};
+}
+
+on_each! {
+    glibc: Glibc,
+    jemalloc_linked: Linked(JEMALLOC),
+    jemalloc_preloaded: Preloaded(JEMALLOC),
+    tcmalloc_linked: Linked(TCMALLOC),
+    tcmalloc_preloaded: Preloaded(TCMALLOC),
+    mimalloc_linked: Linked(mimalloc()),
+    mimalloc_preloaded: Preloaded(mimalloc()),
+}
+
+#[test]
+fn an_allocators_own_entry_points_count_behind_a_script_and_without_the_launcher() {
+    let scratch = Scratch::new();
+    let jemalloc = Linked(JEMALLOC);
+    for source in ["entries.c", "operators.cpp"] {
+        let program = jemalloc.program(&scratch, source, &[]);
+        let script = program.under(scratch.shell("exec \"$0\""));
+        jemalloc.follow(&scratch, &scratch.traced(&script));
+        jemalloc.follow(&scratch, &program.env("LD_PRELOAD", scratch.agent()));
+    }
+}
+
+#[test]
+fn an_allocators_own_entry_points_count_however_the_program_is_bound() {
+    for flags in [&["-Wl,-z,now,-z,relro"][..], &["-fno-plt"], &["-fno-pie", "-no-pie"]] {
+        Linked(JEMALLOC).check("operators.cpp", flags);
+        Linked(JEMALLOC).check("entries.c", flags);
+    }
+}
+
+#[test]
+fn mallocx_stays_absent_on_glibc() {
+    let scratch = Scratch::new();
+    let output = scratch.same_when_traced(&scratch.program("weak_mallocx.c", &[]));
+    assert_eq!(output.stdout, "weak 0, dlsym 0\n");
+}
+
+#[test]
+fn a_local_plugin_keeps_its_own_operator_new() {
+    let scratch = Scratch::new();
+    let plain = scratch.compile("pool_plugin.cpp", "plain.so", &[]);
+    let pool = scratch.compile("pool_plugin.cpp", "pool.so", &["-DPOOL"]);
+    let host = scratch.program("host.c", &[]).args([&plain, &pool, &plain]);
+    assert_eq!(scratch.same_when_traced(&host).stdout, "heap\npool\nheap\n");
+}
+
+#[test]
+fn pvalloc_is_harmless_under_jemalloc_which_lacks_it() {
+    let scratch = Scratch::new();
+    scratch.traced(&Linked(JEMALLOC).program(&scratch, "foreign_pvalloc.c", &[])).succeed();
+}

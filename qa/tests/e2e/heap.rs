@@ -1,0 +1,83 @@
+//! Absolute heap figures on glibc, where a block of 24, 40 or 1000 bytes has exactly that size.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use qa::Scratch;
+
+#[test]
+fn the_agent_adds_nothing_of_its_own() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("leak.c", &[]).arg("0"));
+    stat.complete().only().has("memory", &[("alloc.count", 0), ("free.count", 0)]);
+}
+
+#[test]
+fn an_unprivileged_user_gets_exact_counts() {
+    let scratch = Scratch::unprivileged();
+    let stat = scratch.stat(&scratch.program("leak.c", &[]).arg("1234"));
+    stat.complete().only().has("memory", &[("live.count", 1234), ("live.bytes", 1234 * 24)]);
+}
+
+#[test]
+fn counts_survive_sigkill() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("leak.c", &[]).args(["77", "kill"]));
+    assert!(!stat.output.status.success());
+    stat.only().has("memory", &[("live.count", 77)]);
+}
+
+#[test]
+fn fork_inherits_and_exec_starts_anew() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("family.c", &[]));
+    let [parent, child, image] = stat.complete().processes()[..] else { panic!("{stat}") };
+    for (process, inherited, alloc, free) in
+        [(parent, 0, 11, 1), (child, 9, 5, 3), (image, 0, 7, 0)]
+    {
+        let live = inherited + alloc - free;
+        for (stage, blocks) in
+            [("inherited", inherited), ("alloc", alloc), ("free", free), ("live", live)]
+        {
+            process.has(&format!("memory.{stage}"), &[("count", blocks), ("bytes", blocks * 24)]);
+        }
+        assert_eq!(process.name(), "family");
+    }
+    assert_eq!((child.ppid(), image.pid()), (parent.pid(), child.pid()));
+}
+
+#[test]
+fn the_peak_of_one_thread_is_exact() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("peak.c", &[]).arg("0"));
+    let figures = [("peak.count", 1000), ("peak.bytes", 1_000_000), ("live.bytes", 0)];
+    stat.complete().only().has("memory", &figures);
+}
+
+#[test]
+fn the_peak_of_threads_is_within_64_kib_for_each() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("peak.c", &[]).arg("8"));
+    let peak = stat.complete().only().metric("memory.peak.bytes");
+    assert!((peak - 8_000_000).abs() <= 9 * 65536, "{peak}");
+}
+
+#[test]
+fn threads_that_come_and_go_do_not_grow_the_agent() {
+    let scratch = Scratch::new();
+    // One arena that is large from the start: any growth of the address space is the agent's.
+    let waves = scratch.program("waves.c", &[]).env("MALLOC_ARENA_MAX", "1");
+    let mut program = scratch.traced(&waves.env("MALLOC_TOP_PAD_", "16777216")).spawn();
+    let pid = program.pid();
+    let measure = || {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let mapped = status.lines().find(|line| line.starts_with("VmSize")).unwrap().to_owned();
+        let ledger = fs::metadata(&scratch.ledgers()[0]).unwrap().blocks();
+        ((mapped, ledger), scratch.stat_pid(pid).complete().only().metric("memory.live.count"))
+    };
+    program.expect_line("warm");
+    let (warm_size, warm_live) = measure();
+    program.send_line("");
+    program.expect_line("done");
+    assert_eq!(measure(), (warm_size, warm_live + 4000));
+}

@@ -11,5 +11,6 @@ mod hazards;
 mod heap;
 mod install;
 mod launcher;
+mod packages;
 mod real_programs;
 mod valgrind;

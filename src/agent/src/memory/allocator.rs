@@ -152,8 +152,8 @@ pub unsafe fn count_allocation(function: Function, requested: usize, block: Bloc
 
 #[cold]
 fn count_failure(function: Function, requested: usize) {
-    // An allocator may answer a request for nothing with null.
-    if requested != 0 {
+    // An allocator may answer a request for nothing with null, but glibc never does.
+    if requested != 0 || matches!(SIZES.load(Relaxed), HEADER | UNPROVEN) {
         arch::local().last_block.set(FAILED);
         event::fail(Resource::MEMORY, function, requested as u64, event::errno());
     }
@@ -285,8 +285,10 @@ pub unsafe fn reallocate(
         Some(size) => event::release(block_event(function, old, size)),
         None => restore_size(old, size),
     }
-    // SAFETY: the caller's.
-    unsafe { count_allocation(function, requested, block) };
+    if !block.is_null() || requested != 0 {
+        // SAFETY: the caller's.
+        unsafe { count_allocation(function, requested, block) };
+    }
     block
 }
 

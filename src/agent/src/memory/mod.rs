@@ -12,7 +12,7 @@ use resource::Function;
 pub use allocator::start;
 pub use extended::rebind;
 
-use self::allocator::{allocate, deallocate, reallocate};
+use self::allocator::{allocate, deallocate, is_unseen, reallocate};
 
 type Block = *mut c_void;
 
@@ -56,6 +56,10 @@ wrap! {
 
     // libc's goes on to `realloc`, where it would count again.
     fn reallocarray(block: Block, count: usize, each: usize) -> Block = |real| {
+        // The next `realloc` is not the program's if an allocator comes before the agent.
+        if is_unseen() {
+            return real(block, count, each);
+        }
         let resize = next!(realloc: unsafe extern "C" fn(Block, usize) -> Block);
         reallocate(function!("reallocarray"), block, count.saturating_mul(each), move || {
             match count.checked_mul(each) {

@@ -37,6 +37,9 @@ pub enum Obstacle {
         "is built with a sanitizer such as AddressSanitizer, which must be loaded first and has its own allocator, so it runs without the agent"
     )]
     Sanitized,
+    /// Its own `malloc` comes before the agent's.
+    #[error("has its own malloc, so its heap cannot be seen")]
+    OwnAllocator,
 }
 
 impl Obstacle {
@@ -113,11 +116,14 @@ fn in_elf(path: &Path) -> Option<Obstacle> {
         data,
     )
     .ok()?;
-    let starts_sanitizer = |symbol: &elf::Sym64<Endianness>| {
-        let name = names.get(symbol.st_name(endian) as usize..).unwrap_or_default();
-        let inits: [&[u8]; 4] =
-            [b"__asan_init\0", b"__tsan_init\0", b"__msan_init\0", b"__lsan_init\0"];
-        !symbol.is_weak() && inits.iter().any(|init| name.starts_with(init))
+    let is_named = |symbol: &elf::Sym64<Endianness>, name: &[u8]| {
+        names.get(symbol.st_name(endian) as usize..).is_some_and(|rest| rest.starts_with(name))
     };
-    symbols.iter().any(starts_sanitizer).then_some(Obstacle::Sanitized)
+    let inits: [&[u8]; 4] =
+        [b"__asan_init\0", b"__tsan_init\0", b"__msan_init\0", b"__lsan_init\0"];
+    if symbols.iter().any(|s| !s.is_weak() && inits.iter().any(|init| is_named(s, init))) {
+        return Some(Obstacle::Sanitized);
+    }
+    let own_malloc = symbols.iter().any(|s| !s.is_undefined(endian) && is_named(s, b"malloc\0"));
+    own_malloc.then_some(Obstacle::OwnAllocator)
 }

@@ -6,9 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use resource::{Level, Module, env};
+use rustix::process::{Resource, getrlimit};
 
 use crate::libraries::{AGENT, LibraryError, library_directory};
-use crate::{Selection, obstacle};
+use crate::{Obstacle, Selection, obstacle};
+
+/// The length of a ledger's file, most of which stays a hole.
+const LEDGER_BYTES: u64 = size_of::<ledger::layout::File>().next_multiple_of(4096) as u64;
 
 /// How to count. What is `None` is left to the environment, and then to the agent's default.
 #[derive(Clone, Debug, Default)]
@@ -43,7 +47,15 @@ impl Setup {
         if let Err(error) = ledger::check_directory(&directory) {
             warnings.push(format!("nothing is counted: {error}"));
         }
-        let obstacle = obstacle(program);
+        if getrlimit(Resource::Fsize).current.is_some_and(|most| most < LEDGER_BYTES) {
+            let kib = LEDGER_BYTES / 1024;
+            warnings.push(format!(
+                "nothing is counted: the file size limit (ulimit -f) is below a ledger's {kib} KiB"
+            ));
+        }
+        let counts_heap = self.selection().modules.contains(Module::Memory);
+        let obstacle =
+            obstacle(program).filter(|&(_, what)| counts_heap || what != Obstacle::OwnAllocator);
         warnings.extend(obstacle.iter().map(|(path, what)| format!("{} {what}", path.display())));
         if !obstacle.is_some_and(|(_, what)| what.forbids_preloading()) {
             self.set_variables(&mut command)?;
@@ -52,9 +64,13 @@ impl Setup {
         Ok(Prepared { command, directory, warnings })
     }
 
-    fn set_variables(&self, command: &mut Command) -> Result<(), LibraryError> {
+    fn selection(&self) -> Selection {
         let from_env = || std::env::var(env::MODULES).ok()?.parse::<Selection>().ok();
-        let selection = self.selection.clone().or_else(from_env).unwrap_or_default();
+        self.selection.clone().or_else(from_env).unwrap_or_default()
+    }
+
+    fn set_variables(&self, command: &mut Command) -> Result<(), LibraryError> {
+        let selection = self.selection();
         let dir = library_directory()?;
         let separate = selection.modules.iter().filter(|module| module.is_separate());
         let names = separate.map(|module| format!("librtrace-{}.so", module.name()));

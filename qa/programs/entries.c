@@ -1,4 +1,5 @@
 /* Calls every C entry point of the allocator, in steps. */
+#include <dlfcn.h>
 #include <stdint.h>
 
 #include "tally.h"
@@ -17,7 +18,7 @@ static void *posix_aligned(size_t alignment, size_t size) {
     return posix_memalign(&block, alignment, size) ? NULL : block;
 }
 
-static void plain(void) {
+static void plain(int has_pvalloc) {
     /* In a program that is not PIE, this gives malloc an address in the program itself. */
     void *(*volatile by_pointer)(size_t) = malloc;
     PAIR(by_pointer(100), free(block));
@@ -28,7 +29,7 @@ static void plain(void) {
     PAIR(aligned_alloc(64, 640), free(block));
     PAIR(memalign(128, 50), free(block));
     PAIR(valloc(5000), free(block));
-    if (!mallocx)
+    if (has_pvalloc)
         PAIR(pvalloc(5000), free(block));
     free(NULL);
     heap_step("free of null");
@@ -85,8 +86,10 @@ static void extended(void) {
 }
 
 int main(void) {
+    /* Not by the weak reference, which the linker settles for good in a program that is not PIE. */
+    int on_jemalloc = !!dlsym(RTLD_DEFAULT, "mallocx");
     begin_heap();
-    plain();
+    plain(!on_jemalloc);
     through_libc();
     resizing();
     failing();

@@ -12,7 +12,9 @@ void operator delete(void *, std::size_t) noexcept {}
 #endif
 
 int main() {
-    void *volatile block = operator new(8);
+    // Through a pointer, or the compiler takes it that a new block cannot be `pool`.
+    void *(*volatile allocate)(std::size_t) = operator new;
+    void *block = allocate(8);
     say("%s", block == pool ? "pool" : "heap");
     operator delete(block);
     return 0;

@@ -43,14 +43,14 @@ fn runs_without_a_ledger(scratch: &Scratch, launcher: &Cmd, cause: &str) {
 fn a_missing_directory() {
     let scratch = Scratch::new();
     fs::remove_dir(scratch.ledger_dir()).unwrap();
-    runs_without_a_ledger(&scratch, &scratch.command("env"), "No such file or directory");
+    runs_without_a_ledger(&scratch, &scratch.command("env"), "does not exist");
 }
 
 #[test]
 fn a_forbidden_directory() {
     let scratch = Scratch::unprivileged();
     fs::set_permissions(scratch.ledger_dir(), Permissions::from_mode(0o555)).unwrap();
-    runs_without_a_ledger(&scratch, &scratch.command("env"), "Permission denied");
+    runs_without_a_ledger(&scratch, &scratch.command("env"), "permission denied");
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_read_only_directory() {
     let scratch = Scratch::new();
     require!(can_unshare(&scratch), "namespaces are not allowed here");
     let script = "mount -t tmpfs -o ro none \"$RTRACE_DIR\"; exec \"$@\"";
-    runs_without_a_ledger(&scratch, &unshared(&scratch, &[], script), "Read-only file system");
+    runs_without_a_ledger(&scratch, &unshared(&scratch, &[], script), "read-only file system");
 }
 
 /// Mounts a small `RTRACE_DIR` that has `free` pages left.
@@ -75,7 +75,7 @@ fn nearly_full(scratch: &Scratch, free: u32) -> Cmd {
 fn a_full_directory() {
     let scratch = Scratch::new();
     require!(can_unshare(&scratch), "namespaces are not allowed here");
-    runs_without_a_ledger(&scratch, &nearly_full(&scratch, 0), "No space left on device");
+    runs_without_a_ledger(&scratch, &nearly_full(&scratch, 0), "is full");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_file_size_limit_of_zero() {
     scratch.stat(&program.under(limited)).incomplete();
 
     let launched = scratch.traced(&program).under(scratch.shell("ulimit -f 0; \"$@\"").arg("-"));
-    launched.succeed().says("rtrace: ");
+    launched.succeed().says("ulimit -f");
 }
 
 #[test]

@@ -74,8 +74,8 @@ fn every_child_of_a_threaded_parent_finishes_with_its_own_counts() {
 #[test]
 fn shell_scripts_are_unchanged() {
     let scratch = Scratch::new();
-    // ldd rightly lists every preload, and its addresses change from run to run.
-    let ldd = "set -o pipefail; ldd /bin/ls | grep -v librtrace | sed 's/(0x.*//'";
+    // ldd rightly lists every preload, and in order of loading. Its addresses are random.
+    let ldd = "set -o pipefail; ldd /bin/ls | grep -v librtrace | sed 's/(0x.*//' | sort";
     assert!(scratch.same_when_traced(&scratch.shell(ldd)).stdout.contains("libc.so.6"));
     let script = "(echo a; (echo b >&2; exit 4); echo $?) | tr a-z A-Z; yes | head -1; exit 5";
     for shell in ["sh", "bash"] {

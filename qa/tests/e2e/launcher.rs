@@ -77,12 +77,12 @@ fn glibc_still_diagnoses_a_bad_free() {
 fn a_ledger_is_private_and_goes_with_its_process() {
     let scratch = Scratch::new();
     let program = scratch.program("leak.c", &[]).args(["3", "wait"]);
-    let mut running = program.under(scratch.rtrace(&["run", "--name", "web", "--"])).spawn();
+    let mut running = scratch.traced(&program).spawn();
     running.expect_line("leaked");
     let [ledger] = &scratch.ledgers()[..] else { panic!("{:?}", scratch.ledgers()) };
     assert_eq!(ledger.metadata().unwrap().mode() & 0o7777, 0o600);
     let stat = scratch.stat_pid(running.pid());
-    assert_eq!((stat.only().pid(), stat.only().name()), (running.pid(), "web"));
+    assert_eq!((stat.only().pid(), stat.only().name()), (running.pid(), "leak"));
     running.finish();
     assert_eq!(scratch.ledgers().len(), 0);
 }

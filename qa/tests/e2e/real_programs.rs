@@ -33,8 +33,9 @@ fn bash() {
         trap 'echo leaving' EXIT
         declare -A squares
         for n in {1..20}; do squares[$n]=$(( n * n )); done
-        diff <(printf '%s\n' "${squares[@]}" | sort -n | head -3) <(seq 3)
+        printf '%s\n' "${squares[@]}" | sort -n | head -3 | diff - <(seq 3); wait
         coproc cat; echo round trip >&"${COPROC[1]}"; read -r line <&"${COPROC[0]}"; echo "$line"
+        exec {COPROC[1]}>&-; wait
         (exit 3) & wait $!; echo "status $?" >&2
     "#;
     unchanged(&scratch, &scratch.shell(script), &["bash", "sort", "diff"]);

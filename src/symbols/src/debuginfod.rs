@@ -1,0 +1,108 @@
+//! Debug files from debuginfod servers, through the cache that other clients use too.
+//!
+//! `curl` does the transfer, and so brings the system's certificates and proxy settings.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{env, fs};
+
+/// How long an empty file in the cache stands for "no server has it".
+const MISS_LIFETIME: Duration = Duration::from_secs(600);
+const CURL_HTTP_ERROR: i32 = 22;
+const CURL_NO_FILE: i32 = 37;
+
+/// Some servers and a cache. A server that cannot be reached is asked only once.
+#[derive(Clone, Debug)]
+pub struct Debuginfod {
+    servers: Arc<[Server]>,
+    cache: PathBuf,
+}
+
+#[derive(Debug)]
+struct Server {
+    url: String,
+    is_down: AtomicBool,
+}
+
+impl Debuginfod {
+    /// The servers in `urls`, which are separated by spaces.
+    pub fn new(urls: &str, cache: PathBuf) -> Self {
+        let servers = urls.split_whitespace().filter(|url| !url.starts_with("ima:")).map(|url| {
+            Server { url: url.trim_end_matches('/').into(), is_down: AtomicBool::new(false) }
+        });
+        Self { servers: servers.collect(), cache }
+    }
+
+    /// The servers in `DEBUGINFOD_URLS`, if there are any, and the user's cache.
+    pub fn from_env() -> Option<Self> {
+        let urls = env::var("DEBUGINFOD_URLS").ok().filter(|urls| !urls.trim().is_empty())?;
+        let dir = |name| env::var_os(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        let caches = || dir("XDG_CACHE_HOME").or_else(|| Some(dir("HOME")?.join(".cache")));
+        let cache =
+            dir("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches()?.join("debuginfod_client")));
+        Some(Self::new(&urls, cache?))
+    }
+
+    /// The first file that `accept` takes, and its place in the cache. No other file is kept.
+    pub(crate) fn fetch<T>(
+        &self,
+        build_id: &str,
+        accept: impl Fn(&Path) -> Option<T>,
+    ) -> Option<(T, PathBuf)> {
+        let dir = self.cache.join(build_id);
+        let path = dir.join("debuginfo");
+        if let Some(found) = accept(&path) {
+            return Some((found, path));
+        }
+        if is_recent_miss(&path) {
+            return None;
+        }
+        fs::create_dir_all(&dir).ok()?;
+        let mut all_answered = true;
+        for server in self.servers.iter() {
+            let download = tempfile::NamedTempFile::new_in(&dir).ok()?;
+            match server.download(build_id, download.path()) {
+                Some(0) => {
+                    if let Some(found) = accept(download.path()) {
+                        let _ = download.persist(&path);
+                        return Some((found, path));
+                    }
+                }
+                Some(CURL_HTTP_ERROR | CURL_NO_FILE) => {}
+                _ => {
+                    server.is_down.store(true, Ordering::Relaxed);
+                    all_answered = false;
+                }
+            }
+        }
+        if all_answered {
+            let _ = fs::write(&path, "");
+        }
+        None
+    }
+}
+
+fn is_recent_miss(path: &Path) -> bool {
+    let empty = fs::metadata(path).ok().filter(|file| file.len() == 0);
+    let age = empty.and_then(|file| file.modified().ok()?.elapsed().ok());
+    age.is_some_and(|age| age < MISS_LIFETIME)
+}
+
+impl Server {
+    /// curl's exit status, if it ran.
+    fn download(&self, build_id: &str, to: &Path) -> Option<i32> {
+        if self.is_down.load(Ordering::Relaxed) {
+            return None;
+        }
+        let mut curl = Command::new("curl");
+        curl.args(["--disable", "--silent", "--fail", "--location", "--globoff"])
+            .args(["--proto", "=http,https,file", "--connect-timeout", "10", "--max-time", "600"])
+            .args(["--speed-limit", "1024", "--speed-time", "30", "--max-filesize", "4G"])
+            .args(["--url", &format!("{}/buildid/{build_id}/debuginfo", self.url), "--output"])
+            .arg(to);
+        curl.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok()?.code()
+    }
+}

@@ -1,0 +1,190 @@
+//! From code addresses to functions, files and lines.
+//!
+//! An address is relative to the file's link-time addresses (the run-time address less the load
+//! bias) and is looked up as it stands: a caller that holds a return address subtracts one first.
+//! Pass all the addresses of a library at once, since each call reads the files anew.
+//!
+//! Files are read, never mapped, so one that is truncated meanwhile cannot raise SIGBUS.
+
+#![forbid(unsafe_code)]
+
+mod debuginfod;
+mod demangle;
+mod dwarf;
+mod elf;
+mod locate;
+mod shims;
+mod table;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use debuginfod::Debuginfod;
+pub use demangle::demangle;
+use elf::Elf;
+pub use shims::Shims;
+
+/// A place in the source. What is unknown is empty, or line 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The function's demangled name.
+    pub function: Vec<u8>,
+    /// The source file.
+    pub file: Vec<u8>,
+    /// The line, counted from 1.
+    pub line: u32,
+}
+
+/// The machine code of one function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Extent {
+    /// Its first link-time address.
+    pub start: u64,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
+/// What is known of one address.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Symbol {
+    /// The innermost inlined function first, and last the one that holds the code.
+    /// Empty when nothing is known.
+    pub locations: Vec<Location>,
+    /// The function that holds the code, if a symbol table has it.
+    pub extent: Option<Extent>,
+}
+
+/// Where to look for debug information, and how much effort one library is worth.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Directories of separate debug files.
+    pub debug_dirs: Vec<PathBuf>,
+    /// Servers to ask for debug files that are not on this machine.
+    pub debuginfod: Option<Debuginfod>,
+    /// Whether to read DWARF, for lines and inlined calls, or symbol tables alone.
+    pub lines: bool,
+    /// The most bytes to load from one file. Larger DWARF is passed over for the symbol table.
+    pub memory_limit: u64,
+    /// After this long, the remaining addresses get only what the symbol table has.
+    pub time_limit: Duration,
+}
+
+impl Default for Options {
+    /// Looks on this machine only.
+    fn default() -> Self {
+        Self {
+            debug_dirs: vec!["/usr/lib/debug".into()],
+            debuginfod: None,
+            lines: true,
+            memory_limit: 1 << 30,
+            time_limit: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Options {
+    /// The defaults, and the servers in `DEBUGINFOD_URLS`.
+    pub fn from_env() -> Self {
+        Self { debuginfod: Debuginfod::from_env(), ..Self::default() }
+    }
+}
+
+/// Why a file gave no names.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It could not be opened or read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It is something else than a program or a library.
+    #[error("it is not a 64-bit ELF file")]
+    NotElf,
+    /// Its headers or sections make no sense.
+    #[error("it is damaged")]
+    Damaged,
+    /// It needs more than [`Options::memory_limit`].
+    #[error("it is too large")]
+    TooLarge,
+    /// It is not the file that the addresses belong to.
+    #[error("it is another build than the one that ran")]
+    OtherBuild,
+    /// Nothing shows that it is the file that the addresses belong to.
+    #[error("it had no build id, so the file that is there now may be another build")]
+    NoBuildId,
+}
+
+/// Looks up `addresses` in the library at `path`, giving one symbol for each, in order.
+///
+/// No file whose build id differs from `build_id` is used; an empty `build_id` accepts the file as
+/// it is. If the library is gone or was replaced, a debug file with that id can still serve.
+pub fn resolve(
+    path: &Path,
+    build_id: &[u8],
+    addresses: &[u64],
+    options: &Options,
+) -> Result<Vec<Symbol>, Error> {
+    resolve_in(Elf::open(path, options), path, build_id, addresses, options)
+}
+
+/// As [`resolve`], for a library that is open already. `path` only guides debug links.
+pub fn resolve_file(
+    file: &File,
+    path: &Path,
+    build_id: &[u8],
+    addresses: &[u64],
+    options: &Options,
+) -> Result<Vec<Symbol>, Error> {
+    resolve_in(Elf::new(file.try_clone()?, options), path, build_id, addresses, options)
+}
+
+/// The build id of a library: empty if it has none.
+pub fn build_id(path: &Path) -> Result<Vec<u8>, Error> {
+    Ok(Elf::open(path, &Options::default())?.build_id)
+}
+
+/// A build id as tools print it.
+pub fn hex(build_id: &[u8]) -> String {
+    build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn resolve_in(
+    library: Result<Elf, Error>,
+    path: &Path,
+    build_id: &[u8],
+    addresses: &[u64],
+    options: &Options,
+) -> Result<Vec<Symbol>, Error> {
+    let library = library.and_then(|elf| {
+        if build_id.is_empty() || elf.build_id == build_id {
+            Ok(elf)
+        } else {
+            Err(Error::OtherBuild)
+        }
+    });
+    let build_id = library.as_ref().map_or(build_id, |elf| &elf.build_id);
+    let debug = match &library {
+        Ok(elf) if elf.has_dwarf() => None,
+        _ => locate::debug_file(library.as_ref().ok(), path, build_id, options),
+    };
+    let library = if debug.is_some() { library.ok() } else { Some(library?) };
+    let files = || {
+        let debug = debug.iter().map(|(elf, path)| (elf, path.as_path()));
+        debug.chain(library.iter().map(|elf| (elf, path)))
+    };
+
+    let deadline = Instant::now() + options.time_limit;
+    let mut symbols = vec![Symbol::default(); addresses.len()];
+    // A file whose tables are damaged or too large leaves its addresses to the next source.
+    for (elf, _) in files() {
+        let _ = table::name(elf, addresses, &mut symbols);
+    }
+    if let Some((elf, path)) = files().find(|(elf, _)| options.lines && elf.has_dwarf()) {
+        let shared = locate::shared_file(elf, path, options);
+        let _ = dwarf::refine(elf, shared.as_ref(), addresses, &mut symbols, deadline);
+    }
+    for location in symbols.iter_mut().flat_map(|symbol| &mut symbol.locations) {
+        location.function = demangle(&location.function);
+    }
+    Ok(symbols)
+}

@@ -1,0 +1,266 @@
+//! All that a trace says apart from its events.
+
+use std::collections::BTreeMap;
+
+use resource::{Amount, Function, Gaps, Resource, Shape};
+use symbols::Location;
+
+use crate::chunk::{Chunk, Column};
+use crate::definition::Definition;
+use crate::wire::Cursor;
+use crate::{
+    Custom, Damage, End, Frame, FrameId, ImageId, Library, LibraryId, Note, StackId, Start,
+};
+
+/// One process image, with all that was noted about it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    /// What was known when its tracing began.
+    pub start: Start,
+    /// When that was.
+    pub started: u64,
+    /// When and how its tracing ended, unless the trace was cut short before.
+    pub end: Option<(u64, End)>,
+    /// What could not be counted.
+    pub gaps: Gaps,
+    /// How many of its events are missing.
+    pub lost: u64,
+    /// The resource types that it declared.
+    pub resources: BTreeMap<Resource, Custom>,
+    /// The functions that it declared.
+    pub functions: BTreeMap<Function, Vec<u8>>,
+    /// The names of its contexts, by bit number.
+    pub contexts: BTreeMap<u8, Vec<u8>>,
+}
+
+impl Image {
+    /// A resource's name in JSON and filters: one from the table, or `custom.NAME`.
+    pub fn resource_name(&self, resource: Resource) -> Vec<u8> {
+        match (resource.info(), self.resources.get(&resource)) {
+            (Some(info), _) => info.name.into(),
+            (None, Some(custom)) => [b"custom.", &custom.name[..]].concat(),
+            (None, None) => format!("custom.{}", resource.number()).into(),
+        }
+    }
+
+    /// A resource's shape. One whose declaration is missing has every figure.
+    pub fn shape(&self, resource: Resource) -> Shape {
+        let declared = || self.resources.get(&resource).map(|custom| custom.shape);
+        resource.info().map(|info| info.shape).or_else(declared).unwrap_or(Shape::FULL)
+    }
+
+    /// A wrapped function's name.
+    pub fn function_name(&self, function: Function) -> &[u8] {
+        let declared = self.functions.get(&function).map(Vec::as_slice);
+        declared.unwrap_or(function.name().unwrap_or("unknown").as_bytes())
+    }
+
+    /// How much of a resource it held when its tracing began.
+    pub fn inherited(&self, resource: Resource) -> Amount {
+        self.start.inherited.iter().find(|row| row.0 == resource).map_or(Amount::ZERO, |row| row.1)
+    }
+}
+
+/// One call as the source has it. A frame holds several where calls were inlined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SourceFrame<'a> {
+    /// The function, file and line, as far as they are known.
+    pub location: &'a Location,
+    /// The library that holds the code.
+    pub library: Option<&'a Library>,
+    /// The [frame's address](Frame::address).
+    pub address: u64,
+    /// Whether this function was inlined into the next one.
+    pub inlined: bool,
+}
+
+/// The images, stacks and names of a trace.
+///
+/// Its methods panic on a number that is not from this trace; those from its events are checked.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    images: Vec<Image>,
+    libraries: Vec<Library>,
+    /// Each frame, and its names once they were looked up.
+    frames: Vec<(Frame, Option<Vec<Location>>)>,
+    nodes: Vec<(StackId, FrameId)>,
+    events: u64,
+    duration: u64,
+    pub(crate) is_finished: bool,
+}
+
+impl Catalog {
+    /// Every image, by number.
+    pub fn images(&self) -> &[Image] {
+        &self.images
+    }
+
+    /// One image.
+    pub fn image(&self, image: ImageId) -> &Image {
+        &self.images[image.index()]
+    }
+
+    /// One library.
+    pub fn library(&self, library: LibraryId) -> &Library {
+        &self.libraries[library.0 as usize]
+    }
+
+    /// How many events the trace has.
+    pub fn events(&self) -> u64 {
+        self.events
+    }
+
+    /// The time of its latest event or note, in nanoseconds.
+    pub fn duration(&self) -> u64 {
+        self.duration
+    }
+
+    /// One more than the highest frame number.
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
+    /// One more than the highest stack number. A stack's number is higher than its callers'.
+    pub fn stack_count(&self) -> usize {
+        StackId::FIRST as usize + self.nodes.len()
+    }
+
+    /// The stack of callers and the innermost frame, unless `stack` is a root.
+    pub fn node(&self, stack: StackId) -> Option<(StackId, FrameId)> {
+        stack.0.checked_sub(StackId::FIRST).map(|index| self.nodes[index as usize])
+    }
+
+    /// The frames of a stack, innermost first.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        self.nodes_from(stack).map(|node| node.1)
+    }
+
+    /// Whether the outermost frames of a stack are missing.
+    pub fn is_truncated(&self, stack: StackId) -> bool {
+        self.nodes_from(stack).last().map_or(stack, |node| node.0) == StackId::TRUNCATED
+    }
+
+    fn nodes_from(&self, stack: StackId) -> impl Iterator<Item = (StackId, FrameId)> {
+        std::iter::successors(self.node(stack), |node| self.node(node.0))
+    }
+
+    /// The calls in one frame, innermost first: at least one, even if it has no name.
+    pub fn calls(&self, frame: FrameId) -> impl Iterator<Item = SourceFrame<'_>> {
+        static UNKNOWN: [Location; 1] =
+            [Location { function: Vec::new(), file: Vec::new(), line: 0 }];
+        let (frame, names) = &self.frames[frame.0 as usize];
+        let locations = names.as_deref().filter(|names| !names.is_empty()).unwrap_or(&UNKNOWN);
+        let library = frame.library.map(|library| self.library(library));
+        locations.iter().enumerate().map(move |(at, location)| SourceFrame {
+            location,
+            library,
+            address: frame.address,
+            inlined: at + 1 < locations.len(),
+        })
+    }
+
+    /// The calls of a whole stack, innermost first.
+    pub fn source_stack(&self, stack: StackId) -> impl Iterator<Item = SourceFrame<'_>> {
+        self.frames(stack).flat_map(|frame| self.calls(frame))
+    }
+
+    pub(crate) fn name_frames(
+        &mut self,
+        options: &symbols::Options,
+    ) -> Vec<(Library, symbols::Error)> {
+        let mut unnamed = BTreeMap::<_, Vec<_>>::new();
+        for ((frame, names), id) in self.frames.iter().zip(0..) {
+            if let (Some(library), None) = (frame.library, names) {
+                unnamed.entry(library).or_default().push((FrameId(id), frame.address));
+            }
+        }
+        let mut failures = Vec::new();
+        for (library, frames) in unnamed {
+            let library = &self.libraries[library.0 as usize];
+            let found = match library.build_id[..] {
+                [] => Err(symbols::Error::NoBuildId),
+                _ => library.look_up(&frames, options),
+            };
+            match found {
+                Ok(found) => {
+                    for (frame, names) in found {
+                        self.frames[frame.0 as usize].1 = Some(names);
+                    }
+                }
+                Err(error) => failures.push((library.clone(), error)),
+            }
+        }
+        failures
+    }
+
+    pub(crate) fn absorb(&mut self, chunk: &Chunk) -> Result<(), Damage> {
+        self.events = self.events.saturating_add(chunk.events);
+        self.duration = self.duration.max(chunk.latest);
+        let mut definitions = Cursor(&chunk[Column::Definitions]);
+        while !definitions.is_empty() {
+            if let Some(definition) = Definition::decode(&mut definitions)? {
+                self.define(definition).ok_or(Damage::Undefined)?;
+            }
+        }
+        let mut nodes = Cursor(&chunk[Column::Nodes]);
+        while !nodes.is_empty() {
+            let (distance, frame) = (nodes.small::<u32>()?, nodes.small::<u32>()?);
+            let id = u32::try_from(self.stack_count()).map_err(|_| Damage::Value)?;
+            if !(1..=id).contains(&distance) || frame as usize >= self.frames.len() {
+                return Err(Damage::Undefined);
+            }
+            self.nodes.push((StackId(id - distance), FrameId(frame)));
+        }
+        let mut notes = Cursor(&chunk[Column::Notes]);
+        while !notes.is_empty() {
+            if let Some((image, time, note)) = Note::decode(&mut notes)? {
+                self.duration = self.duration.max(time);
+                self.note(image, time, note).ok_or(Damage::Undefined)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `None` if the definition refers to something undefined.
+    fn define(&mut self, definition: Definition) -> Option<()> {
+        match definition {
+            Definition::Library(library) => self.libraries.push(library),
+            Definition::Frame(frame) => {
+                if let Some(library) = frame.library {
+                    self.libraries.get(library.0 as usize)?;
+                }
+                self.frames.push((frame, None));
+            }
+            Definition::Names(frame, names) => {
+                self.frames.get_mut(frame.0 as usize)?.1 = Some(names)
+            }
+            Definition::Finish => self.is_finished = true,
+        }
+        Some(())
+    }
+
+    /// Gives `None` if the note refers to something undefined.
+    fn note(&mut self, id: ImageId, time: u64, note: Note) -> Option<()> {
+        if matches!(note, Note::Start(_)) && id.index() == self.images.len() {
+            self.images.push(Image::default());
+        }
+        let image = self.images.get_mut(id.index())?;
+        match note {
+            Note::Start(Start { origin: crate::Origin::Fork(Some(parent)), .. })
+                if parent >= id =>
+            {
+                return None;
+            }
+            Note::Start(start) => (image.start, image.started) = (start, time),
+            Note::Resource(custom) => drop(image.resources.insert(custom.resource, custom)),
+            Note::Function(function, name) => drop(image.functions.insert(function, name)),
+            Note::Context(bit, name) => drop(image.contexts.insert(bit, name)),
+            Note::Load(load) => return self.libraries.get(load.library.0 as usize).map(drop),
+            Note::Unload(_) => {}
+            Note::Gaps(gaps) => image.gaps.0 |= gaps.0,
+            Note::Lost(events) => image.lost = image.lost.saturating_add(events),
+            Note::End(end) => image.end = Some((time, end)),
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Why a trace cannot be read.
+
+use std::io;
+
+use crate::VERSION;
+
+/// What is wrong with some bytes of a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Damage {
+    #[error("a checksum does not match")]
+    Checksum,
+    #[error("a chunk is larger than the format allows")]
+    Oversized,
+    #[error("a column cannot be decompressed")]
+    Compression,
+    #[error("a field runs past the end of its data")]
+    Overrun,
+    #[error("a field has an impossible value")]
+    Value,
+    #[error("something is used that was never defined")]
+    Undefined,
+    #[error("there is data after the end of the trace")]
+    Trailing,
+    #[error("record type {0} is unknown, so a newer rtrace may be needed")]
+    UnknownRecord(u64),
+}
+
+/// Why a trace cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the file is empty")]
+    Empty,
+    #[error("it is not a trace{}", .0.map(|kind| format!(", but {kind}")).unwrap_or_default())]
+    NotATrace(Option<&'static str>),
+    #[error("the trace is cut short within its header")]
+    ShortHeader,
+    #[error(
+        "the trace has format version {0}, and this rtrace reads version {VERSION}: use a newer rtrace"
+    )]
+    Newer(u32),
+    #[error("the trace is damaged at byte {offset}: {damage}")]
+    Damaged { offset: u64, damage: Damage },
+    #[error("the file changed while it was being read")]
+    Changed,
+}

@@ -1,0 +1,313 @@
+//! Events as columns. Each chunk starts from a clean state, so it can be decoded alone.
+//!
+//! What rarely changes between events is their *form*. It is written once, and then costs each
+//! event one byte of the ops column.
+
+use resource::{Arg, Function, Resource, Value};
+
+use crate::chunk::{Chunk, Column};
+use crate::id_codec::{ALIGNMENT_BITS, Classes};
+use crate::note::{self, Note};
+use crate::wire::{Cursor, Put, unzigzag, zigzag};
+use crate::{Catalog, Damage, Event, ImageId, Kind, Sink, StackId};
+
+/// An op below this is an event of the form with that number.
+const MAX_FORMS: usize = 250;
+const OP_FORM: u8 = 255;
+const OP_TIME: u8 = 254;
+const OP_NOTE: u8 = 253;
+
+const KIND: u8 = 7;
+const ACQUIRE: u8 = 0;
+const RELEASE: u8 = 1;
+const REF: u8 = 2;
+const UNREF: u8 = 3;
+const FAIL: u8 = 4;
+const TRIM: u8 = 5;
+const SPLIT: u8 = 6;
+const HAS_STACK: u8 = 8;
+const HAS_ARGS: u8 = 16;
+const ALIGNED_ID: u8 = 32;
+/// The size is a multiple of 8, and is stored divided by it.
+const ROUND_SIZE: u8 = 64;
+
+#[derive(Clone, Copy)]
+struct Form {
+    image: ImageId,
+    thread: u32,
+    context: u32,
+    function: Function,
+    resource: Resource,
+    flags: u8,
+}
+
+fn size_shift(flags: u8) -> u32 {
+    if flags & ROUND_SIZE != 0 { 3 } else { 0 }
+}
+
+fn id_column(acquires: bool) -> Column {
+    if acquires { Column::AcquiredIds } else { Column::OtherIds }
+}
+
+/// A form packed into two words, which compare faster than its fields.
+type Key = [u64; 2];
+const SLOTS: usize = 1024;
+/// No form has all its flags set.
+const VACANT: Key = [u64::MAX; 2];
+
+pub struct Encoder {
+    /// A cache from forms to their numbers, with open addressing.
+    slots: Box<[(Key, u8); SLOTS]>,
+    forms: usize,
+    classes: Classes,
+    time_step: u64,
+    /// The current time, rounded down to a step.
+    time: u64,
+    unaligned_id: u64,
+}
+
+impl Encoder {
+    pub fn new(time_step: u32) -> Self {
+        Self {
+            slots: Box::new([(VACANT, 0); SLOTS]),
+            forms: 0,
+            classes: Classes::default(),
+            time_step: time_step.max(1).into(),
+            time: 0,
+            unaligned_id: 0,
+        }
+    }
+
+    pub fn note(&mut self, image: ImageId, time: u64, note: &Note, chunk: &mut Chunk) {
+        chunk[Column::Ops].push(OP_NOTE);
+        note.encode(image, time, &mut chunk[Column::Notes]);
+    }
+
+    #[inline(always)]
+    pub fn event(&mut self, event: &Event, chunk: &mut Chunk) {
+        if event.time < self.time || event.time - self.time >= self.time_step {
+            self.set_time(event.time, chunk);
+        }
+        let kind = match event.kind {
+            Kind::Acquire { .. } => ACQUIRE,
+            Kind::Release => RELEASE,
+            Kind::Ref => REF,
+            Kind::Unref => UNREF,
+            Kind::Fail { .. } => FAIL,
+            Kind::Trim { splits, .. } => TRIM + u8::from(splits),
+        };
+        let flag = |flag: u8, is_set: bool| flag * u8::from(is_set);
+        let flags = kind
+            | flag(HAS_STACK, event.stack != StackId::NONE)
+            | flag(HAS_ARGS, !event.args.is_empty())
+            | flag(ALIGNED_ID, event.id.trailing_zeros() >= ALIGNMENT_BITS)
+            | flag(ROUND_SIZE, event.size.is_multiple_of(8));
+        let form = self.form(event, flags, chunk);
+        chunk.events += 1;
+        chunk[Column::Ops].push(form);
+        chunk[Column::Sizes].number(event.size >> size_shift(flags));
+
+        let id = if flags & ALIGNED_ID != 0 {
+            self.classes.get(event.thread, event.size).encode(event.id, kind == ACQUIRE)
+        } else {
+            zigzag(event.id.wrapping_sub(std::mem::replace(&mut self.unaligned_id, event.id)))
+        };
+        chunk[id_column(kind == ACQUIRE)].number(id);
+        match event.kind {
+            Kind::Acquire { requested } => {
+                chunk[Column::Slack].number(event.size.wrapping_sub(requested))
+            }
+            Kind::Fail { errno } => chunk[Column::Details].number(errno.cast_unsigned()),
+            Kind::Trim { address, .. } => {
+                chunk[Column::Details].number(address.wrapping_sub(event.id))
+            }
+            Kind::Release | Kind::Ref | Kind::Unref => {}
+        }
+        if flags & HAS_STACK != 0 {
+            chunk[Column::Stacks].number(event.stack.0);
+        }
+        if flags & HAS_ARGS != 0 {
+            encode_args(event.args, &mut chunk[Column::Details]);
+        }
+    }
+
+    #[cold]
+    fn set_time(&mut self, time: u64, chunk: &mut Chunk) {
+        let (from, to) = (self.time / self.time_step, time / self.time_step);
+        self.time = to * self.time_step;
+        chunk.latest = chunk.latest.max(self.time);
+        chunk[Column::Ops].push(OP_TIME);
+        chunk[Column::Times].number(zigzag(to.wrapping_sub(from)));
+    }
+
+    #[inline(always)]
+    fn form(&mut self, event: &Event, flags: u8, chunk: &mut Chunk) -> u8 {
+        let what = u64::from(event.function.0) << 16 | u64::from(event.resource.number()) << 8;
+        let key = [
+            u64::from(event.image.0) << 32 | u64::from(event.thread),
+            u64::from(event.context) << 32 | what | u64::from(flags),
+        ];
+        let hash = (key[0].rotate_left(24) ^ key[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let home = (hash >> (64 - SLOTS.ilog2())) as usize;
+        let mut at = home;
+        loop {
+            match self.slots[at] {
+                (known, number) if known[0] == key[0] && known[1] == key[1] => return number,
+                (VACANT, _) => break,
+                _ => at = (at + 1) % SLOTS,
+            }
+        }
+        if self.forms == MAX_FORMS {
+            self.slots.fill((VACANT, 0));
+            (self.forms, at) = (0, home);
+        }
+        self.slots[at] = (key, self.forms as u8);
+        self.forms += 1;
+        encode_form(event, flags, chunk);
+        self.slots[at].1
+    }
+}
+
+#[cold]
+fn encode_form(event: &Event, flags: u8, chunk: &mut Chunk) {
+    chunk[Column::Ops].push(OP_FORM);
+    let (function, resource) = (event.function.0.into(), event.resource.number().into());
+    for field in [event.image.0, event.thread, event.context, function, resource, flags.into()] {
+        chunk[Column::Details].number(field);
+    }
+}
+
+fn decode_form(details: &mut Cursor, catalog: &Catalog) -> Result<Form, Damage> {
+    let form = Form {
+        image: ImageId(details.small()?),
+        thread: details.small()?,
+        context: details.small()?,
+        function: Function(details.small()?),
+        resource: note::resource(details.number()?)?,
+        flags: details.small()?,
+    };
+    if form.image.index() < catalog.images().len() { Ok(form) } else { Err(Damage::Undefined) }
+}
+
+#[cold]
+fn encode_args(args: &[Arg], out: &mut Vec<u8>) {
+    let kept = &args[..args.len().min(Event::MAX_ARGS)];
+    out.number(kept.len() as u64);
+    for arg in kept {
+        out.text(arg.name);
+        match arg.value {
+            Value::Int(value) => {
+                out.number(0_u8);
+                out.number(zigzag(value.cast_unsigned()));
+            }
+            Value::Hex(value) => {
+                out.number(1_u8);
+                out.number(value);
+            }
+            Value::Text(value) => {
+                out.number(2_u8);
+                out.text(value);
+            }
+        }
+    }
+}
+
+fn decode_arg<'a>(details: &mut Cursor<'a>) -> Result<Arg<'a>, Damage> {
+    let name = details.text()?;
+    let value = match details.number()? {
+        0 => Value::Int(unzigzag(details.number()?).cast_signed()),
+        1 => Value::Hex(details.number()?),
+        2 => Value::Text(details.text()?),
+        _ => return Err(Damage::Value),
+    };
+    Ok(Arg { name, value })
+}
+
+/// Gives `sink` the events and notes of a chunk. All that they refer to is in `catalog`.
+pub fn decode(
+    chunk: &Chunk,
+    time_step: u32,
+    catalog: &Catalog,
+    sink: &mut impl Sink,
+) -> Result<(), Damage> {
+    use Column::*;
+    let [mut notes, mut details, mut times, mut sizes, mut slack, mut stacks] =
+        [Notes, Details, Times, Sizes, Slack, Stacks].map(|column| Cursor(&chunk[column]));
+    let mut ids = [false, true].map(|acquires| Cursor(&chunk[id_column(acquires)]));
+    let mut forms = Vec::new();
+    let mut classes = Classes::default();
+    let (mut time, mut unaligned_id) = (0_u64, 0_u64);
+    let mut owned_args;
+
+    for &op in &chunk[Ops] {
+        let Some(&Form { image, thread, context, function, resource, flags }) =
+            forms.get(usize::from(op))
+        else {
+            match op {
+                OP_FORM => {
+                    if forms.len() == MAX_FORMS {
+                        forms.clear();
+                    }
+                    forms.push(decode_form(&mut details, catalog)?);
+                }
+                OP_TIME => {
+                    time = time.wrapping_add(
+                        unzigzag(times.number()?).wrapping_mul(time_step.max(1).into()),
+                    );
+                }
+                OP_NOTE => match Note::decode(&mut notes)? {
+                    Some((image, ..)) if image.index() >= catalog.images().len() => {
+                        return Err(Damage::Undefined);
+                    }
+                    Some((image, time, note)) => sink.note(image, time, &note),
+                    None => {}
+                },
+                _ => return Err(Damage::Undefined),
+            }
+            continue;
+        };
+        let size = sizes.number()? << size_shift(flags);
+        let acquires = flags & KIND == ACQUIRE;
+        let code = ids[usize::from(acquires)].number()?;
+        let id = if flags & ALIGNED_ID != 0 {
+            classes.get(thread, size).decode(code, acquires)
+        } else {
+            unaligned_id = unaligned_id.wrapping_add(unzigzag(code));
+            unaligned_id
+        };
+        let kind = match flags & KIND {
+            ACQUIRE => Kind::Acquire { requested: size.wrapping_sub(slack.number()?) },
+            RELEASE => Kind::Release,
+            REF => Kind::Ref,
+            UNREF => Kind::Unref,
+            FAIL => Kind::Fail { errno: details.small::<u32>()?.cast_signed() },
+            kind @ (TRIM | SPLIT) => {
+                Kind::Trim { address: id.wrapping_add(details.number()?), splits: kind == SPLIT }
+            }
+            _ => return Err(Damage::Value),
+        };
+        let stack = if flags & HAS_STACK != 0 { StackId(stacks.small()?) } else { StackId::NONE };
+        if stack.0 as usize >= catalog.stack_count() {
+            return Err(Damage::Undefined);
+        }
+        let mut args: &[Arg] = &[];
+        if flags & HAS_ARGS != 0 {
+            owned_args = details.list(Event::MAX_ARGS, decode_arg)?;
+            args = &owned_args;
+        }
+        sink.event(&Event {
+            image,
+            thread,
+            time,
+            resource,
+            function,
+            context,
+            kind,
+            id,
+            size,
+            stack,
+            args,
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! The event stream and its file format, which `docs/trace-format.md` specifies.
+//!
+//! A [`Writer`] takes [`Event`]s, and [`Note`]s for all else that happens to a process image.
+//! A [`Trace`] is read in two passes. Opening it gathers the [`Catalog`]: every image, stack and
+//! name, wherever in the file it stands. Then [`Trace::read`] streams the events, as often as wanted.
+
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod chunk;
+mod definition;
+mod error;
+mod event;
+mod event_codec;
+mod id_codec;
+mod note;
+mod reader;
+mod wire;
+mod writer;
+
+pub use catalog::{Catalog, Image, SourceFrame};
+pub use chunk::{Header, VERSION};
+pub use definition::{Frame, FrameId, Library, LibraryId, StackId};
+pub use error::{Damage, Error};
+pub use event::{Event, ImageId, Kind};
+pub use note::{Custom, End, Load, Note, Origin, Start};
+pub use reader::{Ending, Sink, Trace};
+pub use symbols::Location;
+pub use writer::Writer;

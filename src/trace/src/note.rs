@@ -1,0 +1,254 @@
+//! What happens to a process image, other than events.
+
+use resource::{Amount, Function, Gaps, MAX_CONTEXTS, Modules, Resource, Rule, Shape};
+
+use crate::wire::{Cursor, Put, skip_record};
+use crate::{Damage, ImageId, LibraryId};
+
+/// How an image came to be traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    /// It was traced from its `exec` on.
+    #[default]
+    Exec,
+    /// It was forked: from this image, if that is in the trace.
+    Fork(Option<ImageId>),
+    /// It was running already.
+    Attach,
+}
+
+/// What is known of an image when its tracing begins.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Start {
+    /// Its process id.
+    pub pid: u32,
+    /// Its parent's process id.
+    pub ppid: u32,
+    /// The program's name.
+    pub name: Vec<u8>,
+    /// The command line, with a zero byte between words.
+    pub command: Vec<u8>,
+    /// How it began.
+    pub origin: Origin,
+    /// The modules that count in it.
+    pub modules: Modules,
+    /// What it held already.
+    pub inherited: Vec<(Resource, Amount)>,
+}
+
+/// A resource type that an image declared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Custom {
+    /// Its number in that image.
+    pub resource: Resource,
+    /// Its name.
+    pub name: Vec<u8>,
+    /// What it counts.
+    pub description: Vec<u8>,
+    /// Its rule, and whether it has a size.
+    pub shape: Shape,
+}
+
+/// Where a library lies in an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Load {
+    /// The file.
+    pub library: LibraryId,
+    /// Its first address.
+    pub start: u64,
+    /// The address after its last.
+    pub end: u64,
+    /// What was added to its link-time addresses.
+    pub bias: u64,
+}
+
+/// How the tracing of an image ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It is gone, and no more is known.
+    Unknown,
+    /// It exited with this status.
+    Exit(u8),
+    /// This signal killed it.
+    Signal(u8),
+    /// Another program took its place.
+    Exec,
+    /// It ran on, untraced.
+    Detach,
+}
+
+/// Something that happens to an image. A declaration may follow the events that need it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// Its tracing begins. Only [`Writer::start`](crate::Writer::start) writes this.
+    Start(Start),
+    /// It declares a resource type.
+    Resource(Custom),
+    /// It names a function of its own.
+    Function(Function, Vec<u8>),
+    /// It names the context that has this bit number.
+    Context(u8, Vec<u8>),
+    /// It loads a library.
+    Load(Load),
+    /// It unloads the library that starts at this address.
+    Unload(u64),
+    /// It has these gaps, beside any noted before.
+    Gaps(Gaps),
+    /// This many more of its events are missing from the trace.
+    Lost(u64),
+    /// Its tracing ends. No event follows.
+    End(End),
+}
+
+const RULES: [Rule; 4] = [Rule::Plain, Rule::Counted, Rule::Range, Rule::Flow];
+
+impl Note {
+    fn tag(&self) -> u64 {
+        match self {
+            Self::Start(_) => 1,
+            Self::Resource(_) => 2,
+            Self::Function(..) => 3,
+            Self::Context(..) => 4,
+            Self::Load(_) => 5,
+            Self::Unload(_) => 6,
+            Self::Gaps(_) => 7,
+            Self::Lost(_) => 8,
+            Self::End(_) => 9,
+        }
+    }
+
+    pub(crate) fn encode(&self, image: ImageId, time: u64, out: &mut Vec<u8>) {
+        out.record(self.tag(), |out| {
+            out.number(image.0);
+            out.number(time);
+            match self {
+                Self::Start(start) => start.encode(out),
+                Self::Resource(custom) => {
+                    out.number(custom.resource.number());
+                    out.text(&custom.name);
+                    out.text(&custom.description);
+                    out.number(
+                        RULES.iter().take_while(|&&rule| rule != custom.shape.rule).count() as u64
+                    );
+                    out.number(custom.shape.sized);
+                }
+                Self::Function(Function(number), name) => {
+                    out.number(*number);
+                    out.text(name);
+                }
+                Self::Context(bit, name) => {
+                    out.number(*bit);
+                    out.text(name);
+                }
+                Self::Load(load) => {
+                    for field in [load.library.0.into(), load.start, load.end, load.bias] {
+                        out.number(field);
+                    }
+                }
+                Self::Unload(number) | Self::Gaps(Gaps(number)) | Self::Lost(number) => {
+                    out.number(*number);
+                }
+                Self::End(end) => {
+                    let (how, detail) = match *end {
+                        End::Unknown => (0_u8, 0),
+                        End::Exit(status) => (1, status),
+                        End::Signal(signal) => (2, signal),
+                        End::Exec => (3, 0),
+                        End::Detach => (4, 0),
+                    };
+                    out.number(how);
+                    out.number(detail);
+                }
+            }
+        });
+    }
+
+    /// The next note with its image and time, unless it is of an optional type that is unknown.
+    pub(crate) fn decode(notes: &mut Cursor) -> Result<Option<(ImageId, u64, Self)>, Damage> {
+        let (tag, mut fields) = notes.record()?;
+        let (image, time) = (ImageId(fields.small()?), fields.number()?);
+        let note = match tag {
+            1 => Self::Start(Start::decode(&mut fields)?),
+            2 => Self::Resource(Custom {
+                resource: resource(fields.number()?)?,
+                name: fields.text()?.into(),
+                description: fields.text()?.into(),
+                shape: Shape {
+                    rule: *RULES.get(fields.small::<usize>()?).ok_or(Damage::Value)?,
+                    sized: fields.number()? != 0,
+                },
+            }),
+            3 => Self::Function(Function(fields.small()?), fields.text()?.into()),
+            4 => match fields.small()? {
+                bit if usize::from(bit) < MAX_CONTEXTS => Self::Context(bit, fields.text()?.into()),
+                _ => return Err(Damage::Value),
+            },
+            5 => Self::Load(Load {
+                library: LibraryId(fields.small()?),
+                start: fields.number()?,
+                end: fields.number()?,
+                bias: fields.number()?,
+            }),
+            6 => Self::Unload(fields.number()?),
+            7 => Self::Gaps(Gaps(fields.number()?)),
+            8 => Self::Lost(fields.number()?),
+            9 => Self::End(match (fields.number()?, fields.small()?) {
+                (1, status) => End::Exit(status),
+                (2, signal) => End::Signal(signal),
+                (3, _) => End::Exec,
+                (4, _) => End::Detach,
+                _ => End::Unknown,
+            }),
+            _ => return skip_record(tag).map(|()| None),
+        };
+        Ok(Some((image, time, note)))
+    }
+}
+
+impl Start {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.number(self.pid);
+        out.number(self.ppid);
+        out.text(&self.name);
+        out.text(&self.command);
+        out.number(match self.origin {
+            Origin::Exec => 0,
+            Origin::Attach => 1,
+            Origin::Fork(None) => 2,
+            Origin::Fork(Some(parent)) => 3 + u64::from(parent.0),
+        });
+        out.number(self.modules.0);
+        out.number(self.inherited.len() as u64);
+        for (resource, amount) in &self.inherited {
+            out.number(resource.number());
+            out.number(amount.count);
+            out.number(amount.bytes);
+        }
+    }
+
+    fn decode(fields: &mut Cursor) -> Result<Self, Damage> {
+        Ok(Self {
+            pid: fields.small()?,
+            ppid: fields.small()?,
+            name: fields.text()?.into(),
+            command: fields.text()?.into(),
+            origin: match fields.number()? {
+                0 => Origin::Exec,
+                1 => Origin::Attach,
+                2 => Origin::Fork(None),
+                code => {
+                    Origin::Fork(Some(ImageId((code - 3).try_into().map_err(|_| Damage::Value)?)))
+                }
+            },
+            modules: Modules(fields.number()?),
+            inherited: fields.list(Resource::LIMIT, |item| {
+                let resource = resource(item.number()?)?;
+                Ok((resource, Amount { count: item.number()?, bytes: item.number()? }))
+            })?,
+        })
+    }
+}
+
+pub(crate) fn resource(number: u64) -> Result<Resource, Damage> {
+    u8::try_from(number).ok().and_then(Resource::from_number).ok_or(Damage::Value)
+}

@@ -1,0 +1,214 @@
+//! Reading a trace.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::chunk::{Chunk, Column, Found, Unpacker};
+use crate::{Catalog, Damage, Error, Event, Header, ImageId, Library, Note, event_codec};
+
+/// Takes the stream of a trace.
+pub trait Sink {
+    /// Takes the next event.
+    fn event(&mut self, event: &Event);
+
+    /// Takes the next note, which is `time` nanoseconds into the trace.
+    fn note(&mut self, _image: ImageId, _time: u64, _note: &Note) {}
+}
+
+/// Where a trace ends, and why there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Its writer finished it.
+    Complete,
+    /// Its writer is still at work, was killed or ran out of space; or part of the file is missing.
+    CutShort,
+    /// Nothing from this offset on can be trusted.
+    #[allow(missing_docs)]
+    Damaged { offset: u64, damage: Damage },
+}
+
+/// An open trace: as much of a file as was whole when it was opened.
+#[derive(Debug)]
+pub struct Trace {
+    file: File,
+    /// The offset after the last whole chunk.
+    end: u64,
+    header: Header,
+    catalog: Catalog,
+    ending: Ending,
+}
+
+impl Trace {
+    /// Opens a file and reads its catalog. `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        if path == "-" {
+            return Self::from_stream(io::stdin().lock());
+        }
+        let file = File::open(path)?;
+        if file.metadata()?.is_file() { Self::from_file(file) } else { Self::from_stream(file) }
+    }
+
+    /// Reads a trace that can be read only once, by way of a temporary file.
+    pub fn from_stream(mut stream: impl Read) -> Result<Self, Error> {
+        let mut file = tempfile::tempfile()?;
+        io::copy(&mut stream.by_ref().take(Header::SIZE as u64), &mut file)?;
+        Header::read(&file)?;
+        io::copy(&mut stream, &mut file)?;
+        Self::from_file(file)
+    }
+
+    /// Reads the catalog of a regular file.
+    pub fn from_file(file: File) -> Result<Self, Error> {
+        let header = Header::read(&file)?;
+        let length = file.metadata()?.len();
+        let (mut unpacker, mut chunk) = (Unpacker::default(), Chunk::default());
+        let mut catalog = Catalog::default();
+        let mut offset = Header::SIZE as u64;
+        let ending = loop {
+            if catalog.is_finished {
+                let trailing = Ending::Damaged { offset, damage: Damage::Trailing };
+                break if offset == length { Ending::Complete } else { trailing };
+            }
+            match unpacker.fetch(&file, offset, length)? {
+                Found::Chunk(end) => {
+                    let unpacked = unpacker.unpack(Column::CATALOG, &mut chunk);
+                    let absorbed = unpacked.and_then(|()| catalog.absorb(&chunk));
+                    absorbed.map_err(|damage| Error::Damaged { offset, damage })?;
+                    offset = end;
+                }
+                Found::End => break Ending::CutShort,
+                Found::Damage(damage) if catalog.images().is_empty() => {
+                    return Err(Error::Damaged { offset, damage });
+                }
+                Found::Damage(damage) => break Ending::Damaged { offset, damage },
+            }
+        };
+        Ok(Self { file, end: offset, header, catalog, ending })
+    }
+
+    /// Looks up, in local files with the right build id, the frames that the trace has not named.
+    /// Returns the libraries that could not be used.
+    pub fn name_frames(&mut self, options: &symbols::Options) -> Vec<(Library, symbols::Error)> {
+        self.catalog.name_frames(options)
+    }
+
+    /// Its header.
+    pub fn header(&self) -> Header {
+        self.header
+    }
+
+    /// Its images, stacks and names.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Whether it is whole.
+    pub fn ending(&self) -> Ending {
+        self.ending
+    }
+
+    /// Gives `sink` every event and note, and now and then tells `progress` how many events that
+    /// were so far.
+    pub fn read(&self, sink: &mut impl Sink, progress: &mut dyn FnMut(u64)) -> Result<(), Error> {
+        let (mut unpacker, mut chunk) = (Unpacker::default(), Chunk::default());
+        let (mut offset, mut events) = (Header::SIZE as u64, 0_u64);
+        while offset < self.end {
+            let end = match unpacker.fetch(&self.file, offset, self.end) {
+                Ok(Found::Chunk(end)) => end,
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                    return Err(error.into());
+                }
+                _ => return Err(Error::Changed),
+            };
+            unpacker
+                .unpack(Column::COUNT, &mut chunk)
+                .and_then(|()| {
+                    event_codec::decode(&chunk, self.header.time_step, &self.catalog, sink)
+                })
+                .map_err(|damage| Error::Damaged { offset, damage })?;
+            offset = end;
+            events = events.saturating_add(chunk.events);
+            progress(events);
+        }
+        Ok(())
+    }
+}
+
+/// Files with right checksums and contents that no writer of this version makes.
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::chunk::Packer;
+    use crate::event_codec::Encoder;
+    use crate::wire::Put;
+    use crate::{Kind, Start};
+
+    struct Count(usize);
+
+    impl Sink for Count {
+        fn event(&mut self, _: &Event) {
+            self.0 += 1;
+        }
+    }
+
+    /// How many events a chunk of 20 gives after `change`.
+    fn events_after(change: impl FnOnce(&mut Chunk)) -> Result<usize, Error> {
+        let (mut chunk, mut encoder) = (Chunk::default(), Encoder::new(1));
+        encoder.note(ImageId(0), 0, &Note::Start(Start::default()), &mut chunk);
+        for id in 0..20 {
+            let kind = if id % 3 == 0 { Kind::Release } else { Kind::Acquire { requested: id } };
+            let event = Event::new(ImageId(0), resource::Resource::MEMORY, kind, id * 8, id);
+            encoder.event(&Event { time: id, ..event }, &mut chunk);
+        }
+        change(&mut chunk);
+        let bytes = [&Header::now().encode(), Packer::new()?.pack(&chunk)?].concat();
+        let mut count = Count(0);
+        Trace::from_stream(&bytes[..])?.read(&mut count, &mut |_| {})?;
+        Ok(count.0)
+    }
+
+    #[test]
+    fn unknown_records_are_skipped_only_if_optional() {
+        for column in [Column::Definitions, Column::Notes] {
+            let with =
+                |tag| events_after(|chunk| chunk[column].record(tag, |out| out.extend([1; 9])));
+            assert_eq!(with(64).unwrap(), 20);
+            assert!(with(63).unwrap_err().to_string().contains("record type 63 is unknown"));
+        }
+    }
+
+    #[test]
+    fn a_huge_length_is_damage() {
+        let result = events_after(|chunk| {
+            chunk[Column::Definitions].record(1, |out| out.number(u64::MAX));
+        });
+        assert!(matches!(result, Err(Error::Damaged { offset: 28, damage: Damage::Overrun })));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn any_contents_give_events_or_damage(edits: Vec<(u8, u8, u8)>, count in 1..6_usize) {
+            use Column::*;
+            let columns = [Definitions, Nodes, Notes, Ops, Details, Times, Sizes, Slack, OtherIds];
+            let result = events_after(|chunk| {
+                for &(column, at, byte) in edits.iter().take(count) {
+                    let column = &mut chunk[columns[usize::from(column) % columns.len()]];
+                    let at = usize::from(at) % (column.len() + 1);
+                    match column.get_mut(at) {
+                        Some(old) => *old = byte,
+                        None => column.push(byte),
+                    }
+                }
+            });
+            prop_assert!(matches!(result, Ok(0..=25) | Err(Error::Damaged { .. })), "{:?}", result);
+        }
+    }
+}

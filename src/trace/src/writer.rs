@@ -1,0 +1,212 @@
+//! Writing a trace.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use symbols::Location;
+
+use crate::chunk::{Chunk, Column, Packer};
+use crate::definition::Definition;
+use crate::event_codec::Encoder;
+use crate::wire::Put;
+use crate::{Event, Frame, FrameId, Header, ImageId, Library, LibraryId, Note, StackId, Start};
+
+/// A chunk is written once it has this many events, or about this many bytes.
+const CHUNK_EVENTS: u64 = 1 << 17;
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// Writes a trace, one whole chunk at a time, so `out` needs no buffer.
+///
+/// Only [`flush`](Self::flush) and [`finish`](Self::finish) report errors. After one, such as a
+/// full disk, nothing more is written: what `out` has is a trace that was cut short. A writer that
+/// is dropped unfinished leaves such a trace too.
+pub struct Writer<W> {
+    out: W,
+    time_step: u32,
+    chunk: Chunk,
+    encoder: Encoder,
+    packer: Packer,
+    error: Option<io::Error>,
+    events: u64,
+    bytes: u64,
+    images: u32,
+    libraries: Vec<Library>,
+    library_ids: HashMap<Library, LibraryId>,
+    frames: HashMap<Frame, FrameId>,
+    stacks: HashMap<(StackId, FrameId), StackId>,
+    unnamed: BTreeMap<LibraryId, Vec<(FrameId, u64)>>,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the header.
+    pub fn new(mut out: W, header: Header) -> io::Result<Self> {
+        out.write_all(&header.encode())?;
+        Ok(Self {
+            out,
+            time_step: header.time_step,
+            chunk: Chunk::default(),
+            encoder: Encoder::new(header.time_step),
+            packer: Packer::new()?,
+            error: None,
+            events: 0,
+            bytes: Header::SIZE as u64,
+            images: 0,
+            libraries: Vec::new(),
+            library_ids: HashMap::default(),
+            frames: HashMap::default(),
+            stacks: HashMap::default(),
+            unnamed: BTreeMap::new(),
+        })
+    }
+
+    /// Begins an image, `time` nanoseconds into the trace.
+    pub fn start(&mut self, time: u64, start: Start) -> ImageId {
+        let image = ImageId(self.images);
+        self.images += 1;
+        self.note(image, time, &Note::Start(start));
+        image
+    }
+
+    /// Adds a note, in order with the events.
+    pub fn note(&mut self, image: ImageId, time: u64, note: &Note) {
+        self.encoder.note(image, time, note, &mut self.chunk);
+        self.write_if_large();
+    }
+
+    /// Adds an event.
+    #[inline(always)]
+    pub fn event(&mut self, event: &Event) {
+        self.encoder.event(event, &mut self.chunk);
+        if self.chunk.events >= CHUNK_EVENTS {
+            self.write_chunk();
+        } else if !event.args.is_empty() {
+            self.write_if_large();
+        }
+    }
+
+    /// The number of a library, which is the same in every image that loads it.
+    pub fn library(&mut self, library: &Library) -> LibraryId {
+        if let Some(&id) = self.library_ids.get(library) {
+            return id;
+        }
+        let id = LibraryId(self.libraries.len() as u32);
+        self.library_ids.insert(library.clone(), id);
+        self.libraries.push(library.clone());
+        self.define(&Definition::Library(library.clone()));
+        id
+    }
+
+    /// The number of a frame.
+    pub fn frame(&mut self, frame: Frame) -> FrameId {
+        let next = FrameId(self.frames.len() as u32);
+        let id = *self.frames.entry(frame).or_insert(next);
+        if id == next {
+            self.define(&Definition::Frame(frame));
+            if let Some(library) = frame.library {
+                self.unnamed.entry(library).or_default().push((id, frame.address));
+            }
+        }
+        id
+    }
+
+    /// The stack in which `callers` called `frame`. Build a stack from its outermost frame inwards,
+    /// starting at [`StackId::NONE`], or at [`StackId::TRUNCATED`] if outer frames are missing.
+    #[inline]
+    pub fn stack(&mut self, callers: StackId, frame: FrameId) -> StackId {
+        let next = StackId(StackId::FIRST + self.stacks.len() as u32);
+        let id = *self.stacks.entry((callers, frame)).or_insert(next);
+        if id == next {
+            self.chunk[Column::Nodes].number(id.0 - callers.0);
+            self.chunk[Column::Nodes].number(frame.0);
+            if self.chunk[Column::Nodes].len() >= CHUNK_BYTES {
+                self.write_chunk();
+            }
+        }
+        id
+    }
+
+    /// Names a frame, innermost inlined function first. No locations mean that it has no name.
+    pub fn name(&mut self, frame: FrameId, locations: Vec<Location>) {
+        self.define(&Definition::Names(frame, locations));
+    }
+
+    /// The frames that are new since the last call, with their addresses, by library.
+    /// For a caller that looks up names in its own way or on another thread.
+    pub fn take_unnamed(&mut self) -> Vec<(Library, Vec<(FrameId, u64)>)> {
+        let unnamed = std::mem::take(&mut self.unnamed).into_iter();
+        unnamed.map(|(id, frames)| (self.libraries[id.0 as usize].clone(), frames)).collect()
+    }
+
+    /// Names the frames that [`take_unnamed`](Self::take_unnamed) would give, from local files.
+    /// Returns the libraries that could not be used; a reader will try those again.
+    pub fn name_frames(&mut self, options: &symbols::Options) -> Vec<(Library, symbols::Error)> {
+        let mut failures = Vec::new();
+        for (library, frames) in self.take_unnamed() {
+            match library.look_up(&frames, options) {
+                Ok(names) => names.into_iter().for_each(|(frame, names)| self.name(frame, names)),
+                Err(error) => failures.push((library, error)),
+            }
+        }
+        failures
+    }
+
+    /// How many events it was given.
+    pub fn events(&self) -> u64 {
+        self.events + self.chunk.events
+    }
+
+    /// How many bytes of whole chunks it has written.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Whether a write has failed. [`flush`](Self::flush) tells why.
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// Writes all that it was given, so that a reader finds it whatever happens next.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.write_chunk();
+        match &self.error {
+            Some(error) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => self.out.flush(),
+        }
+    }
+
+    /// Marks the trace as whole. Returns the output and its length.
+    pub fn finish(mut self) -> io::Result<(W, u64)> {
+        self.define(&Definition::Finish);
+        self.flush()?;
+        Ok((self.out, self.bytes))
+    }
+
+    fn define(&mut self, definition: &Definition) {
+        definition.encode(&mut self.chunk[Column::Definitions]);
+        self.write_if_large();
+    }
+
+    fn write_if_large(&mut self) {
+        if self.chunk.len() >= CHUNK_BYTES {
+            self.write_chunk();
+        }
+    }
+
+    #[cold]
+    fn write_chunk(&mut self) {
+        if self.chunk.len() == 0 {
+            return;
+        }
+        if self.error.is_none() {
+            let packed = self.packer.pack(&self.chunk);
+            match packed.and_then(|bytes| self.out.write_all(bytes).map(|()| bytes.len())) {
+                Ok(length) => self.bytes += length as u64,
+                Err(error) => self.error = Some(error),
+            }
+        }
+        self.events += self.chunk.events;
+        self.chunk.clear();
+        self.encoder = Encoder::new(self.time_step);
+    }
+}

@@ -1,0 +1,21 @@
+//! Folds over the event stream of a trace. Nothing here prints.
+//!
+//! [`replay()`] applies a [`Filter`], pairs each release with its acquisition and keeps the totals.
+//! An analysis is a [`Fold`] over what that finds. Memory follows the live resources and the
+//! distinct stacks, never the number of events.
+
+#![forbid(unsafe_code)]
+
+mod block;
+mod book;
+mod filter;
+pub mod range;
+mod replay;
+pub mod report;
+pub mod sites;
+mod totals;
+
+pub use block::{Argument, ArgumentValue, Block, Site, SiteId};
+pub use filter::{Filter, FilterError};
+pub use replay::{Change, Fold, Replayed, Step, replay};
+pub use totals::{Requested, Totals, Weight};

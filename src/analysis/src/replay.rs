@@ -1,0 +1,174 @@
+//! The one pass over the events that every analysis shares.
+
+use std::collections::BTreeMap;
+
+use resource::{Resource, Shape};
+use trace::{Catalog, Event, ImageId, Note, Sink, Trace};
+
+use crate::book::{Book, Shared};
+use crate::filter::Selector;
+use crate::{Argument, Block, Filter, Site, Totals, Weight};
+
+/// What an event did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change<'a> {
+    /// It acquired this block, which stays live unless its resource is a flow.
+    Acquired(&'a Block),
+    /// It released this block.
+    Released {
+        /// The block.
+        block: &'a Block,
+        /// Whether the thread that acquired it has acquired nothing of the type since.
+        is_temporary: bool,
+    },
+    /// It took part of a range away.
+    Trimmed {
+        /// The range as it was.
+        block: &'a Block,
+        /// The sizes that are gone, with a count of 0.
+        gone: Weight,
+        /// Whether two ranges remain.
+        splits: bool,
+    },
+    /// It released or trimmed something that is older than the trace.
+    Older,
+    /// It failed, or took or dropped a reference.
+    Nothing,
+}
+
+/// An event that passed the filter.
+#[derive(Clone, Copy, Debug)]
+pub struct Step<'a> {
+    /// The event.
+    pub event: &'a Event<'a>,
+    /// What it did.
+    pub change: Change<'a>,
+    /// The shape of its resource.
+    pub shape: Shape,
+    /// The figures of its resource and image, with this event counted.
+    pub totals: &'a Totals,
+    /// Whether more of that is live now than ever before.
+    pub is_peak: bool,
+}
+
+/// An analysis. A pair of folds is a fold too, so that one pass can serve several.
+pub trait Fold {
+    /// Takes the next event.
+    fn step(&mut self, step: &Step);
+
+    /// Takes a block that will never be released, with the arguments of its acquisition: when its
+    /// image or the trace ends, or when its id is acquired again. The order is arbitrary.
+    fn unreleased(&mut self, _id: u64, _block: &Block, _args: &[Argument]) {}
+
+    /// Takes a note about a selected image. An image's end comes after its unreleased blocks.
+    fn note(&mut self, _image: ImageId, _time: u64, _note: &Note) {}
+}
+
+impl<A: Fold, B: Fold> Fold for (A, B) {
+    fn step(&mut self, step: &Step) {
+        self.0.step(step);
+        self.1.step(step);
+    }
+
+    fn unreleased(&mut self, id: u64, block: &Block, args: &[Argument]) {
+        self.0.unreleased(id, block, args);
+        self.1.unreleased(id, block, args);
+    }
+
+    fn note(&mut self, image: ImageId, time: u64, note: &Note) {
+        self.0.note(image, time, note);
+        self.1.note(image, time, note);
+    }
+}
+
+/// What a replay leaves behind.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Replayed {
+    /// Every site of a selected acquisition, by number.
+    pub sites: Vec<Site>,
+    /// The figures of each selected resource that has events.
+    pub totals: BTreeMap<(ImageId, Resource), Totals>,
+}
+
+/// Gives `fold` what `filter` selects of `trace`. `progress` is as for [`Trace::read`].
+pub fn replay(
+    trace: &Trace,
+    filter: &Filter,
+    fold: &mut impl Fold,
+    progress: &mut dyn FnMut(u64),
+) -> Result<Replayed, trace::Error> {
+    let catalog = trace.catalog();
+    let mut replay = Replay {
+        catalog,
+        until: filter.until.unwrap_or(u64::MAX),
+        places: vec![[UNSEEN; Resource::LIMIT]; catalog.images().len()],
+        books: Vec::new(),
+        shared: Shared {
+            selector: Selector::new(filter, catalog),
+            sites: Vec::new(),
+            sequence: 0,
+            fold,
+        },
+    };
+    trace.read(&mut replay, progress)?;
+    let Replay { mut books, shared, .. } = replay;
+    books.iter_mut().for_each(|book| book.close(shared.fold));
+    let totals = books.into_iter().map(|book| (book.key, book.totals)).collect();
+    Ok(Replayed { sites: shared.sites, totals })
+}
+
+const UNSEEN: u32 = u32::MAX;
+const LEFT_OUT: u32 = u32::MAX - 1;
+
+struct Replay<'a, F> {
+    catalog: &'a Catalog,
+    until: u64,
+    /// The place in `books` of each image and resource.
+    places: Vec<[u32; Resource::LIMIT]>,
+    books: Vec<Book>,
+    shared: Shared<'a, F>,
+}
+
+impl<F> Replay<'_, F> {
+    #[cold]
+    fn open_book(&mut self, id: ImageId, resource: Resource) -> u32 {
+        let (filter, image) = (self.shared.selector.filter, self.catalog.image(id));
+        let mut place = LEFT_OUT;
+        if filter.has_image(image) && filter.has_resource(image, resource) {
+            place = self.books.len() as u32;
+            self.books.push(Book::new(id, image, resource, filter));
+        }
+        self.places[id.index()][resource.index()] = place;
+        place
+    }
+}
+
+impl<F: Fold> Sink for Replay<'_, F> {
+    #[inline(always)]
+    fn event(&mut self, event: &Event) {
+        self.shared.sequence += 1;
+        if event.time > self.until {
+            return;
+        }
+        let place = match self.places[event.image.index()][event.resource.index()] {
+            UNSEEN => self.open_book(event.image, event.resource),
+            place => place,
+        };
+        if let Some(book) = self.books.get_mut(place as usize) {
+            book.apply(event, &mut self.shared);
+        }
+    }
+
+    fn note(&mut self, image: ImageId, time: u64, note: &Note) {
+        if matches!(note, Note::End(_)) {
+            for place in self.places[image.index()] {
+                if let Some(book) = self.books.get_mut(place as usize) {
+                    book.close(self.shared.fold);
+                }
+            }
+        }
+        if time <= self.until && self.shared.selector.filter.has_image(self.catalog.image(image)) {
+            self.shared.fold.note(image, time, note);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The figures of each call site.
+
+use resource::Rule;
+use symbols::Shims;
+use trace::{Catalog, SourceFrame, StackId};
+
+use crate::{Argument, Block, Change, Fold, Replayed, Site, Step, Weight};
+
+/// What one site did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SiteFigures {
+    /// The site.
+    pub site: Site,
+    /// All that it acquired.
+    pub alloc: Weight,
+    /// What was never released.
+    pub live: Weight,
+    /// What it held when its resource first reached its peak in its image.
+    pub peak: Weight,
+    /// How many blocks were released before their thread acquired the next.
+    pub temporary: u64,
+    /// The arguments of the oldest block that has any and was never released.
+    pub example: Vec<Argument>,
+}
+
+/// The fold that gives [`SiteFigures`].
+#[derive(Debug, Default)]
+pub struct Sites {
+    tallies: Vec<Tally>,
+    examples: foldhash::HashMap<usize, (u64, Vec<Argument>)>,
+}
+
+/// A new peak does not visit every site. Instead a site that is about to change looks whether there
+/// has been one since it last changed: if so, what it holds now is what it held then.
+#[derive(Clone, Debug, Default)]
+struct Tally {
+    alloc: Weight,
+    live: Weight,
+    peak: Weight,
+    peaks_seen: u64,
+    temporary: u64,
+}
+
+impl Tally {
+    #[inline]
+    fn catch_up(&mut self, peaks: u64) -> &mut Self {
+        if self.peaks_seen != peaks {
+            (self.peak, self.peaks_seen) = (self.live, peaks);
+        }
+        self
+    }
+}
+
+impl Fold for Sites {
+    #[inline(always)]
+    fn step(&mut self, step: &Step) {
+        let peaks_before = step.totals.peaks - u64::from(step.is_peak);
+        match step.change {
+            Change::Acquired(block) => {
+                if block.site.index() == self.tallies.len() {
+                    self.tallies.push(Tally::default());
+                }
+                let tally = self.tallies[block.site.index()].catch_up(peaks_before);
+                tally.alloc += block.weight();
+                if step.shape.rule != Rule::Flow {
+                    tally.live += block.weight();
+                }
+            }
+            Change::Released { block, is_temporary } => {
+                let tally = self.tallies[block.site.index()].catch_up(peaks_before);
+                tally.live -= block.weight();
+                tally.temporary += u64::from(is_temporary);
+            }
+            Change::Trimmed { block, gone, splits } => {
+                let tally = self.tallies[block.site.index()].catch_up(peaks_before);
+                tally.live -= gone;
+                tally.live.count += u64::from(splits);
+                tally.alloc.count += u64::from(splits);
+            }
+            Change::Older | Change::Nothing => {}
+        }
+    }
+
+    fn unreleased(&mut self, _id: u64, block: &Block, args: &[Argument]) {
+        let site = block.site.index();
+        if !args.is_empty() && self.examples.get(&site).is_none_or(|old| block.sequence < old.0) {
+            self.examples.insert(site, (block.sequence, args.into()));
+        }
+    }
+}
+
+impl Sites {
+    /// The figures of each site of the replay that this fold took part in, by number.
+    pub fn finish(mut self, replayed: &Replayed) -> Vec<SiteFigures> {
+        let sites = replayed.sites.iter().zip(self.tallies).enumerate();
+        let figures = sites.map(|(index, (&site, mut tally))| {
+            tally.catch_up(replayed.totals[&(site.image, site.resource)].peaks);
+            let Tally { alloc, live, peak, temporary, .. } = tally;
+            let example = self.examples.remove(&index).unwrap_or_default().1;
+            SiteFigures { site, alloc, live, peak, temporary, example }
+        });
+        figures.collect()
+    }
+}
+
+/// The call after which to name a site: the innermost that is not in a shim, else the innermost.
+pub fn naming_call<'a>(
+    catalog: &'a Catalog,
+    stack: StackId,
+    shims: &Shims,
+) -> Option<SourceFrame<'a>> {
+    let own = catalog.source_stack(stack).find(|call| !shims.contains(&call.location.function));
+    own.or_else(|| catalog.source_stack(stack).next())
+}

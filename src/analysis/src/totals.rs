@@ -1,0 +1,133 @@
+//! Sums of counts and sizes.
+
+use std::ops::{AddAssign, SubAssign};
+
+use resource::{Amount, Counts, Resource, Shape};
+use trace::Image;
+
+use crate::Filter;
+
+/// A number of objects with both their sizes. Sums wrap, as counters do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    /// Objects.
+    pub count: u64,
+    /// The size that was granted.
+    pub bytes: u64,
+    /// The size that was asked for.
+    pub requested: u64,
+}
+
+impl Weight {
+    /// The figure that matters most for a shape: the requested size, or the count if it has none.
+    pub fn lead(self, shape: Shape) -> u64 {
+        if shape.sized { self.requested } else { self.count }
+    }
+
+    fn amount(self) -> Amount {
+        Amount { count: self.count, bytes: self.bytes }
+    }
+}
+
+impl AddAssign for Weight {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.count = self.count.wrapping_add(other.count);
+        self.bytes = self.bytes.wrapping_add(other.bytes);
+        self.requested = self.requested.wrapping_add(other.requested);
+    }
+}
+
+impl SubAssign for Weight {
+    #[inline]
+    fn sub_assign(&mut self, other: Self) {
+        self.count = self.count.wrapping_sub(other.count);
+        self.bytes = self.bytes.wrapping_sub(other.bytes);
+        self.requested = self.requested.wrapping_sub(other.requested);
+    }
+}
+
+/// Sizes as the program asked for them, before the allocator rounded them up.
+/// What is older than the trace counts with its granted size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Requested {
+    pub alloc: u64,
+    pub free: u64,
+    pub live: u64,
+    pub peak: u64,
+}
+
+/// The figures of one resource in one image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// The figures that a ledger has too. Here the peak is exact.
+    pub counts: Counts,
+    /// The requested sizes.
+    pub requested: Requested,
+    /// How often the [leading figure](Weight::lead) of what is live reached a new height.
+    pub peaks: u64,
+    /// When it last did.
+    pub peak_time: u64,
+    /// Releases of objects that are older than the trace.
+    pub older: u64,
+    /// Objects whose id was acquired again with no release between. They count as live.
+    pub superseded: u64,
+}
+
+impl Totals {
+    /// The figures of a resource before its first event.
+    pub(crate) fn at_start(image: &Image, resource: Resource, filter: &Filter) -> Self {
+        let inherited = if filter.is_narrow() { Amount::ZERO } else { image.inherited(resource) };
+        Self {
+            counts: Counts { inherited, peak: inherited, ..Counts::default() },
+            requested: Requested {
+                live: inherited.bytes,
+                peak: inherited.bytes,
+                ..Requested::default()
+            },
+            ..Self::default()
+        }
+    }
+
+    /// What is live.
+    pub fn live(&self) -> Weight {
+        let Amount { count, bytes } = self.counts.live();
+        Weight { count, bytes, requested: self.requested.live }
+    }
+
+    /// The highest value of each live figure.
+    pub fn peak(&self) -> Weight {
+        let Amount { count, bytes } = self.counts.peak;
+        Weight { count, bytes, requested: self.requested.peak }
+    }
+
+    /// Returns whether this makes a new peak.
+    #[inline]
+    pub(crate) fn acquire(&mut self, weight: Weight, shape: Shape, time: u64) -> bool {
+        self.counts.alloc += weight.amount();
+        self.requested.alloc = self.requested.alloc.wrapping_add(weight.requested);
+        self.settle();
+        let is_peak = self.live().lead(shape) > self.peak().lead(shape);
+        if is_peak {
+            (self.peaks, self.peak_time) = (self.peaks + 1, time);
+        }
+        self.counts.peak = self.counts.peak.max(self.counts.live());
+        self.requested.peak = self.requested.peak.max(self.requested.live);
+        is_peak
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, weight: Weight) {
+        self.counts.free += weight.amount();
+        self.requested.free = self.requested.free.wrapping_add(weight.requested);
+        self.settle();
+    }
+
+    #[inline]
+    fn settle(&mut self) {
+        let gained = self.counts.inherited.bytes.wrapping_add(self.requested.alloc);
+        self.requested.live =
+            gained.wrapping_sub(self.requested.free).cast_signed().max(0).cast_unsigned();
+    }
+}

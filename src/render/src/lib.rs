@@ -3,6 +3,9 @@
 #![forbid(unsafe_code)]
 
 pub mod json;
+pub mod report;
+pub mod stack;
 pub mod summary;
 pub mod table;
 pub mod text;
+pub mod warning;

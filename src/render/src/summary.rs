@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use analysis::Requested;
 use resource::{Counts, Gaps, Leaf, Shape};
 
 use crate::json::{self, Object, Value};
@@ -36,16 +37,6 @@ pub struct Row {
     pub counts: Counts,
     /// The sizes that the program asked for, where they are known. Text leads with them.
     pub requested: Option<Requested>,
-}
-
-/// Sizes as the program asked for them, before the allocator rounded them up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Requested {
-    pub alloc: u64,
-    pub free: u64,
-    pub live: u64,
-    pub peak: u64,
 }
 
 impl Row {
@@ -85,7 +76,7 @@ const COLUMNS: [(&str, Leaf, bool); 11] = [
 impl Process {
     /// Its name and pid, such as `app (pid 42)`.
     pub fn title(&self) -> String {
-        format!("{} (pid {})", escape(&self.name), self.pid)
+        title(&self.name, self.pid)
     }
 
     /// Writes what goes under the title: the table, the further metrics and the gaps.
@@ -141,6 +132,10 @@ impl Process {
             ("gaps".into(), self.gaps.iter().map(|gap| gap.name()).collect()),
         ])
     }
+}
+
+pub(crate) fn title(name: &[u8], pid: u32) -> String {
+    format!("{} (pid {pid})", escape(name))
 }
 
 fn cells(name: String, shape: Shape, figure: impl Fn(Leaf) -> Option<u64>) -> Vec<String> {

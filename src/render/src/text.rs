@@ -57,6 +57,26 @@ pub fn count(number: u64) -> String {
     text
 }
 
+/// A count and its noun, such as `1 site` or `2 sites`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// Nanoseconds as seconds, to the millisecond.
+pub fn seconds(nanoseconds: u64) -> String {
+    format!("{:.3} s", nanoseconds as f64 / 1e9)
+}
+
+/// `text`, with `[...]` for its middle if it has more than `limit` characters.
+pub fn shorten(text: String, limit: usize) -> String {
+    let length = text.chars().count();
+    if length <= limit {
+        return text;
+    }
+    let (front, back) = (text.chars().take(limit / 2), text.chars().skip(length - limit / 2));
+    front.chain("[...]".chars()).chain(back).collect()
+}
+
 /// `value` as `unsigned` writes it, with a minus sign if it is negative.
 pub fn signed(value: i64, unsigned: fn(u64) -> String) -> String {
     format!("{}{}", if value < 0 { "-" } else { "" }, unsigned(value.unsigned_abs()))

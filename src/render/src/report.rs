@@ -1,0 +1,273 @@
+//! The report on a trace.
+
+use std::io::{self, Write};
+
+use analysis::report::{ImageFigures, Order, Ranking, Report};
+use analysis::sites::{SiteFigures, naming_call};
+use analysis::{Argument, ArgumentValue, Weight};
+use resource::{Gaps, Rule, Shape};
+use symbols::Shims;
+use trace::{Catalog, End, Image, Origin};
+
+use crate::json::{self, Object, Value};
+use crate::stack::{self, JsonStacks};
+use crate::summary::{Process, Row, title};
+use crate::text::{count, counted, escape, seconds, shorten, size};
+use crate::warning;
+
+/// A report and what is needed to put it into words.
+pub struct View<'a> {
+    /// The figures.
+    pub report: &'a Report,
+    /// The names.
+    pub catalog: &'a Catalog,
+    /// The functions after which no site is named.
+    pub shims: &'a Shims,
+}
+
+impl View<'_> {
+    /// The report's warnings.
+    pub fn warnings(&self) -> Vec<String> {
+        self.report
+            .warnings
+            .iter()
+            .map(|warning| warning::describe(warning, self.catalog))
+            .collect()
+    }
+
+    /// Writes the summary of each process, then `rankings` with `depth` calls of each stack.
+    pub fn write_text(
+        &self,
+        out: &mut dyn Write,
+        rankings: &[Ranking],
+        depth: usize,
+    ) -> io::Result<()> {
+        let (events, duration) = (self.catalog.events(), self.catalog.duration());
+        let state = if self.report.is_complete() { "" } else { " (incomplete)" };
+        writeln!(out, "Trace of {} in {}{state}", counted(events, "event"), seconds(duration))?;
+        for figures in &self.report.images {
+            let (image, process) = (self.catalog.image(figures.image), self.process(figures));
+            writeln!(out, "\n{}: {}", process.title(), self.life(image))?;
+            if !image.start.command.is_empty() {
+                let words: Vec<_> = command(image).collect();
+                writeln!(out, "  command: {}", shorten(words.join(" "), 400))?;
+            }
+            // The gaps are among the warnings.
+            Process { gaps: Gaps::default(), ..process }.write_figures(out)?;
+        }
+        rankings.iter().try_for_each(|ranking| self.write_ranking(out, ranking, depth))
+    }
+
+    fn life(&self, image: &Image) -> String {
+        let origin = match image.start.origin {
+            Origin::Exec => String::new(),
+            Origin::Attach => "already running, ".into(),
+            Origin::Fork(None) => format!("forked from {}, ", image.start.ppid),
+            Origin::Fork(Some(parent)) => {
+                format!("forked from {}, ", self.catalog.image(parent).start.pid)
+            }
+        };
+        let Some((time, end)) = image.end else {
+            return origin + "still running where the trace ends";
+        };
+        let end = match end {
+            End::Unknown => "ended".into(),
+            End::Exit(status) => format!("exited with status {status}"),
+            End::Signal(signal) => format!("killed by signal {signal}"),
+            End::Exec => "replaced by exec".into(),
+            End::Detach => "left running".into(),
+        };
+        format!("{origin}{end} at {}", seconds(time))
+    }
+
+    fn write_ranking(
+        &self,
+        out: &mut dyn Write,
+        ranking: &Ranking,
+        depth: usize,
+    ) -> io::Result<()> {
+        let heading = match ranking.order {
+            Order::Live => "never released",
+            Order::Peak => "held at the peak",
+            Order::Count => "most allocations",
+            Order::Temporary => "most temporary allocations",
+        };
+        writeln!(out, "\n{}: {heading}", escape(&ranking.resource))?;
+        let amount =
+            |weight: Weight| match (ranking.shape.sized, counted(weight.count, "allocation")) {
+                (true, number) => format!("{} in {number}", size(weight.requested)),
+                (false, number) => number,
+            };
+        for (&(figures, share), place) in ranking.top.iter().zip(1..) {
+            let figure = match ranking.order {
+                Order::Live => amount(figures.live),
+                Order::Peak => amount(figures.peak),
+                Order::Count => amount(figures.alloc),
+                Order::Temporary => {
+                    format!(
+                        "{} of {}",
+                        count(figures.temporary),
+                        counted(figures.alloc.count, "allocation")
+                    )
+                }
+            };
+            let image = self.catalog.image(figures.site.image);
+            write!(out, "{place:3}. {figure} ({:.1}%) by ", share * 100.0)?;
+            write!(out, "{}", escape(image.function_name(figures.site.function)))?;
+            if let Some(name) = self.name(figures) {
+                write!(out, " from {name}")?;
+            }
+            if self.report.images.len() > 1 {
+                write!(out, " in {}", title(&image.start.name, image.start.pid))?;
+            }
+            writeln!(out)?;
+            if ranking.order == Order::Live && !figures.example.is_empty() {
+                let args: Vec<_> = figures.example.iter().map(argument).collect();
+                writeln!(out, "     such as: {}", args.join(", "))?;
+            }
+            stack::write_text(out, self.catalog, figures.site.stack, depth, "       ")?;
+        }
+        if ranking.more > 0 {
+            writeln!(out, "     and {}", counted(ranking.more as u64, "more site"))?;
+        }
+        Ok(())
+    }
+
+    /// Writes the document with every process and every site, one to a line.
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut head = json::document(self.report.is_complete(), &self.warnings());
+        head.insert("events".into(), self.catalog.events().into());
+        head.insert("duration".into(), in_seconds(self.catalog.duration()));
+        write_open(out, head)?;
+        write!(out, "\n\"processes\":[")?;
+        for (at, figures) in self.report.images.iter().enumerate() {
+            write!(
+                out,
+                "{}\n{}",
+                if at > 0 { "," } else { "" },
+                Value::from(self.process_json(figures))
+            )?;
+        }
+        write!(out, "],\n\"sites\":[")?;
+        let mut stacks = JsonStacks::new(self.catalog);
+        for (at, figures) in self.report.sites.iter().enumerate() {
+            writeln!(out, "{}", if at > 0 { "," } else { "" })?;
+            write_open(out, self.site_json(figures))?;
+            write!(out, "\"stack\":")?;
+            stacks.write(out, figures.site.stack)?;
+            write!(out, "}}")?;
+        }
+        writeln!(out, "]}}")
+    }
+
+    fn process(&self, figures: &ImageFigures) -> Process {
+        let image = self.catalog.image(figures.image);
+        let rows = figures.resources.iter().map(|(&resource, totals)| Row {
+            requested: Some(totals.requested),
+            ..Row::new(image.resource_name(resource), image.shape(resource), totals.counts)
+        });
+        let (pid, ppid, name) = (image.start.pid, image.start.ppid, image.start.name.clone());
+        Process { pid, ppid, name, gaps: image.gaps, rows: rows.collect(), extra: Vec::new() }
+    }
+
+    fn process_json(&self, figures: &ImageFigures) -> Object {
+        let image = self.catalog.image(figures.image);
+        let origin = match image.start.origin {
+            Origin::Exec => "exec",
+            Origin::Fork(_) => "fork",
+            Origin::Attach => "attach",
+        };
+        let (end, detail) = match image.end.map(|end| end.1) {
+            None => (None, None),
+            Some(End::Unknown) => (Some("unknown"), None),
+            Some(End::Exit(status)) => (Some("exit"), Some(("status", status))),
+            Some(End::Signal(signal)) => (Some("signal"), Some(("signal", signal))),
+            Some(End::Exec) => (Some("exec"), None),
+            Some(End::Detach) => (Some("detach"), None),
+        };
+        let mut object = self.process(figures).to_json();
+        object.extend([
+            ("image".into(), figures.image.0.into()),
+            ("command".into(), command(image).collect()),
+            ("missing_events".into(), image.lost.into()),
+            ("origin".into(), origin.into()),
+            ("end".into(), end.into()),
+        ]);
+        object.extend(detail.map(|(key, number)| (key.into(), number.into())));
+        object
+    }
+
+    fn site_json(&self, figures: &SiteFigures) -> Object {
+        let (site, image) = (figures.site, self.catalog.image(figures.site.image));
+        let mut object = Object::from_iter([
+            ("pid".into(), image.start.pid.into()),
+            ("image".into(), site.image.0.into()),
+            ("resource".into(), escape(&image.resource_name(site.resource)).into()),
+            ("function".into(), escape(image.function_name(site.function)).into()),
+            ("name".into(), self.name(figures).into()),
+            ("metrics".into(), site_metrics(figures, image.shape(site.resource)).into()),
+            ("truncated".into(), self.catalog.is_truncated(site.stack).into()),
+        ]);
+        if !figures.example.is_empty() {
+            let args = figures.example.iter().map(|arg| (escape(&arg.name), argument_value(arg)));
+            object.insert("example".into(), args.collect());
+        }
+        object
+    }
+
+    fn name(&self, figures: &SiteFigures) -> Option<String> {
+        naming_call(self.catalog, figures.site.stack, self.shims).map(|call| stack::label(&call))
+    }
+}
+
+fn site_metrics(figures: &SiteFigures, shape: Shape) -> Object {
+    let mut metrics = Object::new();
+    let mut add = |stage: &str, weight: Weight| {
+        metrics.insert(format!("{stage}.count"), weight.count.into());
+        if shape.sized {
+            metrics.insert(format!("{stage}.bytes"), weight.bytes.into());
+            metrics.insert(format!("{stage}.requested"), weight.requested.into());
+        }
+    };
+    add("alloc", figures.alloc);
+    if shape.rule != Rule::Flow {
+        add("live", figures.live);
+        add("peak", figures.peak);
+        metrics.insert("temporary.count".into(), figures.temporary.into());
+    }
+    metrics
+}
+
+/// Writes an object so that more members can follow.
+fn write_open(out: &mut dyn Write, object: Object) -> io::Result<()> {
+    let mut text = serde_json::to_vec(&object)?;
+    text.pop();
+    text.push(b',');
+    out.write_all(&text)
+}
+
+fn in_seconds(nanoseconds: u64) -> Value {
+    (nanoseconds as f64 / 1e9).into()
+}
+
+fn command(image: &Image) -> impl Iterator<Item = String> {
+    let words = image.start.command.split_inclusive(|&byte| byte == 0);
+    words.map(|word| escape(word.strip_suffix(&[0]).unwrap_or(word)))
+}
+
+fn argument_value(arg: &Argument) -> Value {
+    match &arg.value {
+        ArgumentValue::Int(value) => (*value).into(),
+        ArgumentValue::Hex(value) => format!("{value:#x}").into(),
+        ArgumentValue::Text(value) => escape(value).into(),
+    }
+}
+
+fn argument(arg: &Argument) -> String {
+    let value = argument_value(arg);
+    format!(
+        "{}={}",
+        escape(&arg.name),
+        value.as_str().map_or_else(|| value.to_string(), String::from)
+    )
+}

@@ -1,0 +1,56 @@
+//! The words for what is wrong with a trace or a filter.
+
+use analysis::FilterError;
+use analysis::report::Warning;
+use trace::{Catalog, Ending, ImageId};
+
+use crate::summary::title;
+use crate::text::{counted, escape};
+
+/// One warning, as a clause.
+pub fn describe(warning: &Warning, catalog: &Catalog) -> String {
+    let process = |image: ImageId| {
+        let start = &catalog.image(image).start;
+        title(&start.name, start.pid)
+    };
+    match *warning {
+        Warning::Ending(Ending::Damaged { offset, damage }) => format!(
+            "the trace is damaged at byte {offset}: {damage}; only what comes before is counted"
+        ),
+        Warning::Ending(_) => "the trace is incomplete: its recorder is still running, was killed \
+             or ran out of space, or the file was cut short"
+            .into(),
+        Warning::Gap(image, gap) => format!("{}: {}", process(image), gap.meaning()),
+        Warning::Lost(image, events) => format!(
+            "the trace lacks {} of {}, so its figures are not exact",
+            counted(events, "event"),
+            process(image)
+        ),
+        Warning::Superseded(image, resource, times) => format!(
+            "{} acquired an id of {} that was still live, {}: the releases were not seen, and \
+             the earlier ones count as never released",
+            process(image),
+            escape(&catalog.image(image).resource_name(resource)),
+            counted(times, "time"),
+        ),
+        Warning::Unnamed(ref library, ref error) => {
+            format!("no names for {}: {error}", escape(&library.path))
+        }
+        Warning::NoEvents => "the trace has no events".into(),
+        Warning::NoMatch => "no event matches the filters".into(),
+        Warning::NoStacks => {
+            "the events have no stacks, so sites are told apart by function alone".into()
+        }
+    }
+}
+
+/// A filter's fault, with some of the names that would do.
+pub fn describe_filter(error: &FilterError) -> String {
+    const SHOWN: usize = 32;
+    let known: Vec<_> = error.known.iter().take(SHOWN).map(|name| escape(name)).collect();
+    match error.known.len() {
+        0 => error.to_string(),
+        1..=SHOWN => format!("{error}; choose from {}", known.join(", ")),
+        _ => format!("{error}; choose from {} and others", known.join(", ")),
+    }
+}

@@ -3,6 +3,7 @@
 use std::fs;
 
 use qa::{Scratch, source, target_dir};
+use tempfile::TempDir;
 
 #[test]
 fn the_installed_tree_uses_the_agent_beside_it() {
@@ -19,26 +20,50 @@ fn the_command_alone_serves_an_unprivileged_user() {
     stat.complete().only().has("memory", &[("live.count", 4)]);
 }
 
-#[test]
-fn cargo_installs_from_git() {
-    let scratch = Scratch::new();
-    // A repository of the working tree as it is. It is kept, and the build shares the target
-    // directory, so that cargo compiles no dependency again and nothing for an unchanged tree.
+/// The URL of a repository that holds the working tree as it is. Its path is fixed, because
+/// cargo keeps a clone of every URL.
+fn snapshot(scratch: &Scratch) -> String {
     let repository = target_dir().join("install-test.git");
-    let snapshot = "git init -q; git add -A; git diff --cached --quiet ||
-        git -c user.name=qa -c user.email=qa@localhost commit -qm snapshot";
-    (scratch.shell(&format!("set -e; cd \"$GIT_WORK_TREE\"; {snapshot}")))
+    let script = "set -e; cd \"$GIT_WORK_TREE\"; git init -q; git add -A
+        git diff --cached --quiet || git -c user.name=qa -c user.email=qa@localhost commit -qm tree";
+    (scratch.shell(script))
         .env("GIT_DIR", &repository)
         .env("GIT_WORK_TREE", source(""))
         .env("GIT_CONFIG_GLOBAL", "/dev/null")
         .succeed();
+    format!("file://{}", repository.display())
+}
 
-    let url = format!("file://{}", repository.display());
-    let install = scratch.command(env!("CARGO")).args(["install", "--locked", "--root", "root"]);
-    let install = install.args(["--git", &url, "rtrace", "--target-dir"]).arg(target_dir());
+/// A target directory in which the dependencies are built, and none of the workspace's crates.
+/// The real one cannot be shared: cargo would take its crates for those of the checkout.
+fn target_with_dependencies(scratch: &Scratch) -> TempDir {
+    let target = TempDir::new_in(target_dir()).unwrap();
+    scratch.command("cp").arg("-a").arg(target_dir().join("release")).arg(target.path()).succeed();
+    let cargo = |verb| {
+        scratch.command(env!("CARGO")).args([verb, "--manifest-path"]).arg(source("Cargo.toml"))
+    };
+    let listing = cargo("metadata").args(["--no-deps", "--format-version=1"]).succeed().stdout;
+    let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
+    let members = listing["packages"].as_array().unwrap().iter();
+    let members = members.flat_map(|member| ["-p", member["id"].as_str().unwrap()]);
+    cargo("clean").args(members).args(["--release", "--target-dir"]).arg(target.path()).succeed();
+    target
+}
+
+#[test]
+fn cargo_installs_from_git() {
+    let scratch = Scratch::new();
+    let target = target_with_dependencies(&scratch);
+    let install = scratch
+        .command(env!("CARGO"))
+        .args(["install", "--locked", "--root", "root"])
+        .env("CARGO_TERM_COLOR", "never");
+    let install = install.args(["--git", &snapshot(&scratch), "rtrace"]);
     // A build has no deadline.
-    let output = install.to_std().output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = install.arg("--target-dir").arg(target.path()).to_std().output().unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && log.contains("Compiling resource"), "{log}");
+    println!("{log}");
 
     let stat = scratch.command("root/bin/rtrace").args(["stat", "--json", "stat.json", "--"]);
     let output = scratch.program("leak.c", &[]).arg("4").under(stat).output();

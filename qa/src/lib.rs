@@ -19,6 +19,7 @@ mod report;
 mod running;
 mod scratch;
 mod steps;
+pub mod synthetic;
 pub mod workload;
 
 use std::io::Write;

@@ -14,3 +14,5 @@ mod launcher;
 mod packages;
 mod real_programs;
 mod valgrind;
+
+mod report;

@@ -5,6 +5,7 @@
 mod commands;
 mod flags;
 mod output;
+mod traces;
 
 use std::process::ExitCode;
 

@@ -7,6 +7,7 @@
 
 mod compare;
 mod overhead;
+mod report;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,7 @@ type Section = (&'static str, &'static str, fn(&Bench));
 const SECTIONS: &[Section] = &[
     ("count", "The cost of counting", overhead::count),
     ("start", "The cost of a new process", overhead::start),
+    ("report", "Writing and reading a trace", report::synthetic),
 ];
 
 /// What a section works with.

@@ -1,6 +1,7 @@
 //! The verbs. Each has a module with its `Args` and a `run`.
 
 mod libraries;
+mod report;
 mod run;
 mod stat;
 
@@ -10,6 +11,7 @@ use std::process::ExitCode;
 pub enum Command {
     Run(run::Args),
     Stat(stat::Args),
+    Report(report::Args),
     #[command(hide = true)]
     Libraries(libraries::Args),
 }
@@ -19,6 +21,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Stat(args) => stat::run(args),
+            Self::Report(args) => report::run(args),
             Self::Libraries(args) => libraries::run(args),
         }
     }

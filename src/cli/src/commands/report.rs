@@ -1,0 +1,69 @@
+//! `rtrace report`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use analysis::report::{Order, Report};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use render::report::View;
+use symbols::Shims;
+
+use crate::output;
+use crate::traces::{Filters, Input};
+
+/// Show what a trace never released, what made its peak and what churns, and where
+#[derive(clap::Args)]
+pub struct Args {
+    /// The trace; - is standard input
+    trace: PathBuf,
+    /// Write JSON with every site to FILE in place of the text; - is standard output
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// The lists of sites to show [default: all]
+    #[arg(long, value_name = "ORDERS", value_delimiter = ',', value_parser = order())]
+    by: Vec<Order>,
+    /// How many sites to show in each list
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 5)]
+    top: usize,
+    /// How many frames to show of each stack
+    #[arg(short = 'b', long, value_name = "N", default_value_t = 8)]
+    depth: usize,
+    /// More allocator wrappers after which no site is named, beside those in RTRACE_SHIMS
+    #[arg(long, value_name = "FUNCTIONS")]
+    shim: Vec<String>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+fn order() -> impl TypedValueParser<Value = Order> {
+    PossibleValuesParser::new(Order::ALL.map(Order::name)).try_map(|name| {
+        Order::ALL.into_iter().find(|order| order.name() == name).ok_or("no such order")
+    })
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let filter = args.filters.filter();
+    let mut input = Input::open(&args.trace, &filter)?;
+    let json = args.json.map(|path| input.output(&path)).transpose()?;
+    let mut report = input.analyse(|trace, progress| Report::new(trace, &filter, progress))?;
+    report.warnings.append(&mut input.warnings);
+
+    let mut shims = Shims::from_env();
+    args.shim.iter().for_each(|list| shims.add(list));
+    let view = View { report: &report, catalog: input.trace.catalog(), shims: &shims };
+    let written = match json {
+        Some(json) => json.write(|out| view.write_json(out)),
+        None => {
+            let orders = if args.by.is_empty() { &Order::ALL } else { &args.by[..] };
+            let rankings = report.rankings(view.catalog, orders, args.top);
+            let mut out = BufWriter::new(io::stdout().lock());
+            view.write_text(&mut out, &rankings, args.depth)
+                .and_then(|()| out.flush())
+                .map_err(Into::into)
+        }
+    };
+    // Also when `head` has closed the pipe.
+    view.warnings().iter().for_each(output::say);
+    written.map(|()| input.status())
+}

@@ -1,0 +1,125 @@
+//! What every command that reads a trace shares: its filters, opening it, and a progress bar.
+
+use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use analysis::report::Warning;
+use analysis::{Filter, range};
+use anyhow::{Context, anyhow, ensure};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use trace::{Ending, Trace};
+
+use crate::output::Output;
+
+/// Flags that select acquisitions. A release always follows its acquisition.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// Only these resources, such as memory, file.fd or mapping
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    resource: Vec<String>,
+    /// Only these processes
+    #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Only what these threads acquired
+    #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
+    thread: Vec<u32>,
+    /// Only what was acquired in these contexts; `none` is outside all of them
+    #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
+    context: Vec<String>,
+    /// Only what was acquired by or under a function whose name holds TEXT; may be repeated
+    #[arg(short, long, value_name = "TEXT")]
+    function: Vec<String>,
+    /// Only these requested sizes, such as 24, 16-4k or 1M-
+    #[arg(short, long, value_name = "RANGE", value_parser = range::sizes, allow_hyphen_values = true)]
+    size: Option<RangeInclusive<u64>>,
+    /// Only what was acquired in this span since the trace began, such as 2-3.5 or 200ms-
+    #[arg(long, value_name = "RANGE", value_parser = range::times, allow_hyphen_values = true)]
+    time: Option<RangeInclusive<u64>>,
+    /// Stop reading at this time, to see what was live then
+    #[arg(long, value_name = "TIME", value_parser = range::time)]
+    until: Option<u64>,
+}
+
+impl Filters {
+    pub fn filter(self) -> Filter {
+        let Self { resource, pid, thread, context, function, size, time, until } = self;
+        Filter {
+            resources: resource,
+            pids: pid,
+            threads: thread,
+            contexts: context,
+            functions: function,
+            size,
+            time,
+            until,
+        }
+    }
+}
+
+/// An open trace whose frames have what names they can get.
+pub struct Input {
+    path: PathBuf,
+    pub trace: Trace,
+    /// About the libraries that gave no names.
+    pub warnings: Vec<Warning>,
+}
+
+impl Input {
+    /// Opens a trace, and makes sure that it has what `filter` names.
+    pub fn open(path: &Path, filter: &Filter) -> anyhow::Result<Self> {
+        let mut trace = Trace::open(path).with_context(|| cannot_read(path))?;
+        filter
+            .check(trace.catalog())
+            .map_err(|error| anyhow!(render::warning::describe_filter(&error)))?;
+        let unnamed = trace.name_frames(&symbols::Options::from_env()).into_iter();
+        let warnings = unnamed.map(|(library, error)| Warning::Unnamed(library, error)).collect();
+        Ok(Self { path: path.into(), trace, warnings })
+    }
+
+    /// Opens a file for results, unless it is the trace.
+    pub fn output(&self, path: &Path) -> anyhow::Result<Output> {
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let is_same = identity(path).is_some_and(|file| identity(&self.path) == Some(file));
+        ensure!(!is_same, "cannot write {}: it is the trace", path.display());
+        Output::create(path)
+    }
+
+    /// Runs one pass over the events. If it takes long, a terminal shows how far it is.
+    pub fn analyse<T>(
+        &self,
+        pass: impl FnOnce(&Trace, &mut dyn FnMut(u64)) -> Result<T, trace::Error>,
+    ) -> anyhow::Result<T> {
+        let bar = ProgressBar::hidden();
+        bar.set_length(self.trace.catalog().events());
+        bar.set_style(ProgressStyle::with_template(
+            "{wide_bar} {percent:>3}% of {human_len} events",
+        )?);
+        let mut is_shown = false;
+        let result = pass(&self.trace, &mut |events| {
+            if !is_shown && bar.elapsed() > Duration::from_millis(300) {
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+                is_shown = true;
+            }
+            bar.set_position(events);
+        });
+        bar.finish_and_clear();
+        result.with_context(|| cannot_read(&self.path))
+    }
+
+    /// A damaged trace gives what it has, and yet is a failure. One that was cut short is not.
+    pub fn status(&self) -> ExitCode {
+        match self.trace.ending() {
+            Ending::Damaged { .. } => ExitCode::FAILURE,
+            Ending::Complete | Ending::CutShort => ExitCode::SUCCESS,
+        }
+    }
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}

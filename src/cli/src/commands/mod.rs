@@ -8,6 +8,7 @@ mod stat;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Command {
     Run(run::Args),
     Stat(stat::Args),

@@ -23,3 +23,6 @@ pub use gap::{Gap, Gaps};
 pub use level::Level;
 pub use module::{Module, Modules};
 pub use table::{Resource, ResourceInfo, Rule, Shape};
+
+/// The PCP domain of rtrace's metrics, unless an administrator picks another.
+pub const PCP_DOMAIN: u32 = 484;

@@ -77,8 +77,11 @@ pub trait Agent {
     /// A descriptor that is readable when [`Self::work`] has something to do.
     fn wakeup(&self) -> Option<BorrowedFd<'_>>;
 
-    /// Works between requests, and returns the longest wait before it is called again.
-    fn work(&mut self) -> Duration;
+    /// The longest wait from now until [`Self::work`].
+    fn timeout(&self) -> Duration;
+
+    /// Works between requests.
+    fn work(&mut self);
 }
 
 /// A PDU on its way.
@@ -143,12 +146,14 @@ pub fn serve(
     let mut library = Library::new(name, domain);
     let mut tap = Tap::connect(observe, || library.connect())?;
     let mut clients: HashMap<i32, Client> = HashMap::new();
-    let mut due = Instant::now();
+    agent.work();
+    let mut due = Instant::now() + agent.timeout();
     loop {
+        due = due.min(Instant::now() + agent.timeout());
         let (request, wakeup) = wait(tap.input(), agent.wakeup(), due)?;
         if wakeup || Instant::now() >= due {
-            let pause = agent.work();
-            due = Instant::now() + pause;
+            agent.work();
+            due = Instant::now() + agent.timeout();
         }
         if !request {
             continue;

@@ -1,0 +1,119 @@
+//! The metrics of every resource, made from the resource table.
+
+use pcp::{Semantics, Type, Units};
+use resource::{Leaf, Resource, Rule, Shape, Stage};
+
+use super::{Entry, Measure, Members, Scope, Source};
+
+/// A row of the resource table, or all custom resources together.
+struct Subject {
+    resource: Option<Resource>,
+    name: &'static str,
+    unit: &'static str,
+    shape: Shape,
+}
+
+pub fn all() -> Vec<Entry> {
+    let custom = Subject { resource: None, name: "custom", unit: "objects", shape: Shape::FULL };
+    let subjects: Vec<_> = Resource::built_in()
+        .map(|(resource, info)| Subject {
+            resource: Some(resource),
+            name: info.name,
+            unit: info.unit,
+            shape: info.shape,
+        })
+        .chain([custom])
+        .collect();
+    let mut entries = Vec::new();
+    for scope in [Scope::Process, Scope::Program, Scope::Total] {
+        for subject in &subjects {
+            let leaves = subject.shape.leaves();
+            let leaves = leaves.filter(|it| scope == Scope::Process || it.stage().is_summable());
+            entries.extend(leaves.map(|leaf| entry(scope, subject, leaf)));
+        }
+    }
+    entries
+}
+
+fn entry(scope: Scope, subject: &Subject, leaf: Leaf) -> Entry {
+    let source = match (scope, subject.resource) {
+        (Scope::Process, Some(resource)) => Source::Process(resource, leaf),
+        (Scope::Process, None) => Source::Custom(Members::ProcessCustoms, leaf),
+        (Scope::Program, Some(resource)) => Source::Program(resource, leaf),
+        (Scope::Program, None) => Source::Custom(Members::ProgramCustoms, leaf),
+        (_, Some(resource)) => Source::Total(resource, leaf),
+        (_, None) => Source::Custom(Members::TotalCustoms, leaf),
+    };
+    let semantics = if leaf.stage().is_counter() { Semantics::COUNTER } else { Semantics::INSTANT };
+    let units = if leaf.in_bytes() { Units::BYTES } else { Units::COUNT };
+    Entry {
+        scope,
+        group: subject.resource.map_or(Resource::FIRST_CUSTOM, Resource::number),
+        item: leaf as u32,
+        name: format!("{}.{}", subject.name, leaf.name()),
+        measure: Measure(Type::U64, semantics, units),
+        source,
+        brief: brief(scope, subject, leaf),
+        full: full(scope, subject, leaf),
+    }
+}
+
+fn brief(scope: Scope, subject: &Subject, leaf: Leaf) -> String {
+    let things = format!("{}{}", if leaf.in_bytes() { "bytes of " } else { "" }, subject.unit);
+    let who = match scope {
+        Scope::Process => "each process",
+        Scope::Program => "each program",
+        _ => "all traced processes",
+    };
+    let phrase = match leaf.stage() {
+        Stage::Alloc if subject.shape.rule == Rule::Flow => format!("{things} made by {who}"),
+        Stage::Alloc => format!("{things} acquired by {who}"),
+        Stage::Free => format!("{things} released by {who}"),
+        Stage::Inherited => format!("{things} that {who} began with"),
+        Stage::Live => format!("{things} held by {who} now"),
+        Stage::Peak => format!("most {things} held by {who} at one time"),
+        Stage::Fail => format!("failed calls for {things} in {who}"),
+        Stage::Ref => format!("references to {things} taken by {who}"),
+        Stage::Unref => format!("references to {things} dropped by {who}"),
+    };
+    if subject.resource.is_some() { phrase } else { format!("{phrase}, by custom resource") }
+}
+
+fn full(scope: Scope, subject: &Subject, leaf: Leaf) -> String {
+    let heap = subject.resource == Some(Resource::MEMORY);
+    let meaning = match leaf.stage() {
+        Stage::Alloc | Stage::Free if heap => {
+            "Counts calls that succeed. A realloc of a block is one release and one acquisition, \
+             and free(NULL) is nothing."
+        }
+        Stage::Alloc | Stage::Free => "Counts calls that succeed.",
+        Stage::Inherited => "What the process held from its start, through fork or exec.",
+        Stage::Live => {
+            "What was inherited or acquired, less what was released. Steady growth is a leak."
+        }
+        Stage::Peak if heap => {
+            "The highest live figure. Threads report their changes in batches, so a brief peak \
+             can be understated."
+        }
+        Stage::Peak => "The highest live figure.",
+        Stage::Fail => "A call that fails is counted here and nowhere else.",
+        Stage::Ref => "The reference that an object is born with is not counted.",
+        Stage::Unref => "Dropping a reference releases the object only if it is the last.",
+    };
+    let size = match heap && leaf.in_bytes() {
+        true => "A block's size is what the allocator granted, which can exceed the request.",
+        false => "",
+    };
+    let extent = match (scope, leaf.stage().is_counter(), subject.resource) {
+        (Scope::Process, _, Some(_)) => {
+            "A process has a value only while it counts this resource, and starts afresh at exec."
+        }
+        (Scope::Process, _, None) => "A resource has only the figures that its declaration gives.",
+        (_, true, _) => {
+            "The sum includes processes that have ended, however short, so it never goes \
+             backwards while the PMDA runs."
+        }
+        (_, false, _) => "The sum is over running processes.",
+    };
+    format!("{meaning} {size} {extent}")
+}

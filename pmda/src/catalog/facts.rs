@@ -1,0 +1,153 @@
+//! The metrics that are not figures of a resource.
+
+use ledger::Fault;
+use pcp::{Semantics, Type, Units};
+
+use super::Fact::{Number, Text};
+use super::Source::{EachProgram, Host, Kernel, Ledger};
+use super::{Entry, Measure, Scope};
+
+const COUNTER: Measure = Measure(Type::U64, Semantics::COUNTER, Units::COUNT);
+const TIME: Measure = Measure(Type::U64, Semantics::COUNTER, Units::MICROSECONDS);
+const GAUGE: Measure = Measure(Type::U32, Semantics::INSTANT, Units::COUNT);
+const BYTES: Measure = Measure(Type::U64, Semantics::INSTANT, Units::BYTES);
+const NUMBER: Measure = Measure(Type::U32, Semantics::INSTANT, Units::NONE);
+const TEXT: Measure = Measure(Type::STRING, Semantics::INSTANT, Units::NONE);
+const FIXED_TEXT: Measure = Measure(Type::STRING, Semantics::DISCRETE, Units::NONE);
+
+/// The group of the facts in a scope whose other groups are resources.
+const BESIDE_RESOURCES: u8 = 255;
+
+macro_rules! facts {
+    ($($scope:ident $group:tt {
+        $($item:literal $name:literal $measure:ident $source:expr, $brief:literal $full:literal;)*
+    })*) => {
+        vec![$($(Entry {
+            scope: Scope::$scope,
+            group: $group,
+            item: $item,
+            name: $name.to_owned(),
+            measure: $measure,
+            source: $source,
+            brief: $brief.to_owned(),
+            full: $full.to_owned(),
+        },)*)*]
+    };
+}
+
+fn list(names: impl Iterator<Item = &'static str>) -> super::Fact {
+    Text(names.collect::<Vec<_>>().join(","))
+}
+
+pub fn all() -> Vec<Entry> {
+    facts! {
+        Program BESIDE_RESOURCES {
+            0 "processes" GAUGE EachProgram(|it| Number(it.processes)),
+                "running processes of each program"
+                "Zero for a program whose processes have all ended.";
+            1 "starts" COUNTER EachProgram(|it| Number(it.starts)),
+                "times that each program began in a process"
+                "Each fork and each exec is one start, however short its life.";
+        }
+        Total BESIDE_RESOURCES {
+            0 "processes" GAUGE Host(|it| Number(it.total().processes)),
+                "running traced processes"
+                "Includes those that have no instance of their own.";
+            1 "starts" COUNTER Host(|it| Number(it.total().starts)),
+                "times that a traced program began in a process"
+                "Each fork and each exec is one start, however short its life.";
+        }
+        ProcessFacts 0 {
+            0 "command" TEXT Ledger(|it| Text(it.command.clone())),
+                "command of each process"
+                "The base name of the file that it executed, as in its instance's name.";
+            1 "program" TEXT Ledger(|it| Text(it.program.clone())),
+                "program name of each process"
+                "The name that it counts under: that of rtrace run --name, or else the command.";
+            2 "uid" NUMBER Kernel(|it| Number(it.uid.into())),
+                "effective user id of each process"
+                "What the kernel says now, so it follows a daemon that drops root.";
+            3 "user" TEXT Kernel(|it| Text(it.user.clone())),
+                "effective user of each process"
+                "The name in /etc/passwd, or else the number. No name service is asked, since \
+                 one can stall.";
+            4 "level" TEXT Ledger(|it| Text(it.snapshot.level.name().to_owned())),
+                "how much the agent of each process keeps"
+                "One of count, sample and trace.";
+            5 "modules" TEXT Ledger(|it| list(it.snapshot.modules.iter().map(|it| it.name()))),
+                "modules that count in each process"
+                "Separated by commas. The process has values for their resources only.";
+            6 "threads" GAUGE Kernel(|it| Number(it.threads)),
+                "threads of each process"
+                "What the kernel says now. The agent starts none.";
+            7 "execs" COUNTER Ledger(|it| Number(it.execs)),
+                "times that each process replaced one traced program with another"
+                "Counts those that the PMDA saw. At each, the process keeps its instance's id, \
+                 takes the new command's name, and its other figures start afresh.";
+            8 "resident.bytes" BYTES Kernel(|it| Number(it.resident)),
+                "resident memory of each process"
+                "VmRSS: its anonymous, file and shared pages that are in RAM.";
+            9 "gaps" TEXT Ledger(|it| list(it.snapshot.gaps.iter().map(|it| it.name()))),
+                "reasons why the figures of each process are incomplete"
+                "Separated by commas, and empty when they are complete. rtrace stat -p PID \
+                 explains each.";
+            10 "missed.events" COUNTER Ledger(|it| Number(it.snapshot.missed)),
+                "events that the agent of each process could not count"
+                "It had no memory for a table, or found the table busy.";
+            11 "missed.children" COUNTER Ledger(|it| Number(it.snapshot.uncounted_children)),
+                "forked children of each process that are not counted"
+                "They could not make a ledger.";
+            12 "missed.launches" COUNTER Ledger(|it| Number(it.snapshot.untraced_launches)),
+                "programs that each process started without the agent"
+                "As far as its agent could tell.";
+        }
+        Pmda 0 {
+            0 "version" FIXED_TEXT Host(|_| Text(env!("CARGO_PKG_VERSION").to_owned())),
+                "version of pmdartrace"
+                "Agents may be of other versions.";
+            1 "directory" FIXED_TEXT Host(|it| Text(it.directory().display().to_string())),
+                "directory in which the PMDA looks for ledgers"
+                "A traced process is seen only if this is its RTRACE_DIR.";
+            2 "watching" NUMBER Host(|it| Number(it.is_watching().into())),
+                "1 if the ledger directory can be read, or else 0"
+                "The PMDA keeps trying, and its log has the cause.";
+            3 "unidentified" GAUGE Host(|it| Number(it.unidentified())),
+                "live ledgers that have no process instance"
+                "The kernel names no owner in the PMDA's pid namespace, or the owner has a newer \
+                 ledger. They still count in the sums.";
+            4 "overflows" COUNTER Host(|it| Number(it.overflows())),
+                "times that a table of instances had no room"
+                "A process was then summed under the program %other, or a custom resource was \
+                 left out of a sum.";
+            5 "refresh.count" COUNTER Host(|it| Number(it.refreshes().0)),
+                "times that the PMDA read every ledger"
+                "It does so for each fetch of their figures, and never otherwise.";
+            6 "refresh.time" TIME Host(|it| Number(it.refreshes().1.as_micros() as u64)),
+                "time that the PMDA spent reading every ledger"
+                "Elapsed time. Divide by refresh.count for the cost of one fetch.";
+        }
+        Pmda 1 {
+            0 "rejected.not_a_file" COUNTER Host(|it| Number(it.rejected(Fault::NotAFile))),
+                "ledgers set aside for not being plain files"
+                "FIFOs, symbolic links, directories and files with several names.";
+            1 "rejected.garbage" COUNTER Host(|it| Number(it.rejected(Fault::Garbage))),
+                "ledgers set aside for their content"
+                "They have the wrong magic number, or values that no agent writes.";
+            2 "rejected.truncated" COUNTER Host(|it| Number(it.rejected(Fault::Truncated))),
+                "ledgers set aside for being too short"
+                "What was read before the truncation stays in the sums.";
+            3 "rejected.oversized" COUNTER Host(|it| Number(it.rejected(Fault::Oversized))),
+                "ledgers set aside for being too large"
+                "No agent makes a file of their size.";
+            4 "rejected.version" COUNTER Host(|it| Number(it.rejected(Fault::Version))),
+                "ledgers set aside for an unknown layout version"
+                "Their agent is newer than the PMDA. Upgrade the PMDA to see them.";
+            5 "rejected.impostor" COUNTER Host(|it| Number(it.rejected(Fault::Impostor))),
+                "ledgers set aside for posing as another user's process"
+                "Their lock names a process that cannot have made them.";
+            6 "rejected.unreadable" COUNTER Host(|it| Number(it.rejected(Fault::Unreadable))),
+                "ledgers that the PMDA could not open"
+                "A PMDA that does not run as root reads the ledgers of its own user only.";
+        }
+    }
+}

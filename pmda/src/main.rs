@@ -1,0 +1,111 @@
+//! `pmdartrace`: exports the ledgers of one directory to Performance Co-Pilot.
+//!
+//! [`catalog`] says which metrics there are, [`model`] follows the processes, and [`agent`]
+//! answers pmcd from the two.
+
+#![forbid(unsafe_code)]
+
+mod agent;
+mod catalog;
+mod logger;
+mod model;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use clap::{Parser, ValueEnum};
+use pcp::pmda::{Event, Transfer};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::agent::Rtrace;
+use crate::catalog::Catalog;
+use crate::model::Model;
+
+/// Exports rtrace's counts to Performance Co-Pilot. pmcd starts it and talks to it on a pipe.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The PMDA's domain number
+    #[arg(short, long, value_name = "NUMBER", default_value_t = resource::PCP_DOMAIN)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=510))]
+    domain: u32,
+    /// The log, or - for standard error
+    #[arg(short, long, value_name = "FILE", default_value = "rtrace.log")]
+    log: PathBuf,
+    /// Where the ledgers are [default: $RTRACE_DIR, or else /dev/shm]
+    #[arg(long, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// Print a description of the metrics, and exit
+    #[arg(long, value_name = "WHAT")]
+    print: Option<Listing>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Listing {
+    /// The namespace below `rtrace`, in the syntax of pmns(5)
+    Pmns,
+    /// The help text, in the syntax of newhelp(1)
+    Help,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    logger::install();
+    match run(options) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: Options) -> anyhow::Result<()> {
+    let catalog = Catalog::new(options.domain);
+    if let Some(listing) = options.print {
+        let text = match listing {
+            Listing::Pmns => catalog.namespace(),
+            Listing::Help => catalog.help_file(),
+        };
+        return match io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("cannot write to standard output"),
+        };
+    }
+    if io::stdin().is_terminal() {
+        bail!("pmcd starts this program; to see its metrics, run `rtrace pcp -- pminfo -f rtrace`");
+    }
+    // Metrics matter more than their log.
+    if let Err(error) = logger::redirect(&options.log) {
+        log::warn!("cannot log to {}: {error}", options.log.display());
+    }
+    // A ledger is read several times faster through a descriptor that stays open.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+
+    let directory = options.directory.unwrap_or_else(ledger::directory_from_env);
+    let version = env!("CARGO_PKG_VERSION");
+    log::info!("version {version}, domain {}, watching {}", options.domain, directory.display());
+    let mut agent = Rtrace { catalog, model: Model::new(directory) };
+    pcp::pmda::serve(catalog::ROOT, options.domain, &mut agent, fire_probe)?;
+    log::info!("pmcd has hung up");
+    Ok(())
+}
+
+fn fire_probe(event: Event) {
+    let arguments = |Transfer { pdu, fd, client }| pmda_probes::Pdu {
+        kind: pdu.kind,
+        fd,
+        length: pdu.length,
+        client,
+        details: pdu.details,
+    };
+    match event {
+        Event::Received(transfer) => pmda_probes::pdu_recv(arguments(transfer)),
+        Event::Sending(transfer) => pmda_probes::pdu_xmit(arguments(transfer)),
+        Event::ClientNew(client) => pmda_probes::client_new(client),
+        Event::ClientEnd(client) => pmda_probes::client_end(client),
+    }
+}

@@ -1,0 +1,234 @@
+//! The traced processes of the host, and the sums over them.
+//!
+//! Between requests the model only notes which ledgers come and go. It reads the live ones, and
+//! asks the kernel about their owners, when a client wants to know.
+
+mod names;
+mod process;
+mod status;
+mod sums;
+
+use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use ledger::layout::Origin;
+use ledger::{Fault, Faults, Ledger, Watcher};
+
+use self::names::Ids;
+pub use self::process::Process;
+pub use self::status::Status;
+use self::status::Users;
+use self::sums::Tally;
+pub use self::sums::{Custom, Program, Sums};
+
+/// How soon after the end of an image a new one with its pid is taken for its exec.
+const EXEC_GAP: Duration = Duration::from_secs(5);
+/// Any user can make bad ledgers, so they must not be able to fill the log.
+const COMPLAINT_GAP: Duration = Duration::from_secs(60);
+
+/// What a request needs to be up to date, beside the lists of processes and programs.
+#[derive(Clone, Copy, Default)]
+pub struct Needs {
+    /// The figures of each process.
+    pub counts: bool,
+    /// The sums.
+    pub sums: bool,
+    /// What the kernel says of each process.
+    pub status: bool,
+}
+
+pub struct Model {
+    directory: PathBuf,
+    watcher: Watcher,
+    /// The live images, in the order of their ledgers' serial numbers.
+    images: Vec<(u64, Box<Process>)>,
+    /// The pid and the place in `images` of each that is an instance, by pid. Set by `refresh`.
+    visible: Vec<(i32, usize)>,
+    /// The serial number of the first ledger that has not been seen.
+    unseen: u64,
+    /// For the pid of each image that has just ended: when, and after how many execs.
+    departed: HashMap<u32, (Instant, u64)>,
+    tally: Tally,
+    custom_ids: Ids,
+    refreshes: (u64, Duration),
+    /// The troubles that are in the log, and when to look for more.
+    logged: (Faults, bool, Instant),
+}
+
+impl Model {
+    pub fn new(directory: PathBuf) -> Self {
+        Self {
+            watcher: Watcher::new(&directory),
+            directory,
+            images: Vec::new(),
+            visible: Vec::new(),
+            unseen: 0,
+            departed: HashMap::new(),
+            tally: Tally::default(),
+            custom_ids: Ids::default(),
+            refreshes: (0, Duration::ZERO),
+            logged: (Faults::default(), true, Instant::now()),
+        }
+    }
+
+    /// Takes in the images that have begun, and folds those that have ended into the sums.
+    pub fn update(&mut self) {
+        let now = Instant::now();
+        let ended = self.watcher.update();
+        self.visible.clear();
+        self.departed.retain(|_, (since, _)| now < *since + EXEC_GAP);
+        // The ended come first, in the order they began, so an exec finds the image before it.
+        for ledger in &ended {
+            let mut process = match place(&self.images, ledger) {
+                Some(index) => self.images.remove(index).1,
+                None => begin(ledger, &mut self.departed, &mut self.tally, now),
+            };
+            process.customs.drain(..).for_each(|custom| self.custom_ids.release(custom.id));
+            process.snapshot.clone_from(ledger.snapshot());
+            process.add_to(&mut self.tally);
+            self.tally.end(&process.summed_as, now);
+            self.departed.insert(process.own_pid, (now, process.execs));
+            pmda_probes::process_end(process.own_pid);
+        }
+        let mut new: Vec<_> = self.watcher.live().filter(|it| it.serial() >= self.unseen).collect();
+        new.sort_by_key(|ledger| ledger.serial());
+        for ledger in new {
+            let process = begin(ledger, &mut self.departed, &mut self.tally, now);
+            self.images.push((ledger.serial(), process));
+            self.unseen = ledger.serial() + 1;
+        }
+        self.log_troubles(now);
+    }
+
+    /// Makes the model ready to answer a request.
+    pub fn refresh(&mut self, needs: Needs) {
+        let start = Instant::now();
+        self.update();
+        self.watcher.identify();
+        let read = needs.counts || needs.sums;
+        let mut faulty = false;
+        for ledger in self.watcher.live_mut() {
+            let Some(index) = place(&self.images, ledger) else { continue };
+            let process = &mut self.images[index].1;
+            process.pid = ledger.owner().map(|owner| owner.pid.cast_signed());
+            if read {
+                process.read(ledger.refresh(), &mut self.custom_ids);
+            }
+            faulty |= ledger.fault().is_some();
+        }
+        if faulty {
+            self.update();
+        }
+        self.list_visible();
+        if needs.sums {
+            self.tally.clear_live();
+            self.images.iter_mut().for_each(|(_, process)| process.add_to(&mut self.tally));
+        }
+        if needs.status {
+            let users = Users::read();
+            for &(pid, index) in &self.visible {
+                self.images[index].1.status = Status::read(pid, &users);
+            }
+        }
+        if read {
+            self.refreshes = (self.refreshes.0 + 1, self.refreshes.1 + start.elapsed());
+        }
+    }
+
+    /// A pid is one instance. If it holds several ledgers, the newest stands for it.
+    fn list_visible(&mut self) {
+        let images = self.images.iter().enumerate().rev();
+        self.visible.extend(images.filter_map(|(index, (_, it))| Some((it.pid?, index))));
+        self.visible.sort_by_key(|&(pid, _)| pid);
+        self.visible.dedup_by_key(|&mut (pid, _)| pid);
+    }
+
+    fn log_troubles(&mut self, now: Instant) {
+        let (faults, watching, next) = &mut self.logged;
+        let (problem, directory) = (self.watcher.problem(), self.directory.display());
+        match (std::mem::replace(watching, problem.is_none()), problem) {
+            (true, Some(problem)) => log::error!("cannot read {directory}: {problem}"),
+            (false, None) => log::info!("{directory} can be read now"),
+            _ => {}
+        }
+        if now < *next {
+            return;
+        }
+        for fault in Fault::ALL {
+            let new = self.watcher.faults().get(fault) - faults.get(fault);
+            if new > 0 {
+                log::warn!("set aside {new} of the ledgers in {directory}: {fault}");
+                *next = now + COMPLAINT_GAP;
+            }
+        }
+        *faults = self.watcher.faults();
+    }
+
+    /// A descriptor that is readable when an update is due.
+    pub fn wakeup(&self) -> Option<BorrowedFd<'_>> {
+        self.watcher.fd()
+    }
+
+    /// The longest wait before the next update.
+    pub fn timeout(&self) -> Duration {
+        self.watcher.timeout()
+    }
+
+    /// The processes of the last refresh, by pid.
+    pub fn processes(&self) -> impl Iterator<Item = (i32, &Process)> {
+        self.visible.iter().map(|&(pid, index)| (pid, &*self.images[index].1))
+    }
+
+    /// The programs, by name.
+    pub fn programs(&self) -> impl Iterator<Item = (&str, &Program)> {
+        self.tally.programs.iter().map(|(name, program)| (name.as_str(), program))
+    }
+
+    pub fn total(&self) -> &Sums {
+        &self.tally.total
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.watcher.problem().is_none()
+    }
+
+    pub fn unidentified(&self) -> u64 {
+        (self.images.len() - self.visible.len()) as u64
+    }
+
+    pub fn overflows(&self) -> u64 {
+        self.tally.overflows
+    }
+
+    /// How often every ledger was read, and how long that took in all.
+    pub fn refreshes(&self) -> (u64, Duration) {
+        self.refreshes
+    }
+
+    pub fn rejected(&self, fault: Fault) -> u64 {
+        self.watcher.faults().get(fault)
+    }
+}
+
+fn place(images: &[(u64, Box<Process>)], ledger: &Ledger) -> Option<usize> {
+    images.binary_search_by_key(&ledger.serial(), |image| image.0).ok()
+}
+
+fn begin(
+    ledger: &Ledger,
+    departed: &mut HashMap<u32, (Instant, u64)>,
+    tally: &mut Tally,
+    now: Instant,
+) -> Box<Process> {
+    let image = ledger.image();
+    let before = departed.remove(&image.pid).filter(|_| image.origin == Origin::Exec);
+    pmda_probes::process_new(image.pid);
+    let execs = before.map_or(0, |(_, execs)| execs + 1);
+    Box::new(Process::new(ledger, execs, |program| tally.begin(program, now)))
+}

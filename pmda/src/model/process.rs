@@ -1,0 +1,89 @@
+//! One process image, as the PMDA last saw it.
+
+use std::mem;
+
+use ledger::{Ledger, Snapshot};
+use resource::Resource;
+
+use super::names::{Ids, escape};
+use super::status::Status;
+use super::sums::{Custom, Figures, Tally};
+
+pub struct Process {
+    /// Its pid by the kernel's word, once that is known.
+    pub(super) pid: Option<i32>,
+    /// The pid that its probes give: the one that it claims, since the other may never be known.
+    pub(super) own_pid: u32,
+    pub command: String,
+    pub program: String,
+    /// How many traced images this one's process had before it.
+    pub execs: u64,
+    pub snapshot: Snapshot,
+    pub status: Option<Status>,
+    /// Its custom resources, once it has a pid to name them by.
+    pub customs: Vec<Custom>,
+    /// The program that it is summed under.
+    pub(super) summed_as: String,
+    /// What is already in the sums, for each resource that it has counted.
+    added: Vec<(Resource, Figures)>,
+}
+
+impl Process {
+    pub(super) fn new(ledger: &Ledger, execs: u64, summed_as: impl FnOnce(&str) -> String) -> Self {
+        let image = ledger.image();
+        let program = escape(&image.program);
+        Self {
+            pid: None,
+            own_pid: image.pid,
+            command: escape(&image.command),
+            summed_as: summed_as(&program),
+            program,
+            execs,
+            snapshot: ledger.snapshot().clone(),
+            status: None,
+            customs: Vec::new(),
+            added: Vec::new(),
+        }
+    }
+
+    /// Takes a new reading.
+    pub(super) fn read(&mut self, snapshot: &Snapshot, custom_ids: &mut Ids) {
+        self.snapshot.clone_from(snapshot);
+        let Some(pid) = self.pid else { return };
+        let mut old = mem::take(&mut self.customs);
+        for declared in &snapshot.customs {
+            let name = escape(declared.name.as_bytes());
+            if self.customs.iter().any(|custom| custom.name == name) {
+                continue;
+            }
+            let id = match old.iter().position(|custom| custom.name == name) {
+                Some(index) => old.swap_remove(index).id,
+                None => custom_ids.take(&format!("{pid:06}/{name}")),
+            };
+            let figures = Figures::new(declared.shape, declared.counts);
+            self.customs.push(Custom { id, name, figures });
+        }
+        old.iter().for_each(|custom| custom_ids.release(custom.id));
+    }
+
+    /// Adds to the sums what the last reading has that they lack.
+    pub(super) fn add_to(&mut self, tally: &mut Tally) {
+        let customs = &self.snapshot.customs;
+        let names: Vec<_> = customs.iter().map(|custom| escape(custom.name.as_bytes())).collect();
+        let mut names = names.iter();
+        let rows = self.snapshot.rows().map(|row| {
+            let known = self.added.iter().position(|(resource, _)| *resource == row.resource);
+            let index = known.unwrap_or_else(|| {
+                self.added.push((row.resource, Figures::default()));
+                self.added.len() - 1
+            });
+            let growth = Figures::new(row.shape, *row.counts).since(&mut self.added[index].1);
+            let name = match row.resource.info() {
+                Some(info) => info.name,
+                None => names.next().map_or("", String::as_str),
+            };
+            (row.resource, name, growth)
+        });
+        tally.add(&self.summed_as, rows);
+    }
+}

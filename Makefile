@@ -6,11 +6,17 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
 # The cargo packages whose programs are installed.
-PRODUCTS = rtrace
+PRODUCTS = rtrace pmdartrace install-stap
 
 RELEASE = $(CARGO_TARGET_DIR)/release
 STAGE = $(CARGO_TARGET_DIR)/stage
 ROOT = $(DESTDIR)$(PREFIX)
+# PCP and SystemTap look in fixed places. An install under a private PREFIX stays inside it.
+SYSTEM = $(if $(filter /usr /usr/local,$(PREFIX)),,$(PREFIX))
+PMDA_DIR ?= $(SYSTEM)/var/lib/pcp/pmdas/rtrace
+TAPSET_DIR ?= $(or $(SYSTEM),/usr)/share/systemtap/tapset
+# Set it to DESTDIR for a tree whose probes are traced where it lies.
+PROBED_ROOT ?=
 HAVE_CARGO := $(shell command -v $(CARGO))
 
 .PHONY: build install stage demo test bench clean
@@ -27,11 +33,17 @@ install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,bui
 	install -D -m 755 "$(RELEASE)/rtrace" "$(ROOT)/bin/rtrace"
 	install -d "$(ROOT)/lib/rtrace"
 	"$(RELEASE)/rtrace" libraries "$(ROOT)/lib/rtrace"
+	install -D -m 755 "$(RELEASE)/pmdartrace" "$(DESTDIR)$(PMDA_DIR)/pmdartrace"
+	"$(RELEASE)/install-stap" --agent "$(PROBED_ROOT)$(PREFIX)/lib/rtrace/librtrace.so" \
+		--pmda "$(PROBED_ROOT)$(PMDA_DIR)/pmdartrace" \
+		--tapset "$(DESTDIR)$(TAPSET_DIR)" --scripts "$(ROOT)/share/rtrace/stap"
+	install -m 755 stap/mend-runtime "$(ROOT)/share/rtrace/stap"
 
 # The tree that the demo, the tests and the benchmark run.
 stage:
 	rm -rf "$(STAGE)"
-	$(MAKE) --no-print-directory install DESTDIR="$(STAGE)" PREFIX=/usr
+	$(MAKE) --no-print-directory install DESTDIR="$(STAGE)" PREFIX=/usr \
+		PROBED_ROOT="$$(realpath -m "$(STAGE)")"
 
 demo: packages-demo stage
 	qa/demo "$(STAGE)"

@@ -1,0 +1,61 @@
+//! Fills in the `{{PLACES}}` of a bpftrace script, since bpftrace has no tapsets.
+
+use std::fs;
+
+use pcp::pdu::KINDS;
+use resource::{Function, Resource};
+
+use crate::{Probed, details, has_decimal_ids, is_flow};
+
+/// What follows this line is kept only for a pmcd that has probes: bpftrace has no optional ones.
+const IF_PMCD: &str = "{{IF_PMCD_HAS_PROBES}}\n";
+
+pub fn fill(template: &str, probed: &Probed) -> String {
+    let text = match template.split_once(IF_PMCD) {
+        Some((always, _)) if !has_probes(&probed.pmcd) => always.trim_end().to_owned() + "\n",
+        _ => template.replace(IF_PMCD, ""),
+    };
+    let resources = Resource::built_in().map(|(it, info)| (it.number().into(), info.name));
+    let functions = Function::built_in().map(|(it, name)| (it.0.into(), name));
+    let places = [
+        ("AGENT", format!("{:?}", probed.agent)),
+        ("PMDA", format!("{:?}", probed.pmda)),
+        ("PMCD", format!("{:?}", probed.pmcd)),
+        ("NAME_RESOURCES", map("@resource", resources.collect())),
+        ("NAME_FUNCTIONS", map("@function", functions.collect())),
+        ("NAME_PDUS", map("@pdu", KINDS.iter().map(|kind| (kind.number, kind.name)).collect())),
+        ("DECIMAL_IDS", has_decimal_ids("arg0")),
+        ("IS_FLOW", is_flow("arg0")),
+        ("PRINT_RECV", print_pdu("Recv")),
+        ("PRINT_XMIT", print_pdu("Xmit")),
+    ];
+    places
+        .iter()
+        .fold(text, |text, (place, value)| text.replace(&format!("{{{{{place}}}}}"), value))
+}
+
+/// Whether a pmcd has the note of its probe `pmcd:recv_pdu`.
+fn has_probes(pmcd: &str) -> bool {
+    let note = b"pmcd\0recv_pdu\0";
+    fs::read(pmcd).is_ok_and(|file| file.windows(note.len()).any(|bytes| bytes == note))
+}
+
+/// Statements that fill a map with names. The longest is first, as it sets the size of a value.
+fn map(map: &str, mut rows: Vec<(u32, &str)>) -> String {
+    rows.sort_by_key(|(_, name)| usize::MAX - name.len());
+    let lines = rows.iter().map(|(number, name)| format!("{map}[{number}] = {name:?};"));
+    lines.collect::<Vec<_>>().join("\n    ")
+}
+
+/// A statement that prints a PDU with one `printf`, so that lines do not mix.
+fn print_pdu(direction: &str) -> String {
+    let known = KINDS.iter().map(|kind| {
+        let (format, arguments) = details(kind, ["$first", "$second"]);
+        let format = format!("{direction}: {} PDU, fd=%d, len=%d{format}\n", kind.name);
+        let print = format!("printf({format:?}, $fd, $length{arguments});");
+        format!("if ($type == {}) {{\n        {print}\n    }} else ", kind.number)
+    });
+    let format = format!("{direction}: 0x%x PDU, fd=%d, len=%d\n");
+    let unknown = format!("{{\n        printf({format:?}, $type, $fd, $length);\n    }}");
+    known.chain([unknown]).collect()
+}

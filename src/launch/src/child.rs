@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use libc::{c_int, sigset_t};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 /// The signals that are passed on. Job control reaches the whole process group by itself.
@@ -163,6 +164,17 @@ impl Child {
             }
         }
         Ok(self.process.try_wait()?.map(Ending))
+    }
+
+    /// Passes signals on until the command ends.
+    pub fn wait(mut self) -> io::Result<Ending> {
+        loop {
+            if let Some(ending) = self.poll()? {
+                return Ok(ending);
+            }
+            let mut signals = [PollFd::new(&self.signals, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut signals, None))?;
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod child;
 mod inspect;
 mod libraries;
 mod modules;
+mod pmda;
 mod session;
 mod setup;
 
@@ -11,5 +12,6 @@ pub use child::{Child, Ending, StartError, become_program};
 pub use inspect::{Obstacle, obstacle};
 pub use libraries::{LibraryError, library_directory, write_libraries};
 pub use modules::{ModuleError, Selection};
+pub use pmda::{PmdaError, private_pmcd};
 pub use session::{Census, Member, NotFound, Session, find};
 pub use setup::{Prepared, Setup};

@@ -60,12 +60,14 @@ fn cannot(step: impl Into<String>) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// What a private pmcd serves, and where.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Options {
     /// The PMDA's name, which is also the top of its namespace.
     pub name: String,
     /// The PMDA's executable. It is given `-d DOMAIN` and `-l LOG`.
     pub program: PathBuf,
+    /// Variables for the PMDA.
+    pub environment: Vec<(&'static str, OsString)>,
     /// The PMDA's domain number.
     pub domain: u32,
     /// The PMDA's namespace, without a `root` block and with numeric domains.
@@ -159,6 +161,7 @@ impl Pmcd {
         command.args(options.hostname.iter().flat_map(|name| ["-H", name]));
         command.env("PCP_RUN_DIR", dir.path().join("run")).env("PCP_LOG_DIR", dir.path());
         command.env("PCP_TMP_DIR", dir.path().join("tmp")).env("PMCD_ROOT_AGENT", "0");
+        command.envs(options.environment.iter().cloned());
         command.env_remove("PMCD_PORT").env_remove("PMCD_SOCKET").current_dir(&dir);
         let daemon = detached(command.stdin(Stdio::null())).map_err(cannot("run pmcd"))?;
 

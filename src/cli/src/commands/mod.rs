@@ -1,6 +1,7 @@
 //! The verbs. Each has a module with its `Args` and a `run`.
 
 mod libraries;
+mod pcp;
 mod report;
 mod run;
 mod stat;
@@ -13,6 +14,7 @@ pub enum Command {
     Run(run::Args),
     Stat(stat::Args),
     Report(report::Args),
+    Pcp(pcp::Args),
     #[command(hide = true)]
     Libraries(libraries::Args),
 }
@@ -23,6 +25,7 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Stat(args) => stat::run(args),
             Self::Report(args) => report::run(args),
+            Self::Pcp(args) => pcp::run(args),
             Self::Libraries(args) => libraries::run(args),
         }
     }

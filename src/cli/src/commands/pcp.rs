@@ -1,0 +1,33 @@
+//! `rtrace pcp`.
+
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
+
+use launch::Child;
+
+/// Run a PCP client against a private pmcd that has rtrace's metrics
+///
+/// The pmcd runs as you, listens on a unix socket and on 127.0.0.1, and ends with the command.
+/// Clients such as pminfo, pmval, pmchart and pmlogger find it without -h.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Listen on this port of 127.0.0.1, in place of any free one
+    #[arg(long)]
+    port: Option<u16>,
+    /// Report this host name, in place of the real one
+    #[arg(long, value_name = "NAME")]
+    hostname: Option<String>,
+    /// The client and its arguments, such as: pminfo -f rtrace.memory
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let pmcd = launch::private_pmcd(args.port, args.hostname)?;
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]).envs(pmcd.environment());
+    let ending = Child::start(&mut command)?.wait()?;
+    // Imitating a signal runs no destructor.
+    drop(pmcd);
+    Ok(ending.imitate())
+}

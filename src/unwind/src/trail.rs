@@ -1,0 +1,178 @@
+//! The walk up a stack, and the reuse of the previous one.
+//!
+//! A walk is a function of the registers that it starts from and the words that it reads. The
+//! trail keeps both for every frame. When a new walk comes to a remembered frame's registers,
+//! and each word read from there on is unchanged, the rest of it would be the same, however the
+//! program got there. The words are compared in the order in which a walk would read them, so
+//! reuse reads nothing that a walk would not, and never looks at a stale frame.
+//!
+//! Most code uses the frame pointer for other things. So it counts, as a register and as a saved
+//! word, only where a rule further out will use that value.
+
+#![forbid(unsafe_code)]
+
+use crate::arch::{Registers, Rule};
+
+/// The most frames that a stack holds.
+pub const CAPACITY: usize = 512;
+const WORDS: usize = 3 * CAPACITY;
+
+/// The program whose stack is walked.
+pub trait Program {
+    /// The rule of the instruction at `address`.
+    fn rule(&mut self, address: u64) -> Rule;
+    /// The word at `address`, if that is readable.
+    fn word(&mut self, address: u64) -> Option<u64>;
+}
+
+/// What a capture found, beside the addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capture {
+    /// How many of the outermost addresses are the same as in the previous capture.
+    pub kept: usize,
+    /// Whether frames are missing at the outer end.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Word {
+    place: u64,
+    value: u64,
+}
+
+/// A frame of the last stack.
+#[derive(Clone, Copy)]
+struct Known {
+    sp: u64,
+    /// Out of date unless `needs_fp`.
+    fp: u64,
+    rule: Rule,
+    /// How many words the walk from here outwards depended on.
+    words: u16,
+    needs_fp: bool,
+}
+
+/// The two lists share an array, so that a shallow stack touches one page for both.
+#[derive(Clone, Copy)]
+struct Slot {
+    /// Counted from the outermost frame.
+    known: Known,
+    /// A frame of the walk in progress, counted from the innermost.
+    fresh: (Registers, Rule),
+}
+
+/// A thread's last stack. All zeroes is an empty one.
+#[repr(C)]
+pub struct Trail {
+    depth: usize,
+    slots: [Slot; CAPACITY],
+    /// Filled from the end, so that the part in use lies next to that of `addresses`.
+    words: [Word; WORDS],
+    addresses: [u64; CAPACITY],
+}
+
+impl Trail {
+    /// The address of each frame, outermost first.
+    #[inline]
+    pub fn addresses(&self) -> &[u64] {
+        self.addresses.get(..self.depth).unwrap_or(&[])
+    }
+
+    /// The stack pointer of the outermost frame.
+    pub fn outermost_sp(&self) -> u64 {
+        self.slots[0].known.sp
+    }
+
+    pub fn clear(&mut self) {
+        self.depth = 0;
+    }
+
+    /// Replaces the stack by the one whose innermost frame is `frame`.
+    #[inline(always)]
+    pub fn follow(&mut self, mut frame: Registers, program: &mut impl Program) -> Capture {
+        // The walk may yet join the known frames below `candidates` that need at most `sound` words.
+        let (mut candidates, mut sound) = (self.depth, WORDS);
+        let mut fresh = 0;
+        let joined = loop {
+            while self.known(candidates).is_some_and(|(_, known)| known.sp < frame.sp) {
+                candidates -= 1;
+            }
+            if let Some((address, known)) = self.known(candidates)
+                && (known.sp == frame.sp) & (address == frame.address)
+                && (!known.needs_fp | (known.fp == frame.fp)) & (usize::from(known.words) <= sound)
+                && candidates + fresh <= CAPACITY
+            {
+                match self.first_change(known.words.into(), program) {
+                    Some(outside) => sound = outside,
+                    None if self.ends_as_before(program) => break candidates,
+                    None => candidates = 0,
+                }
+            }
+            let Some(slot) = self.slots.get_mut(fresh) else { break 0 };
+            let rule = program.rule(frame.address);
+            slot.fresh = (frame, rule);
+            fresh += 1;
+            match rule.step(frame, |place| program.word(place)) {
+                Some(caller) => frame = caller,
+                None => break 0,
+            }
+        };
+        let kept = self.extend(joined, fresh);
+        Capture { kept, truncated: self.slots[0].known.rule != Rule::ENTRY }
+    }
+
+    /// The innermost of the `count` outermost frames.
+    #[inline(always)]
+    fn known(&self, count: usize) -> Option<(u64, &Known)> {
+        let index = count.wrapping_sub(1);
+        Some((*self.addresses.get(index)?, &self.slots.get(index)?.known))
+    }
+
+    /// If one of the `count` outermost words has changed, how many lie outside the first such.
+    #[inline(always)]
+    fn first_change(&self, count: usize, program: &mut impl Program) -> Option<usize> {
+        let words = self.words.get(WORDS.saturating_sub(count)..).unwrap_or(&[]);
+        let mut words = words.iter();
+        words.find(|word| program.word(word.place) != Some(word.value))?;
+        Some(words.len())
+    }
+
+    /// Whether a walk would still stop at the outermost frame. What cut one short can pass.
+    #[inline(always)]
+    fn ends_as_before(&self, program: &mut impl Program) -> bool {
+        let (address, Known { sp, fp, rule, .. }) = (self.addresses[0], self.slots[0].known);
+        rule == Rule::ENTRY
+            || program.rule(address) == rule
+                && rule.step(Registers { address, sp, fp }, |place| program.word(place)).is_none()
+    }
+
+    /// Puts the `fresh` frames after the `joined` outermost ones. Gives how many addresses stay.
+    #[inline(always)]
+    fn extend(&mut self, joined: usize, fresh: usize) -> usize {
+        let (mut caller, mut words, mut needs_fp) = match self.known(joined) {
+            Some((address, &Known { sp, fp, words, needs_fp, .. })) => {
+                (Registers { address, sp, fp }, usize::from(words), needs_fp)
+            }
+            None => (Registers { address: 0, sp: 0, fp: 0 }, 0, false),
+        };
+        let mut kept = joined;
+        for (index, from) in (joined..CAPACITY).zip((0..fresh.min(CAPACITY)).rev()) {
+            let (frame, rule) = self.slots[from % CAPACITY].fresh;
+            if index > 0 {
+                rule.evidence(frame, caller, needs_fp, |place, value| {
+                    words += 1;
+                    if let Some(word) = self.words.get_mut(WORDS.wrapping_sub(words)) {
+                        *word = Word { place, value };
+                    }
+                });
+            }
+            needs_fp = rule.needs_fp(needs_fp);
+            let before = core::mem::replace(&mut self.addresses[index % CAPACITY], frame.address);
+            kept += usize::from((kept == index) & (before == frame.address));
+            self.slots[index % CAPACITY].known =
+                Known { sp: frame.sp, fp: frame.fp, rule, words: words as u16, needs_fp };
+            caller = frame;
+        }
+        kept.min(core::mem::replace(&mut self.depth, joined + fresh))
+    }
+}

@@ -13,11 +13,16 @@
 // Without the exports, which only the shared object has, nothing here is reachable.
 #![cfg_attr(not(panic = "abort"), allow(dead_code))]
 
+mod api;
 mod arena;
+mod buffer;
 mod event;
+mod file;
 mod lock;
 mod memory;
 mod process;
+mod shmposix;
+mod shmsysv;
 mod sys;
 mod table;
 mod thread;
@@ -26,3 +31,11 @@ mod x86_64;
 use x86_64 as arch;
 
 preload::private_mem_functions!();
+
+/// The number of a function in the table, found at compile time.
+macro_rules! function {
+    ($name:expr) => {
+        const { resource::Function::named($name) }
+    };
+}
+use function;

@@ -49,6 +49,7 @@ calls! {
     Openat = SYS_openat,
     Prlimit = SYS_prlimit64,
     Renameat = SYS_renameat,
+    Shmctl = SYS_shmctl,
     Sigprocmask = SYS_rt_sigprocmask,
     Unlinkat = SYS_unlinkat,
 }
@@ -99,10 +100,20 @@ impl Drop for Fd {
 }
 
 impl Fd {
+    /// Opens a path for reading.
+    pub fn path(path: &CStr, flags: i32) -> Result<Self> {
+        call!(Openat, libc::AT_FDCWD, path.as_ptr(), flags | libc::O_CLOEXEC)
+            .map(|fd| Self(fd as i32))
+    }
+
     /// Opens a directory.
     pub fn directory(path: &CStr) -> Result<Self> {
-        let flags = libc::O_RDONLY | libc::O_DIRECTORY | libc::O_CLOEXEC;
-        call!(Openat, libc::AT_FDCWD, path.as_ptr(), flags).map(|fd| Self(fd as i32))
+        Self::path(path, libc::O_DIRECTORY)
+    }
+
+    /// Its number.
+    pub fn number(&self) -> i32 {
+        self.0
     }
 
     /// Opens a file in this directory, following no link and waiting on nothing.
@@ -171,12 +182,12 @@ impl Fd {
         call!(Ftruncate, self.0, length).map(drop)
     }
 
-    /// When it was last changed, in seconds since the epoch.
-    pub fn modified(&self) -> Result<i64> {
+    /// What `fstat` says of it.
+    pub fn status(&self) -> Result<libc::stat> {
         let mut status = MaybeUninit::<libc::stat>::uninit();
         call!(Fstat, self.0, status.as_mut_ptr())?;
         // SAFETY: the call succeeded, so the kernel has filled the struct in.
-        Ok(unsafe { status.assume_init_ref() }.st_mtime)
+        Ok(unsafe { status.assume_init() })
     }
 
     /// Maps its first `length` bytes, shared.
@@ -240,6 +251,27 @@ pub fn reserve(word: &Word) -> Result<()> {
 /// Whether the file exists with these permissions. Unknown while sealed.
 pub fn may_access(path: &CStr, mode: i32) -> bool {
     call!(Access, path.as_ptr(), mode).is_ok()
+}
+
+/// Reserves the pages of a part of the ledger that is not in use yet.
+pub fn reserve_all<T>(unused: &T) -> Result<()> {
+    let start = (&raw const *unused).addr();
+    let pages = (start.next_multiple_of(arch::PAGE)..start + size_of::<T>()).step_by(arch::PAGE);
+    // SAFETY: every part of the ledger is made of words.
+    [start].into_iter().chain(pages).try_for_each(|at| reserve(unsafe { &*(at as *const Word) }))
+}
+
+/// Whether a descriptor is known to be open.
+pub fn is_open(fd: i32) -> bool {
+    call!(Fcntl, fd, libc::F_GETFD).is_ok()
+}
+
+/// What the kernel knows of a System V segment.
+pub fn segment_status(id: i32) -> Result<libc::shmid_ds> {
+    let mut status = MaybeUninit::<libc::shmid_ds>::zeroed();
+    call!(Shmctl, id, libc::IPC_STAT, status.as_mut_ptr())?;
+    // SAFETY: all zeroes is valid, and so is what the kernel wrote.
+    Ok(unsafe { status.assume_init() })
 }
 
 /// Writes the current directory to `buffer`, and gives its length.

@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use resource::Resource;
 
 use crate::arena::{self, Zeroed};
+use crate::event::Site;
 use crate::lock::Lock;
 
 const SHARDS: usize = 32;
@@ -16,8 +17,10 @@ const FIRST_BUCKETS: usize = 8;
 pub struct Entry {
     /// The size that it was acquired with.
     pub size: u64,
+    /// Where it was acquired.
+    pub site: Site,
     /// Whatever else its module needs.
-    pub note: u64,
+    pub note: u32,
 }
 
 /// The table could not be used: it was busy, or out of memory.
@@ -155,10 +158,19 @@ impl Table {
         }
     }
 
-    /// The entry of an id.
-    pub fn get(&self, resource: Resource, id: u64) -> Result<Option<Entry>, Missed> {
+    /// Changes the entry of an id, and gives it as it was.
+    pub fn update(
+        &self,
+        resource: Resource,
+        id: u64,
+        change: impl FnOnce(&mut Entry),
+    ) -> Result<Option<Entry>, Missed> {
         let mut shard = self.shards[hash(id) % SHARDS].lock().ok_or(Missed)?;
-        Ok(shard.find(resource, id).and_then(|link| node(*link)).map(|node| node.entry))
+        Ok(shard.find(resource, id).and_then(|link| node(*link)).map(|node| {
+            let before = node.entry;
+            change(&mut node.entry);
+            before
+        }))
     }
 
     /// Takes the entry of an id out.
@@ -205,14 +217,14 @@ mod tests {
     #[test]
     fn entries_survive_growth_and_are_kept_apart_by_resource() {
         let table = Table::new();
-        let entry = |size| Entry { size, note: 0 };
+        let entry = |size| Entry { size, ..Entry::default() };
         for id in 0..100_000 {
             assert_eq!(table.insert(Resource::MEMORY, id * 16, entry(id)), Ok(None));
         }
         assert_eq!(table.insert(Resource::STREAM, 16, entry(7)), Ok(None));
         assert_eq!(table.insert(Resource::STREAM, 16, entry(8)), Ok(Some(entry(7))));
         table.retain(&mut |_, _, entry| entry.size % 2 == 0);
-        assert_eq!(table.get(Resource::STREAM, 16), Ok(Some(entry(8))));
+        assert_eq!(table.update(Resource::STREAM, 16, |_| {}), Ok(Some(entry(8))));
         for id in 0..100_000 {
             let expected = (id % 2 == 0).then(|| entry(id));
             assert_eq!(table.remove(Resource::MEMORY, id * 16), Ok(expected));

@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 use ledger::layout::{File, SLOTS};
 
 use crate::event::Tally;
+use crate::process::Borrower;
 use crate::{arch, sys};
 
 /// A thread's own variables. All zeroes is how each thread starts.
@@ -20,6 +21,8 @@ pub struct Local {
     pub context: Cell<u32>,
     /// It is inside the allocator, whose calls to itself are not the program's.
     pub in_allocator: Cell<bool>,
+    /// Whether a child that shares its memory may be running as this thread.
+    pub borrower: Cell<Borrower>,
     /// It may not claim a slot: it is doing so, has failed to, or is ending.
     barred: Cell<bool>,
 }

@@ -1,6 +1,7 @@
 //! The agent's x86-64 assembly: thread-local storage and system calls.
 
 use core::arch::{asm, global_asm};
+use core::sync::atomic::AtomicU64;
 
 use crate::thread::Local;
 
@@ -46,6 +47,13 @@ pub fn thread_pointer() -> usize {
     // SAFETY: the ABI keeps the thread pointer in the first word that it points to.
     unsafe { asm!("mov {0}, fs:0", out(reg) pointer, options(pure, nomem, nostack)) };
     pointer
+}
+
+/// Adds to a word that only this thread writes, in one instruction that a signal cannot split.
+#[inline(always)]
+pub fn add_in_place(word: &AtomicU64, value: u64) {
+    // SAFETY: the word is valid, and an aligned store is atomic.
+    unsafe { asm!("add [{0}], {1}", in(reg) word.as_ptr(), in(reg) value, options(nostack)) };
 }
 
 /// Makes a system call, and gives its result or the negated error number.

@@ -25,11 +25,16 @@ pub struct Member {
     pub snapshot: Snapshot,
     /// Whether it is still running.
     pub running: bool,
+    /// The descriptors that the kernel lists less those that are counted, where that is known.
+    pub untracked: Option<i64>,
 }
 
 impl Member {
     fn new(ledger: &Ledger, running: bool) -> Self {
-        Self { image: ledger.image().clone(), snapshot: ledger.snapshot().clone(), running }
+        let snapshot = ledger.snapshot().clone();
+        let now = || ledger.owner()?.untracked_descriptors(&snapshot);
+        let untracked = if running { now() } else { snapshot.untracked_at_exit };
+        Self { image: ledger.image().clone(), snapshot, running, untracked }
     }
 
     fn title(&self) -> String {

@@ -8,7 +8,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use resource::{Amount, Resource, Rule, Shape};
+use resource::{Amount, MAX_CONTEXTS, Resource, Rule, Shape};
 
 /// The first word of every ledger.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"rtLEDGER");
@@ -16,6 +16,14 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"rtLEDGER");
 pub const VERSION: u64 = 1;
 /// How many threads can own a slot at once. Others count in [`Header::totals`].
 pub const SLOTS: usize = 4096;
+
+/// How many functions a process may declare.
+pub const FUNCTIONS: usize = 512;
+/// How many System V segments are listed: the kernel's default limit for the whole host.
+pub const SEGMENTS: usize = 4096;
+
+/// The name of a context or a function.
+pub type Name = Text<8>;
 
 /// One word of the ledger.
 #[derive(Default)]
@@ -141,6 +149,12 @@ pub struct File {
     pub slots: [Slot; SLOTS],
     /// The resources that the process declared.
     pub customs: [Custom; Resource::MAX_CUSTOM],
+    /// The contexts that it created, by bit.
+    pub contexts: [Name; MAX_CONTEXTS],
+    /// The functions that it declared, from `Function::FIRST_CUSTOM` on.
+    pub functions: [Name; FUNCTIONS],
+    /// The System V segments that it created and has not seen destroyed.
+    pub segments: [Segment; SEGMENTS],
 }
 
 /// The start of the file.
@@ -218,7 +232,19 @@ pub struct Status {
     pub uncounted_children: Word,
     /// Events that could not be counted.
     pub missed: Word,
-    spare: [Word; 9],
+    /// How many contexts have been created.
+    pub contexts: Word,
+    /// How many functions have been declared.
+    pub functions: Word,
+    /// How many places of the segment list have ever been used.
+    pub segments: Word,
+    /// The inode of the IPC namespace that the segments are in, or 0 if that is unknown.
+    pub ipc_namespace: Word,
+    /// At a normal exit: one more than the descriptors that the kernel listed.
+    pub descriptors_at_exit: Word,
+    /// How many descriptors were counted as live at that moment.
+    pub counted_at_exit: Word,
+    spare: [Word; 3],
     /// The base name of the last program that it started or became.
     pub last_launch: Text<8>,
 }
@@ -262,6 +288,16 @@ pub struct Custom {
     pub name: Text<6>,
     /// What it is.
     pub description: Text<9>,
+}
+
+/// A System V segment. Another process can remove it unseen, so readers ask the kernel.
+#[repr(C)]
+pub struct Segment {
+    /// One more than its id, or 0 for a free place. It is set before the segment is counted,
+    /// and cleared before its end is.
+    pub id: Word,
+    /// Its size.
+    pub size: Word,
 }
 
 const RULES: [Rule; 4] = [Rule::Plain, Rule::Counted, Rule::Range, Rule::Flow];

@@ -11,6 +11,22 @@ const NAMES: &[&str] = &[
     "malloc", "free", "calloc", "realloc", "reallocarray", "posix_memalign", "aligned_alloc",
     "memalign", "valloc", "pvalloc", "mallocx", "rallocx", "xallocx", "dallocx", "sdallocx",
     "operator new", "operator new[]", "operator delete", "operator delete[]",
+    "open", "openat", "creat", "open_by_handle_at", "close", "close_range", "closefrom",
+    "dup", "dup2", "dup3", "fcntl", "ioctl", "pipe", "pipe2", "socket", "socketpair", "accept",
+    "accept4", "bind", "connect", "recvmsg", "recvmmsg", "epoll_create", "epoll_create1", "eventfd",
+    "signalfd", "timerfd_create", "inotify_init", "inotify_init1", "fanotify_init", "memfd_create",
+    "pidfd_open", "pidfd_getfd", "posix_openpt", "getpt", "openpty", "forkpty", "login_tty",
+    "mkstemp", "mkostemp", "mkstemps", "mkostemps", "opendir", "closedir", "mq_open", "mq_close",
+    "fsopen", "fsmount", "fspick", "open_tree",
+    "fopen", "fdopen", "freopen", "popen", "tmpfile", "fmemopen", "open_memstream",
+    "open_wmemstream", "fopencookie", "setmntent", "fclose", "pclose", "endmntent", "fcloseall",
+    "shm_open", "shm_unlink", "mmap", "munmap", "mremap", "shmget", "shmat", "shmdt", "shmctl",
+    "memcpy", "mempcpy", "memmove", "memccpy", "memset", "bcopy", "bzero", "explicit_bzero",
+    "strcpy", "stpcpy", "strncpy", "stpncpy", "strcat", "strncat", "strdup", "strndup",
+    "wmemcpy", "wmempcpy", "wmemmove", "wmemset", "wcscpy", "wcpcpy", "wcsncpy", "wcpncpy",
+    "wcscat", "wcsncat", "wcsdup",
+    "g_object_new", "g_object_finalize", "g_object_ref", "g_object_unref",
+    "QObject::QObject", "QObject::~QObject",
 ];
 
 impl Function {

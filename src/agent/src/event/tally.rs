@@ -13,7 +13,7 @@ use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use ledger::layout::{File, Pair, Slot, Word};
 use resource::{Amount, Resource};
 
-use crate::thread;
+use crate::{arch, thread};
 
 /// A thread flushes when it finds itself this far from its share of [`FLUSHED`], and looks
 /// again before it has gone as far once more. No allocator grants less than 8 bytes.
@@ -95,6 +95,13 @@ impl Tally {
         if free.bytes > self.free_due.get() {
             self.settle(ledger, false);
         }
+    }
+
+    /// Counts a copy or a fill, which a signal handler may also do at any point.
+    #[inline(always)]
+    pub fn transfer(&self, size: u64) {
+        arch::add_in_place(&self.slot().transfer.count.0, 1);
+        arch::add_in_place(&self.slot().transfer.bytes.0, size);
     }
 
     #[cold]

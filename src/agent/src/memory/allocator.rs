@@ -9,7 +9,7 @@ use preload::{Next, Object};
 use resource::{Function, Gap, Gaps, Resource};
 
 use super::Block;
-use crate::event::{self, Event};
+use crate::event::{self, Event, Site};
 use crate::table::{self, Entry};
 use crate::{arch, process};
 
@@ -137,7 +137,7 @@ pub unsafe fn count_allocation(function: Function, requested: usize, block: Bloc
             ASKED if LEFT_TO_LIBC.load(Relaxed) & bit(function) == 0 => ask(block),
             UNPROVEN => prove(block),
             TABLE => {
-                let entry = Entry { size: requested as u64, note: 0 };
+                let entry = Entry { size: requested as u64, ..Entry::default() };
                 if table::LIVE.insert(Resource::MEMORY, block as u64, entry).is_err() {
                     return event::miss();
                 }
@@ -147,7 +147,7 @@ pub unsafe fn count_allocation(function: Function, requested: usize, block: Bloc
         }
     };
     arch::local().last_block.set(block as usize);
-    event::acquire(block_event(function, block, size));
+    event::acquire(block_event(function, block, size), requested as u64, &[]);
 }
 
 #[cold]
@@ -210,7 +210,8 @@ pub unsafe fn allocate(
         count_failure(function, requested);
     } else {
         // SAFETY: glibc has just made the block.
-        event::acquire(block_event(function, block, unsafe { size_in_header(block) }));
+        let size = unsafe { size_in_header(block) };
+        event::acquire(block_event(function, block, size), requested as u64, &[]);
     }
     block
 }
@@ -242,7 +243,8 @@ pub unsafe fn deallocate(function: Function, block: Block, call: impl FnOnce()) 
     }
     if !block.is_null() {
         // SAFETY: the block is on its way to glibc's `free`.
-        event::release(block_event(function, block, unsafe { size_in_header(block) }));
+        let size = unsafe { size_in_header(block) };
+        event::release(block_event(function, block, size), Site::NONE, &[]);
         call();
     }
 }
@@ -254,7 +256,7 @@ unsafe fn deallocate_slowly(function: Function, block: Block, call: impl FnOnce(
     }
     // SAFETY: the caller's.
     if let Some(size) = unsafe { take_size(block) } {
-        event::release(block_event(function, block, size));
+        event::release(block_event(function, block, size), Site::NONE, &[]);
     }
     inside(call);
 }
@@ -282,7 +284,7 @@ pub unsafe fn reallocate(
     let block = inside(call);
     // Null for a size of zero means that the block was freed.
     match size.filter(|_| !block.is_null() || requested == 0) {
-        Some(size) => event::release(block_event(function, old, size)),
+        Some(size) => event::release(block_event(function, old, size), Site::NONE, &[]),
         None => restore_size(old, size),
     }
     if !block.is_null() || requested != 0 {
@@ -296,7 +298,7 @@ pub unsafe fn reallocate(
 #[cold]
 fn restore_size(block: Block, size: Option<usize>) {
     if let Some(size) = size.filter(|_| SIZES.load(Relaxed) == TABLE) {
-        let entry = Entry { size: size as u64, note: 0 };
+        let entry = Entry { size: size as u64, ..Entry::default() };
         let _ = table::LIVE
             .insert(Resource::MEMORY, block as u64, entry)
             .inspect_err(|_| event::miss());

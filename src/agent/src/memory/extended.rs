@@ -11,10 +11,10 @@ use core::mem::transmute;
 use preload::{Next, Object};
 use resource::Function;
 
+use super::Block;
 use super::allocator::{self, FAILED, allocate, count_allocation, deallocate, reallocate};
 use super::patch::{Patcher, Refused};
-use super::{Block, function};
-use crate::arch;
+use crate::{arch, function};
 
 /// All of these take at most four integer arguments, and a wrapper passes on all four.
 type Entry = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;

@@ -7,21 +7,14 @@ mod patch;
 use core::ffi::{c_int, c_void};
 
 use preload::{next, set_errno, wrap};
-use resource::Function;
 
 pub use allocator::start;
 pub use extended::rebind;
 
 use self::allocator::{allocate, deallocate, is_unseen, reallocate};
+use crate::function;
 
 type Block = *mut c_void;
-
-macro_rules! function {
-    ($name:literal) => {
-        const { Function::named($name) }
-    };
-}
-use function;
 
 wrap! {
     fn malloc(size: usize) -> Block =

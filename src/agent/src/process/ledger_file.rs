@@ -41,6 +41,11 @@ impl Draft {
         self.directory.is_some()
     }
 
+    /// The descriptor that it holds until it is published.
+    pub fn descriptor(&self) -> Option<i32> {
+        self.directory.as_ref().map(Fd::number)
+    }
+
     pub fn file(&self) -> &File {
         // SAFETY: the mapping is as large as a `File`, for which all zeroes is valid.
         unsafe { &*(self.address as *const File) }

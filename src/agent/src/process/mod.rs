@@ -6,18 +6,22 @@ mod loader;
 mod seccomp;
 mod settings;
 mod sweep;
+mod vfork;
 
 use core::ffi::c_char;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
-use ledger::layout::{File, Origin};
+use ledger::layout::{File, Header, Origin};
 use resource::{Amount, Gap, Gaps, Module, Modules, Resource};
 
+pub use self::launch::launch_shell;
 use self::ledger_file::Draft;
 use self::settings::Settings;
-use crate::{arch, event, memory, sys, table, thread};
+pub use self::settings::{bytes, parse_number};
+pub use self::vfork::{Borrower, is_borrowed};
+use crate::{api, arch, event, file, memory, shmposix, shmsysv, sys, table, thread};
 
 /// The kernel zeroes this page in a forked child, however the fork was made, so that the
 /// child's first event finds no ledger and makes one.
@@ -99,6 +103,10 @@ fn begin_program() -> Option<&'static File> {
     header.control.modules.set(settings.modules.0);
     let heap = if settings.modules.contains(Module::Memory) { memory::start() } else { Gaps(0) };
     header.status.gaps.set(settings.gaps.0 | heap.0);
+    if settings.modules.contains(Module::File) {
+        let held = Amount { count: file::inherit(draft.descriptor()), bytes: 0 };
+        event::inherit(draft.file(), Resource::FD, held);
+    }
     draft.publish(None)
 }
 
@@ -126,8 +134,17 @@ fn begin_child(parent: &'static File) -> Option<&'static File> {
     to.status.gaps.set(from.status.gaps.get() & HEREDITARY.0);
 
     table::LIVE.reclaim();
-    for (resource, _) in Resource::built_in() {
-        let held: Amount = event::live(resource);
+    shmposix::reclaim();
+    shmsysv::reclaim();
+    api::copy_declarations(parent, draft.file());
+    // These belong to the host and are counted by their creator, so a child does not hold them.
+    let is_held = |resource| !matches!(resource, Resource::SHM_OBJECT | Resource::SEGMENT);
+    if event::live(Resource::SHM_OBJECT) + event::live(Resource::SEGMENT) != Amount::ZERO {
+        table::LIVE.retain(&mut |resource, _, _| is_held(resource));
+    }
+    let declared = Resource::FIRST_CUSTOM + to.status.customs.get() as u8;
+    for resource in (0..declared).filter_map(Resource::from_number) {
+        let held = if is_held(resource) { event::live(resource) } else { Amount::ZERO };
         event::inherit(draft.file(), resource, held);
     }
     thread::forget_all();
@@ -163,10 +180,19 @@ extern "C" fn on_load(_: i32, _: *const *const c_char, environment: *const *cons
 
 /// Counting goes on after this, in a file without a name.
 extern "C" fn on_exit() {
-    let Some(identity) = ready().map(|ledger| &ledger.header.identity) else { return };
+    let Some(Header { identity, status, .. }) = ready().map(|ledger| &ledger.header) else {
+        return;
+    };
     // A vfork child that calls `exit` gets here too.
     if sys::pid() == Ok(identity.pid.get()) {
-        sweep::remove_own(identity.id.get());
+        let kept = !sweep::remove_own(identity.id.get());
+        if kept
+            && counts(Module::File)
+            && let Some(listed) = file::count_open()
+        {
+            status.counted_at_exit.set(event::live(Resource::FD).count);
+            status.descriptors_at_exit.set(listed + 1);
+        }
     }
 }
 

@@ -108,6 +108,11 @@ extern "C" fn before_syscall(&[number, operation, ..]: &[usize; 6]) -> usize {
     let installs = match number as c_int as c_long {
         libc::SYS_seccomp => operation as u32 <= libc::SECCOMP_SET_MODE_FILTER,
         libc::SYS_prctl => operation as c_int == libc::PR_SET_SECCOMP,
+        // libuv closes this way, to avoid a cancellation point.
+        libc::SYS_close => {
+            crate::file::closing(crate::function!("close"), operation as c_int);
+            false
+        }
         _ => false,
     };
     if installs { install_by_syscall as *const () as usize } else { SYSCALL.address() }

@@ -22,13 +22,11 @@ const SAMPLE: u64 = 128;
 const BACKLOG: u64 = 1024;
 const PATIENCE: i64 = 10;
 
-/// Removes the ledger with this id, unless a reader is watching.
-pub fn remove_own(id: u64) {
-    if let Ok(directory) = Fd::directory(settings::directory())
-        && !directory.has_open_file_lock()
-    {
-        directory.unlink(c_string(&name::published(id)));
-    }
+/// Removes the ledger with this id unless a reader is watching, and tells whether it did.
+pub fn remove_own(id: u64) -> bool {
+    let unwatched =
+        Fd::directory(settings::directory()).ok().filter(|dir| !dir.has_open_file_lock());
+    unwatched.map(|directory| directory.unlink(c_string(&name::published(id)))).is_some()
 }
 
 /// Removes some dead ledgers. `id` is the caller's own, and serves as a random number.
@@ -72,7 +70,7 @@ fn is_dead(directory: &Fd, name: &CStr, watched: bool) -> bool {
     let Ok(file) = directory.open(name, libc::O_RDONLY) else { return false };
     let is_old = || {
         let now = (sys::now(libc::CLOCK_REALTIME) / 1_000_000_000) as i64;
-        file.modified().is_ok_and(|modified| now - modified > PATIENCE)
+        file.status().is_ok_and(|status| now - status.st_mtime > PATIENCE)
     };
     // A young draft is not even tried: the trial's lock could make its maker's fail.
     let must_be_old = watched || name::is_draft(name.to_bytes());

@@ -72,6 +72,10 @@ fn process(member: &Member) -> Process {
         name: member.image.command.clone(),
         gaps: member.snapshot.gaps,
         rows: rows.collect(),
-        extra: Vec::new(),
+        extra: member
+            .untracked
+            .map(|count| ("process.untracked.fd".to_owned(), count))
+            .into_iter()
+            .collect(),
     }
 }

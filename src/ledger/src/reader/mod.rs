@@ -5,6 +5,7 @@ mod directory;
 mod fault;
 mod file;
 mod owner;
+mod segments;
 mod snapshot;
 #[cfg(test)]
 mod tests;

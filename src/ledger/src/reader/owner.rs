@@ -4,6 +4,10 @@ use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 
+use resource::Resource;
+
+use super::Snapshot;
+
 /// The process that holds a ledger's lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {
@@ -15,6 +19,14 @@ impl Owner {
     /// Its effective user now, unless it has gone. Daemons fork as root and then drop it.
     pub fn uid(self) -> Option<u32> {
         self.uids()?.get(1).copied()
+    }
+
+    /// The descriptors that the kernel lists for it, less those that `snapshot` counts as live:
+    /// the work of calls that bypass libc. `None` if either is not to be had.
+    pub fn untracked_descriptors(self, snapshot: &Snapshot) -> Option<i64> {
+        let counted = snapshot.counts(Resource::FD)?.live().count;
+        let listed = fs::read_dir(format!("/proc/{}/fd", self.pid)).ok()?.count() as u64;
+        Some(listed.wrapping_sub(counted).cast_signed())
     }
 
     /// Its real, effective, saved and file-system users.

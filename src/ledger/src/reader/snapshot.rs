@@ -117,6 +117,8 @@ pub struct Snapshot {
     pub uncounted_children: u64,
     /// Events that could not be counted.
     pub missed: u64,
+    /// At a normal exit, the descriptors that the kernel listed less those that were counted.
+    pub untracked_at_exit: Option<i64>,
     /// The resources that it declared.
     pub customs: Vec<CustomResource>,
     built_in: [Counts; Resource::BUILT_IN],
@@ -211,6 +213,14 @@ impl Snapshot {
             last_launch: field!(near, Header, status.last_launch).text(),
             uncounted_children: field!(near, Header, status.uncounted_children).word(),
             missed: field!(near, Header, status.missed).word(),
+            untracked_at_exit: field!(near, Header, status.descriptors_at_exit)
+                .word()
+                .checked_sub(1)
+                .map(|listed| {
+                    listed
+                        .wrapping_sub(field!(near, Header, status.counted_at_exit).word())
+                        .cast_signed()
+                }),
             customs: read_customs(file, customs)?,
             built_in: std::array::from_fn(|_| totals.next().unwrap_or_default()),
         };
@@ -220,6 +230,12 @@ impl Snapshot {
         } else {
             snapshot.add_slots(read(file, start, &mut vec![0; length])?);
         }
+        let listed = bounded(field!(near, Header, status.segments), layout::SEGMENTS)?;
+        let namespace = field!(near, Header, status.ipc_namespace).word();
+        let segments = &mut snapshot.built_in[Resource::SEGMENT.index()];
+        let destroyed = super::segments::destroyed(file, listed, namespace)?;
+        // The list is read after the counters, and may be ahead of them.
+        segments.free += destroyed.saturating_sub(destroyed.saturating_sub(segments.live()));
         Ok(snapshot)
     }
 

@@ -1,0 +1,35 @@
+//! Building short text without `core::fmt`, which can panic.
+
+/// Up to `N` bytes of text. What does not fit is dropped.
+pub struct Buffer<const N: usize> {
+    bytes: [u8; N],
+    length: usize,
+}
+
+impl<const N: usize> Buffer<N> {
+    pub const fn new() -> Self {
+        Self { bytes: [0; N], length: 0 }
+    }
+
+    pub fn extend(&mut self, text: impl IntoIterator<Item = u8>) -> &mut Self {
+        for (place, byte) in self.bytes.iter_mut().skip(self.length).zip(text) {
+            *place = byte;
+            self.length += 1;
+        }
+        self
+    }
+
+    pub fn text(&mut self, text: &[u8]) -> &mut Self {
+        self.extend(text.iter().copied())
+    }
+
+    pub fn number<const BASE: u32>(&mut self, number: u32) -> &mut Self {
+        let places = (0..=number.checked_ilog(BASE).unwrap_or(0)).rev();
+        let digit = |place| number.checked_div(BASE.wrapping_pow(place)).unwrap_or(0) % BASE;
+        self.extend(places.map(|place| b"0123456789abcdef"[digit(place) as usize % 16]))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length).unwrap_or_default()
+    }
+}

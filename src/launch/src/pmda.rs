@@ -27,8 +27,12 @@ pub enum PmdaError {
     Pmcd(#[from] pmcd::Error),
 }
 
-/// Starts a private pmcd that exports the ledgers of `$RTRACE_DIR`.
-pub fn private_pmcd(port: Option<u16>, hostname: Option<String>) -> Result<Pmcd, PmdaError> {
+/// Starts a private pmcd that exports the ledgers of `$RTRACE_DIR`. With it comes the reason why
+/// there can be none, if there is one.
+pub fn private_pmcd(
+    port: Option<u16>,
+    hostname: Option<String>,
+) -> Result<(Pmcd, Option<ledger::Unusable>), PmdaError> {
     // First, since without PCP the PMDA would only fail to load.
     let pcp = Installation::find()?;
     let program = find().ok_or(PmdaError::NotFound)?;
@@ -37,6 +41,7 @@ pub fn private_pmcd(port: Option<u16>, hostname: Option<String>) -> Result<Pmcd,
     // pmcd works in a directory of its own.
     let ledgers = ledger::directory_from_env();
     let ledgers = path::absolute(&ledgers).unwrap_or(ledgers);
+    let warning = ledger::check_directory(&ledgers).err();
     let options = Options {
         name: "rtrace".to_owned(),
         program,
@@ -46,7 +51,7 @@ pub fn private_pmcd(port: Option<u16>, hostname: Option<String>) -> Result<Pmcd,
         port,
         hostname,
     };
-    Ok(Pmcd::start(&pcp, &options)?)
+    Ok((Pmcd::start(&pcp, &options)?, warning))
 }
 
 /// Looks beside this program, in the tree that it was installed in, and in the system's PCP.

@@ -1,4 +1,7 @@
 //! Reads metrics from a pmcd or an archive, through `libpcp`.
+//!
+//! On first use `libpcp` copies `pcp.conf` into the environment, so open the first [`Context`]
+//! while no other thread reads that.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;

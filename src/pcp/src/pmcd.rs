@@ -90,6 +90,9 @@ pub struct Installation {
 impl Installation {
     /// Finds them through `pcp.conf`.
     pub fn find() -> Result<Self, Error> {
+        if !config::file().exists() {
+            return Err(Error::NotInstalled(config::file()));
+        }
         let file = |setting, name| {
             let dir = config::path(setting).ok_or_else(|| Error::NotInstalled(config::file()))?;
             let path = dir.join(name);

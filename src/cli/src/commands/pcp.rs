@@ -5,6 +5,8 @@ use std::process::{Command, ExitCode};
 
 use launch::Child;
 
+use crate::output;
+
 /// Run a PCP client against a private pmcd that has rtrace's metrics
 ///
 /// The pmcd runs as you, listens on a unix socket and on 127.0.0.1, and ends with the command.
@@ -23,7 +25,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let pmcd = launch::private_pmcd(args.port, args.hostname)?;
+    let (pmcd, warning) = launch::private_pmcd(args.port, args.hostname)?;
+    warning.iter().for_each(output::say);
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).envs(pmcd.environment());
     let ending = Child::start(&mut command)?.wait()?;

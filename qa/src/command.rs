@@ -6,8 +6,9 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
 
-use crate::Running;
+use crate::{DEADLINE, Running};
 
 /// A command line with its environment, directory, input and user. [`crate::Scratch`] makes them.
 #[derive(Clone, Debug)]
@@ -18,11 +19,19 @@ pub struct Cmd {
     dir: PathBuf,
     input: Option<PathBuf>,
     user: Option<u32>,
+    pub(crate) patience: Duration,
 }
 
 impl Cmd {
     pub(crate) fn new(program: &OsStr, dir: &Path) -> Self {
-        Self { words: vec![program.into()], env: vec![], dir: dir.into(), input: None, user: None }
+        Self {
+            words: vec![program.into()],
+            env: vec![],
+            dir: dir.into(),
+            input: None,
+            user: None,
+            patience: DEADLINE,
+        }
     }
 
     /// Adds an argument.
@@ -50,6 +59,11 @@ impl Cmd {
     /// Runs with this user and group id, which takes root.
     pub fn user(self, id: u32) -> Self {
         Self { user: Some(id), ..self }
+    }
+
+    /// Lets it take this long to finish, in place of the [`DEADLINE`].
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     /// The words of `launcher` and then these, as in `valgrind CMD`, with the variables of both.

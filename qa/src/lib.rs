@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod command;
+mod pmcd;
 mod report;
 mod running;
 mod scratch;
@@ -27,6 +28,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use command::{Cmd, Output};
+pub use pmcd::Pmcd;
 pub use report::{Process, Report};
 pub use running::Running;
 pub use scratch::{NOBODY, Scratch};

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group};
 
@@ -16,6 +16,7 @@ pub struct Running {
     child: Child,
     stdout: Receiver<String>,
     stderr: Receiver<String>,
+    patience: Duration,
     reaped: bool,
 }
 
@@ -30,7 +31,7 @@ impl Running {
         };
         let stdout = lines_of(child.stdout.take().unwrap());
         let stderr = lines_of(child.stderr.take().unwrap());
-        Self { name: cmd.to_string(), child, stdout, stderr, reaped: false }
+        Self { name: cmd.to_string(), child, stdout, stderr, patience: cmd.patience, reaped: false }
     }
 
     /// Its process id.
@@ -72,7 +73,7 @@ impl Running {
     #[track_caller]
     pub fn finish(mut self) -> Output {
         drop(self.child.stdin.take());
-        let deadline = Instant::now() + DEADLINE;
+        let deadline = Instant::now() + self.patience;
         let (mut stdout, mut stderr) = (String::new(), String::new());
         if !drain(&self.stdout, &mut stdout, deadline)
             || !drain(&self.stderr, &mut stderr, deadline)

@@ -84,6 +84,11 @@ impl Scratch {
         self.installed("usr/lib/rtrace/librtrace.so")
     }
 
+    /// The installed PMDA.
+    pub fn pmda(&self) -> PathBuf {
+        self.installed("var/lib/pcp/pmdas/rtrace/pmdartrace")
+    }
+
     /// The `RTRACE_DIR` of its commands.
     pub fn ledger_dir(&self) -> &Path {
         self.ledgers.path()

@@ -11,7 +11,12 @@ mod hazards;
 mod heap;
 mod install;
 mod launcher;
+mod numbers;
 mod packages;
+mod pmda;
+mod pmda_input;
+mod private_pmcd;
+mod probes;
 mod real_programs;
 mod valgrind;
 

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod compare;
+mod fetch;
 mod overhead;
 mod report;
 
@@ -19,6 +20,7 @@ type Section = (&'static str, &'static str, fn(&Bench));
 const SECTIONS: &[Section] = &[
     ("count", "The cost of counting", overhead::count),
     ("start", "The cost of a new process", overhead::start),
+    ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
     ("report", "Writing and reading a trace", report::synthetic),
 ];
 

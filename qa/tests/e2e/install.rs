@@ -58,15 +58,17 @@ fn cargo_installs_from_git() {
         .command(env!("CARGO"))
         .args(["install", "--locked", "--root", "root"])
         .env("CARGO_TERM_COLOR", "never");
-    let install = install.args(["--git", &snapshot(&scratch), "rtrace"]);
+    let install = install.args(["--git", &snapshot(&scratch), "rtrace", "pmdartrace"]);
     // A build has no deadline.
     let output = install.arg("--target-dir").arg(target.path()).to_std().output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && log.contains("Compiling resource"), "{log}");
-    println!("{log}");
 
     let stat = scratch.command("root/bin/rtrace").args(["stat", "--json", "stat.json", "--"]);
     let output = scratch.program("leak.c", &[]).arg("4").under(stat).output();
     let stat = qa::Report::read(&scratch.path("stat.json"), output);
     stat.complete().only().has("memory", &[("live.count", 4)]);
+
+    let pminfo = scratch.command("root/bin/rtrace").args(["pcp", "--", "pminfo", "rtrace.memory"]);
+    assert!(pminfo.succeed().stdout.contains("rtrace.memory.live.bytes"));
 }

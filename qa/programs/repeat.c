@@ -1,7 +1,8 @@
 /* Repeats one operation, for the benchmark to time.
  *
- *   repeat start|fork TIMES
+ *   repeat start|fork|open TIMES
  */
+#include <fcntl.h>
 #include <spawn.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,6 +23,8 @@ static void fork_and_exit(void) {
     reap(child);
 }
 
+static void open_and_close(void) { CHECK(close(open("/dev/null", O_RDONLY)) == 0); }
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     void (*operation)(void) = NULL;
@@ -29,6 +32,8 @@ int main(int argc, char **argv) {
         operation = start;
     if (!strcmp(argv[1], "fork"))
         operation = fork_and_exit;
+    if (!strcmp(argv[1], "open"))
+        operation = open_and_close;
     CHECK(operation);
     for (long left = atol(argv[2]); left > 0; left--)
         operation();

@@ -6,6 +6,7 @@
 
 mod agent_file;
 mod allocators;
+mod descriptors;
 mod faults;
 mod hazards;
 mod heap;
@@ -18,6 +19,7 @@ mod pmda_input;
 mod private_pmcd;
 mod probes;
 mod real_programs;
+mod shared_memory;
 mod valgrind;
 
 mod report;

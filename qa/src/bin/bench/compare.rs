@@ -30,6 +30,8 @@ pub struct Way {
 pub enum Target {
     /// A multiple of the bare run's time.
     Ratio(f64),
+    /// Seconds added to each of the workload's operations.
+    Added(f64),
 }
 
 /// Seconds that the rounds of one way took.
@@ -58,6 +60,9 @@ impl Bench {
                 let added = workload.operations.map(|n| (times.min - bare.min) / f64::from(n));
                 let target = way.target.map(|target| match target {
                     Target::Ratio(most) => verdict(&format!("{most:.2}x"), ratio <= most),
+                    Target::Added(most) => {
+                        verdict(&duration(most), added.expect("a count of operations") <= most)
+                    }
                 });
                 row([
                     &workload.name,

@@ -19,6 +19,7 @@ type Section = (&'static str, &'static str, fn(&Bench));
 
 const SECTIONS: &[Section] = &[
     ("count", "The cost of counting", overhead::count),
+    ("open", "The cost of an open and close pair", overhead::open),
     ("start", "The cost of a new process", overhead::start),
     ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
     ("report", "Writing and reading a trace", report::synthetic),

@@ -12,6 +12,13 @@ pub fn count(bench: &Bench) {
     bench.compare(&real(bench), &[at_level(bench, "count", Some(Target::Ratio(1.03)))]);
 }
 
+/// The `open` section.
+pub fn open(bench: &Bench) {
+    bench.columns();
+    let count = at_level(bench, "count", Some(Target::Added(100e-9)));
+    bench.compare(&[repeat(bench, "open", 200_000)], &[count]);
+}
+
 /// The `start` section.
 pub fn start(bench: &Bench) {
     bench.columns();

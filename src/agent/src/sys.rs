@@ -210,7 +210,23 @@ pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 /// Maps private, zeroed memory.
 pub fn map_private(length: usize) -> Result<usize> {
-    call!(Mmap, 0, length, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1i32)
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    call!(Mmap, far_away(length), length, READ_WRITE, flags, -1i32)
+}
+
+/// A hint for `mmap`, far below the libraries. Left to itself the kernel fills a hole that the
+/// program has just made, and a program may go on to unmap or map over the whole range.
+fn far_away(length: usize) -> usize {
+    use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use crate::arch::PAGE;
+
+    const DISTANCE: usize = 16 << 40;
+    const SPAN: usize = 1 << 40;
+    static USED: AtomicUsize = AtomicUsize::new(0);
+    let offset = USED.fetch_add(length.next_multiple_of(PAGE), Relaxed) % SPAN;
+    let here = (&raw const USED).addr() & !(PAGE - 1);
+    here.checked_sub(DISTANCE).map_or(0, |start| start + offset)
 }
 
 /// # Safety

@@ -139,6 +139,8 @@ static void failures(void) {
 }
 
 int main(void) {
+    /* The steps that close ranges must find only their own descriptors. */
+    closefrom(3);
     begin();
     files();
     kernel_objects();

@@ -88,6 +88,7 @@ static void failing(void) {
     STEP(munmap(start, 2 * PAGE) == 0, LOSES(anon, 1, 2));
 }
 
+/* The agent needs more memory for these, and must not take it from the holes. */
 static void many(void) {
     enum { COUNT = 20000 };
     char *start;

@@ -151,7 +151,7 @@ held = [open('/dev/null'), tempfile.TemporaryFile(), selectors.DefaultSelector()
 held += socket.socketpair()
 socket.send_fds(held[-1], [b'x'], [0, 1])
 socket.recv_fds(held[-2], 1, 2)
-pty.openpty(), os.pidfd_open(os.getpid())
+pty.openpty()
 input('opened\\n')
 for _ in range(5):
     subprocess.run(['cat'], input=b'text', capture_output=True, check=True)

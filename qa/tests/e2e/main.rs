@@ -23,3 +23,4 @@ mod shared_memory;
 mod valgrind;
 
 mod report;
+mod stacks;

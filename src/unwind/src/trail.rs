@@ -176,3 +176,95 @@ impl Trail {
         kept.min(core::mem::replace(&mut self.depth, joined + fresh))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cfi::{Cfa, Row, Saved};
+
+    /// A tiny program of random words, in which walks meet each other's frames all the time.
+    struct Model {
+        rules: Vec<Rule>,
+        words: [u64; 96],
+        lookups: usize,
+    }
+
+    impl Program for Model {
+        fn rule(&mut self, address: u64) -> Rule {
+            self.lookups += 1;
+            self.rules[address as usize / 8 % self.rules.len()]
+        }
+
+        fn word(&mut self, address: u64) -> Option<u64> {
+            self.words.get(address as usize / 8).copied()
+        }
+    }
+
+    fn model() -> Model {
+        let rule = |cfa, frame_pointer, is_signal| {
+            let return_address = Saved::AtCfa(-8);
+            Rule::of(Row { cfa, frame_pointer, return_address, ..Row::default() }, is_signal)
+        };
+        let mut rules = vec![
+            rule(Cfa::At(7, 8), Saved::Unchanged, false),
+            rule(Cfa::At(7, 16), Saved::Unchanged, false),
+            rule(Cfa::At(7, 24), Saved::AtCfa(-24), false),
+            rule(Cfa::At(6, 16), Saved::AtCfa(-16), false),
+            rule(Cfa::Behind(6, -8), Saved::AtFramePointer, false),
+            rule(Cfa::Behind(7, 160), Saved::Other, true),
+        ];
+        assert!(!rules.contains(&Rule::UNKNOWN));
+        rules = [rules.repeat(3), vec![Rule::ENTRY, Rule::UNKNOWN]].concat();
+        Model { rules, words: [8; 96], lookups: 0 }
+    }
+
+    fn empty() -> Box<Trail> {
+        let fresh = (Registers { address: 0, sp: 0, fp: 0 }, Rule(0));
+        let known = Known { sp: 0, fp: 0, rule: Rule(0), words: 0, needs_fp: false };
+        Box::new(Trail {
+            depth: 0,
+            slots: [Slot { known, fresh }; CAPACITY],
+            words: [Word { place: 0, value: 0 }; WORDS],
+            addresses: [0; CAPACITY],
+        })
+    }
+
+    #[test]
+    fn reuse_gives_what_a_plain_walk_gives() {
+        let mut seed = 1u64;
+        let mut draw = |limit: u64| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            (seed >> 33) % limit
+        };
+        let (mut model, mut trail) = (model(), empty());
+        let mut start = Registers { address: 0, sp: 0, fp: 0 };
+        for _ in 0..300_000 {
+            model.words[draw(96) as usize] = 8 * draw(100);
+            match draw(6) {
+                0 => start.address = 8 * draw(20),
+                1 => start.sp = 8 * draw(6),
+                2 => start.fp = 8 * draw(30),
+                _ => {}
+            }
+            let step =
+                |frame: &Registers| model.rule(frame.address).step(*frame, |at| model.word(at));
+            let frames = std::iter::successors(Some(start), step).take(CAPACITY);
+            let mut expected: Vec<u64> = frames.map(|frame| frame.address).collect();
+            expected.reverse();
+            let kept = trail.addresses().iter().zip(&expected).take_while(|(a, b)| a == b).count();
+            let truncated = model.rule(expected[0]) != Rule::ENTRY;
+            assert_eq!(trail.follow(start, &mut model), Capture { kept, truncated });
+            assert_eq!(trail.addresses(), expected);
+        }
+    }
+
+    #[test]
+    fn only_changed_frames_are_unwound_whatever_an_unused_frame_pointer_holds() {
+        let (mut model, mut trail) = (model(), empty());
+        model.words[20] = 18 * 8 + 1;
+        trail.follow(Registers { address: 0, sp: 0, fp: 1 }, &mut model);
+        assert_eq!((trail.addresses().len(), std::mem::take(&mut model.lookups)), (22, 22));
+        let capture = trail.follow(Registers { address: 1, sp: 0, fp: 2 }, &mut model);
+        assert_eq!((capture, model.lookups), (Capture { kept: 21, truncated: false }, 1));
+    }
+}

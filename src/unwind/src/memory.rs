@@ -127,6 +127,14 @@ impl<'a, 'b> Reader<'a, 'b> {
         Self { low, span: top.wrapping_sub(low).saturating_sub(7), pages }
     }
 
+    /// Reads in the proven range alone.
+    #[inline(always)]
+    pub fn proven(&self) -> impl Fn(u64) -> Option<u64> {
+        let Self { low, span, .. } = *self;
+        // SAFETY: the word lies in the thread's own stack.
+        move |address| (address.wrapping_sub(low) < span).then(|| unsafe { arch::load(address) })
+    }
+
     #[inline(always)]
     pub fn word(&mut self, address: u64) -> Option<u64> {
         let is_readable = address.wrapping_sub(self.low) < self.span || self.pages.admits(address);

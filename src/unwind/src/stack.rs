@@ -106,6 +106,11 @@ impl Program for Reader<'_, '_> {
     fn word(&mut self, address: u64) -> Option<u64> {
         Reader::word(self, address)
     }
+
+    #[inline(always)]
+    fn quick_reader(&self) -> impl Fn(u64) -> Option<u64> {
+        self.proven()
+    }
 }
 
 #[cold]

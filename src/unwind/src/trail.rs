@@ -23,6 +23,8 @@ pub trait Program {
     fn rule(&mut self, address: u64) -> Rule;
     /// The word at `address`, if that is readable.
     fn word(&mut self, address: u64) -> Option<u64>;
+    /// A quicker reader, which may give up on any word.
+    fn quick_reader(&self) -> impl Fn(u64) -> Option<u64>;
 }
 
 /// What a capture found, beside the addresses.
@@ -132,7 +134,7 @@ impl Trail {
     #[inline(always)]
     fn first_change(&self, count: usize, program: &mut impl Program) -> Option<usize> {
         let words = self.words.get(WORDS.saturating_sub(count)..).unwrap_or(&[]);
-        let mut words = words.iter();
+        let mut words = skip_unchanged(words, program.quick_reader()).iter();
         words.find(|word| program.word(word.place) != Some(word.value))?;
         Some(words.len())
     }
@@ -177,6 +179,24 @@ impl Trail {
     }
 }
 
+/// The words from the first that `read` does not confirm. Most of a capture's time goes here,
+/// so the loop is unrolled and has the registers to itself.
+#[inline(never)]
+fn skip_unchanged(mut words: &[Word], read: impl Fn(u64) -> Option<u64>) -> &[Word] {
+    let differs = |word: &Word| read(word.place) != Some(word.value);
+    while let Some((some, rest)) = words.split_first_chunk::<4>()
+        && !some.iter().any(differs)
+    {
+        words = rest;
+    }
+    while let Some((word, rest)) = words.split_first()
+        && !differs(word)
+    {
+        words = rest;
+    }
+    words
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -197,6 +217,10 @@ mod tests {
 
         fn word(&mut self, address: u64) -> Option<u64> {
             self.words.get(address as usize / 8).copied()
+        }
+
+        fn quick_reader(&self) -> impl Fn(u64) -> Option<u64> {
+            |address| self.words[..60].get(address as usize / 8).copied()
         }
     }
 

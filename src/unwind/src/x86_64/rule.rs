@@ -6,13 +6,13 @@ use super::{FRAME_POINTER, Registers, STACK_POINTER};
 use crate::cfi::{Cfa, Row, Saved};
 
 /// `sp' = sp + offset`
-const FROM_SP: u32 = 1;
+const FROM_SP: u32 = 4;
 /// `sp' = fp + offset`
-const FROM_FP: u32 = 2;
+const FROM_FP: u32 = 5;
 /// `sp' = *(fp - offset)` and `fp' = *fp`: GCC's frame with a realigned stack.
 const REALIGNED: u32 = 3;
 /// Every register is in the `ucontext_t` at `sp`.
-const SIGNAL: u32 = 4;
+const SIGNAL: u32 = 2;
 
 const CONTEXT_FP: u64 = 120;
 const CONTEXT_SP: u64 = 160;
@@ -29,7 +29,7 @@ impl Rule {
     /// The caller cannot be found.
     pub const UNKNOWN: Self = Self(0);
     /// There is no caller: the thread began here.
-    pub const ENTRY: Self = Self(5);
+    pub const ENTRY: Self = Self(1);
 
     /// The rule that says what `row` does.
     pub fn of(row: Row, is_signal: bool) -> Self {
@@ -84,10 +84,10 @@ impl Rule {
         frame: Registers,
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> Option<Registers> {
-        let (sp, mut fp) = if self.kind() == FROM_SP {
-            (frame.sp.wrapping_add(self.offset()), frame.fp)
-        } else if self.kind() == FROM_FP {
-            (frame.fp.wrapping_add(self.offset()), frame.fp)
+        // The two common kinds share a bit, which spares them a jump table.
+        let (sp, mut fp) = if self.0 & FROM_SP & FROM_FP != 0 {
+            let base = if self.kind() == FROM_SP { frame.sp } else { frame.fp };
+            (base.wrapping_add(self.offset()), frame.fp)
         } else if self.kind() == REALIGNED {
             (read(frame.fp.wrapping_sub(self.offset()))?, read(frame.fp)?)
         } else if self.kind() == SIGNAL {

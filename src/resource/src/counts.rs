@@ -21,6 +21,7 @@ impl Amount {
     }
 
     /// The larger count and the larger size.
+    #[inline]
     pub fn max(self, other: Self) -> Self {
         Self { count: self.count.max(other.count), bytes: self.bytes.max(other.bytes) }
     }
@@ -42,6 +43,7 @@ impl Amount {
     }
 
     /// This amount with each part that is negative in two's complement set to zero.
+    #[inline]
     pub fn non_negative(self) -> Self {
         let clamp = |part: u64| part.cast_signed().max(0).cast_unsigned();
         Self { count: clamp(self.count), bytes: clamp(self.bytes) }
@@ -86,6 +88,7 @@ pub struct Counts {
 
 impl Counts {
     /// `inherited + alloc - free`, clamped at zero.
+    #[inline]
     pub fn live(&self) -> Amount {
         self.balance().non_negative()
     }
@@ -95,6 +98,7 @@ impl Counts {
         self.balance() != self.live()
     }
 
+    #[inline]
     fn balance(&self) -> Amount {
         (self.inherited + self.alloc).wrapping_sub(self.free)
     }

@@ -7,6 +7,7 @@ use resource::{Resource, Rule, Shape};
 use trace::{Event, Image, ImageId, Kind};
 
 use crate::filter::Selector;
+use crate::live::LiveTable;
 use crate::{Argument, Block, Change, Filter, Fold, Site, SiteId, Step, Totals, Weight};
 
 /// What all the books of a replay use.
@@ -23,7 +24,7 @@ pub struct Book {
     pub totals: Totals,
     shape: Shape,
     context_mask: u32,
-    live: HashMap<u64, Block>,
+    live: LiveTable<Block>,
     /// The arguments of those live blocks that have any, by id.
     args: HashMap<u64, Vec<Argument>>,
     /// By function and stack; `None` where the filter refuses them.
@@ -38,7 +39,7 @@ impl Book {
             totals: Totals::at_start(image, resource, filter),
             shape: image.shape(resource),
             context_mask: filter.context_mask(image),
-            live: HashMap::default(),
+            live: LiveTable::default(),
             args: HashMap::default(),
             sites: HashMap::default(),
             latest: LatestByThread::default(),
@@ -57,8 +58,8 @@ impl Book {
 
     /// Hands over what is still live, and frees the tables.
     pub fn close(&mut self, fold: &mut impl Fold) {
-        for (id, block) in mem::take(&mut self.live) {
-            fold.unreleased(id, &block, &self.take_args(id));
+        for (id, block) in mem::take(&mut self.live).iter() {
+            fold.unreleased(id, block, &self.take_args(id));
         }
         (self.args, self.sites, self.latest) = Default::default();
     }
@@ -68,7 +69,7 @@ impl Book {
         self.latest.set(event.thread, shared.sequence);
         let is_selected = shared.selector.has_event(event, requested, self.context_mask);
         let Some(site) = is_selected.then(|| self.site(event, shared)).flatten() else {
-            if let Some(old) = self.live.remove(&event.id) {
+            if let Some(old) = self.live.remove(event.id) {
                 self.supersede(event.id, &old, shared.fold);
             }
             return;
@@ -88,13 +89,24 @@ impl Book {
 
     #[inline(always)]
     fn site(&mut self, event: &Event, shared: &mut Shared<impl Fold>) -> Option<SiteId> {
+        let key = u64::from(event.function.0) << 32 | u64::from(event.stack.0);
+        self.sites.get(&key).copied().unwrap_or_else(|| self.add_site(key, event, shared))
+    }
+
+    #[cold]
+    fn add_site(
+        &mut self,
+        key: u64,
+        event: &Event,
+        shared: &mut Shared<impl Fold>,
+    ) -> Option<SiteId> {
         let Event { image, resource, function, stack, .. } = *event;
-        *self.sites.entry(u64::from(function.0) << 32 | u64::from(stack.0)).or_insert_with(|| {
-            shared.selector.has_site(event).then(|| {
-                shared.sites.push(Site { image, resource, function, stack });
-                SiteId(shared.sites.len() as u32 - 1)
-            })
-        })
+        let site = shared.selector.has_site(event).then(|| {
+            shared.sites.push(Site { image, resource, function, stack });
+            SiteId(shared.sites.len() as u32 - 1)
+        });
+        self.sites.insert(key, site);
+        site
     }
 
     #[inline(always)]
@@ -110,17 +122,18 @@ impl Book {
         fold.unreleased(id, old, &self.take_args(id));
     }
 
-    #[inline(always)]
     fn take_args(&mut self, id: u64) -> Vec<Argument> {
-        if self.args.is_empty() { Vec::new() } else { self.args.remove(&id).unwrap_or_default() }
+        self.args.remove(&id).unwrap_or_default()
     }
 
     #[inline(always)]
     fn release(&mut self, event: &Event, shared: &mut Shared<impl Fold>) {
         // The totals take the event's size, as the ledger does.
         let weight = |requested| Weight { count: 1, bytes: event.size, requested };
-        if let Some(block) = self.live.remove(&event.id) {
-            self.take_args(event.id);
+        if let Some(block) = self.live.remove(event.id) {
+            if !self.args.is_empty() {
+                self.take_args(event.id);
+            }
             self.totals.release(weight(block.requested));
             let is_temporary = self.latest.get(block.thread) == Some(block.sequence);
             self.tell(event, Change::Released { block: &block, is_temporary }, false, shared);
@@ -133,7 +146,7 @@ impl Book {
 
     #[inline(never)]
     fn trim(&mut self, event: &Event, address: u64, splits: bool, shared: &mut Shared<impl Fold>) {
-        let Some(block) = self.live.remove(&event.id) else {
+        let Some(block) = self.live.remove(event.id) else {
             if !shared.selector.is_narrow {
                 let is_peak = self.count_trim(event, event.size, splits);
                 self.tell(event, Change::Older, is_peak, shared);
@@ -175,7 +188,7 @@ impl Book {
     #[inline(never)]
     fn count(&mut self, event: &Event, shared: &mut Shared<impl Fold>) {
         let (selector, counts) = (&shared.selector, &mut self.totals.counts);
-        let is_known = !selector.is_narrow || self.live.contains_key(&event.id);
+        let is_known = !selector.is_narrow || self.live.contains(event.id);
         let is_selected =
             || selector.has_event(event, event.size, self.context_mask) && selector.has_site(event);
         match event.kind {

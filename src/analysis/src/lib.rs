@@ -9,6 +9,7 @@
 mod block;
 mod book;
 mod filter;
+mod live;
 pub mod range;
 mod replay;
 pub mod report;

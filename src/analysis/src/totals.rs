@@ -91,12 +91,14 @@ impl Totals {
     }
 
     /// What is live.
+    #[inline]
     pub fn live(&self) -> Weight {
         let Amount { count, bytes } = self.counts.live();
         Weight { count, bytes, requested: self.requested.live }
     }
 
     /// The highest value of each live figure.
+    #[inline]
     pub fn peak(&self) -> Weight {
         let Amount { count, bytes } = self.counts.peak;
         Weight { count, bytes, requested: self.requested.peak }

@@ -45,10 +45,6 @@ fn size_shift(flags: u8) -> u32 {
     if flags & ROUND_SIZE != 0 { 3 } else { 0 }
 }
 
-fn id_column(acquires: bool) -> Column {
-    if acquires { Column::AcquiredIds } else { Column::OtherIds }
-}
-
 /// A form packed into two words, which compare faster than its fields.
 type Key = [u64; 2];
 const SLOTS: usize = 1024;
@@ -105,29 +101,35 @@ impl Encoder {
         let form = self.form(event, flags, chunk);
         chunk.events += 1;
         chunk[Column::Ops].push(form);
-        chunk[Column::Sizes].number(event.size >> size_shift(flags));
+        chunk[Column::Sizes].short_number(event.size >> size_shift(flags));
 
-        let id = if flags & ALIGNED_ID != 0 {
-            self.classes.get(event.thread, event.size).encode(event.id, kind == ACQUIRE)
+        if let Kind::Acquire { requested } = event.kind {
+            chunk[Column::AcquiredIds].number(self.id(event, flags, true));
+            chunk[Column::Slack].short_number(event.size.wrapping_sub(requested));
         } else {
-            zigzag(event.id.wrapping_sub(std::mem::replace(&mut self.unaligned_id, event.id)))
-        };
-        chunk[id_column(kind == ACQUIRE)].number(id);
+            chunk[Column::OtherIds].number(self.id(event, flags, false));
+        }
         match event.kind {
-            Kind::Acquire { requested } => {
-                chunk[Column::Slack].number(event.size.wrapping_sub(requested))
-            }
             Kind::Fail { errno } => chunk[Column::Details].number(errno.cast_unsigned()),
             Kind::Trim { address, .. } => {
                 chunk[Column::Details].number(address.wrapping_sub(event.id))
             }
-            Kind::Release | Kind::Ref | Kind::Unref => {}
+            Kind::Acquire { .. } | Kind::Release | Kind::Ref | Kind::Unref => {}
         }
         if flags & HAS_STACK != 0 {
             chunk[Column::Stacks].number(event.stack.0);
         }
         if flags & HAS_ARGS != 0 {
             encode_args(event.args, &mut chunk[Column::Details]);
+        }
+    }
+
+    #[inline(always)]
+    fn id(&mut self, event: &Event, flags: u8, acquires: bool) -> u64 {
+        if flags & ALIGNED_ID != 0 {
+            self.classes.get(event.thread, event.size).encode(event.id, acquires)
+        } else {
+            zigzag(event.id.wrapping_sub(std::mem::replace(&mut self.unaligned_id, event.id)))
         }
     }
 
@@ -149,31 +151,34 @@ impl Encoder {
         ];
         let hash = (key[0].rotate_left(24) ^ key[1]).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let home = (hash >> (64 - SLOTS.ilog2())) as usize;
+        match self.slots[home] {
+            (known, number) if known[0] == key[0] && known[1] == key[1] => number,
+            _ => self.displaced_or_new_form(key[0], key[1], home, chunk),
+        }
+    }
+
+    #[inline(never)]
+    fn displaced_or_new_form(&mut self, who: u64, what: u64, home: usize, chunk: &mut Chunk) -> u8 {
         let mut at = home;
-        loop {
-            match self.slots[at] {
-                (known, number) if known[0] == key[0] && known[1] == key[1] => return number,
-                (VACANT, _) => break,
-                _ => at = (at + 1) % SLOTS,
+        while self.slots[at].0 != VACANT {
+            if self.slots[at].0 == [who, what] {
+                return self.slots[at].1;
             }
+            at = (at + 1) % SLOTS;
         }
         if self.forms == MAX_FORMS {
             self.slots.fill((VACANT, 0));
             (self.forms, at) = (0, home);
         }
-        self.slots[at] = (key, self.forms as u8);
+        self.slots[at] = ([who, what], self.forms as u8);
         self.forms += 1;
-        encode_form(event, flags, chunk);
+        chunk[Column::Ops].push(OP_FORM);
+        let (image, thread, context) = (who >> 32, who & 0xffff_ffff, what >> 32);
+        let (function, resource, flags) = (what >> 16 & 0xffff, what >> 8 & 0xff, what & 0xff);
+        for field in [image, thread, context, function, resource, flags] {
+            chunk[Column::Details].number(field);
+        }
         self.slots[at].1
-    }
-}
-
-#[cold]
-fn encode_form(event: &Event, flags: u8, chunk: &mut Chunk) {
-    chunk[Column::Ops].push(OP_FORM);
-    let (function, resource) = (event.function.0.into(), event.resource.number().into());
-    for field in [event.image.0, event.thread, event.context, function, resource, flags.into()] {
-        chunk[Column::Details].number(field);
     }
 }
 
@@ -233,7 +238,7 @@ pub fn decode(
     use Column::*;
     let [mut notes, mut details, mut times, mut sizes, mut slack, mut stacks] =
         [Notes, Details, Times, Sizes, Slack, Stacks].map(|column| Cursor(&chunk[column]));
-    let mut ids = [false, true].map(|acquires| Cursor(&chunk[id_column(acquires)]));
+    let mut ids = [OtherIds, AcquiredIds].map(|column| Cursor(&chunk[column]));
     let mut forms = Vec::new();
     let mut classes = Classes::default();
     let (mut time, mut unaligned_id) = (0_u64, 0_u64);
@@ -266,7 +271,7 @@ pub fn decode(
             }
             continue;
         };
-        let size = sizes.number()? << size_shift(flags);
+        let size = sizes.short_number()? << size_shift(flags);
         let acquires = flags & KIND == ACQUIRE;
         let code = ids[usize::from(acquires)].number()?;
         let id = if flags & ALIGNED_ID != 0 {
@@ -276,7 +281,7 @@ pub fn decode(
             unaligned_id
         };
         let kind = match flags & KIND {
-            ACQUIRE => Kind::Acquire { requested: size.wrapping_sub(slack.number()?) },
+            ACQUIRE => Kind::Acquire { requested: size.wrapping_sub(slack.short_number()?) },
             RELEASE => Kind::Release,
             REF => Kind::Ref,
             UNREF => Kind::Unref,

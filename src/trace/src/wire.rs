@@ -20,6 +20,8 @@ pub fn unzigzag(code: u64) -> u64 {
 /// Appends fields to a buffer.
 pub trait Put {
     fn number(&mut self, value: impl Into<u64>);
+    /// As `number`, and faster where nearly all values are below 128.
+    fn short_number(&mut self, value: u64);
     fn text(&mut self, bytes: &[u8]);
     /// A type, a length, and the fields that `fill` appends.
     fn record(&mut self, tag: u64, fill: impl FnOnce(&mut Self));
@@ -38,6 +40,11 @@ impl Put for Vec<u8> {
         let end = self.len() + 1 + extra as usize;
         self.extend_from_slice(&((value << 1 | 1) << extra).to_le_bytes());
         self.truncate(end);
+    }
+
+    #[inline(always)]
+    fn short_number(&mut self, value: u64) {
+        if value < 128 { self.push((value << 1 | 1) as u8) } else { self.number(value) }
     }
 
     fn text(&mut self, bytes: &[u8]) {
@@ -75,6 +82,18 @@ impl<'a> Cursor<'a> {
                 Ok(value)
             }
             _ => self.long_or_last_number(),
+        }
+    }
+
+    /// As `number`, and faster where nearly all values are below 128.
+    #[inline(always)]
+    pub fn short_number(&mut self) -> Result<u64, Damage> {
+        match self.0.split_first() {
+            Some((first, rest)) if first & 1 != 0 => {
+                self.0 = rest;
+                Ok((first >> 1).into())
+            }
+            _ => self.number(),
         }
     }
 

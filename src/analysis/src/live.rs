@@ -1,0 +1,135 @@
+//! A table from ids to values, for ids that are mostly heap addresses.
+//!
+//! Programs acquire and release neighbouring addresses together. A plain hash table scatters them
+//! and misses the cache on each; here neighbours share a small page of slots.
+
+use std::mem;
+
+use foldhash::HashMap;
+
+const SLOTS: usize = 64;
+
+/// For each slot, the place of its value plus 1, or 0.
+struct Page {
+    slots: [u32; SLOTS],
+    used: u32,
+}
+
+pub struct LiveTable<T> {
+    directory: HashMap<u64, u32>,
+    pages: Vec<Page>,
+    spare_pages: Vec<u32>,
+    values: Vec<T>,
+    spare_values: Vec<u32>,
+}
+
+impl<T> Default for LiveTable<T> {
+    fn default() -> Self {
+        let (directory, pages, spare_pages, values, spare_values) = Default::default();
+        Self { directory, pages, spare_pages, values, spare_values }
+    }
+}
+
+/// An id's page and slot. Bits 4 to 9 give the slot, since blocks are aligned to 16 bytes.
+#[inline(always)]
+fn split(id: u64) -> (u64, usize) {
+    (id & !((SLOTS as u64 - 1) << 4), (id >> 4) as usize % SLOTS)
+}
+
+impl<T: Copy> LiveTable<T> {
+    pub fn contains(&self, id: u64) -> bool {
+        let (key, slot) = split(id);
+        self.directory.get(&key).is_some_and(|&page| self.pages[page as usize].slots[slot] != 0)
+    }
+
+    /// Returns the value that `id` had.
+    #[inline(always)]
+    pub fn insert(&mut self, id: u64, value: T) -> Option<T> {
+        let (key, slot) = split(id);
+        let page = match self.directory.get(&key) {
+            Some(&page) => page,
+            None => self.add_page(key),
+        };
+        let page = &mut self.pages[page as usize];
+        if let Some(place) = page.slots[slot].checked_sub(1) {
+            return Some(mem::replace(&mut self.values[place as usize], value));
+        }
+        page.used += 1;
+        page.slots[slot] = match self.spare_values.pop() {
+            Some(place) => {
+                self.values[place as usize] = value;
+                place + 1
+            }
+            None => {
+                self.values.push(value);
+                self.values.len() as u32
+            }
+        };
+        None
+    }
+
+    fn add_page(&mut self, key: u64) -> u32 {
+        let page = self.spare_pages.pop().unwrap_or_else(|| {
+            self.pages.push(Page { slots: [0; SLOTS], used: 0 });
+            self.pages.len() as u32 - 1
+        });
+        self.directory.insert(key, page);
+        page
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, id: u64) -> Option<T> {
+        let (key, slot) = split(id);
+        let number = *self.directory.get(&key)?;
+        let page = &mut self.pages[number as usize];
+        let place = mem::take(&mut page.slots[slot]).checked_sub(1)?;
+        page.used -= 1;
+        if page.used == 0 {
+            self.directory.remove(&key);
+            self.spare_pages.push(number);
+        }
+        self.spare_values.push(place);
+        Some(self.values[place as usize])
+    }
+
+    /// Every id with its value, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
+        self.directory.iter().flat_map(move |(&key, &page)| {
+            let slots = self.pages[page as usize].slots.iter().zip(0..);
+            slots.filter_map(move |(place, slot)| {
+                Some((key | slot << 4, &self.values[place.checked_sub(1)? as usize]))
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn it_behaves_as_a_map(steps in prop::collection::vec((0..32_u64, any::<Option<u8>>()), 0..300)) {
+            let (mut table, mut map) = (LiveTable::default(), BTreeMap::new());
+            for (bits, value) in steps {
+                let id = [0, 4, 9, 10, 63].iter().zip(0..).map(|(to, from)| (bits >> from & 1) << to).sum();
+                prop_assert_eq!(table.contains(id), map.contains_key(&id));
+                match value {
+                    Some(value) => prop_assert_eq!(table.insert(id, value), map.insert(id, value)),
+                    None => prop_assert_eq!(table.remove(id), map.remove(&id)),
+                }
+            }
+            prop_assert!(table.values.len() <= 32 && table.pages.len() <= 8);
+            prop_assert_eq!(table.iter().map(|(id, &value)| (id, value)).collect::<BTreeMap<_, _>>(), map);
+        }
+    }
+}

@@ -5,8 +5,7 @@ use core::sync::atomic::AtomicU64;
 
 use crate::thread::Local;
 
-/// The size of a page.
-pub const PAGE: usize = 4096;
+pub use preload::x86_64::PAGE;
 /// What a seccomp filter sees as the architecture.
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
 
@@ -75,12 +74,4 @@ pub unsafe fn syscall(number: i64, args: [usize; 6]) -> isize {
         );
     }
     result
-}
-
-/// Whether a relocation of this type leaves a symbol's address in a word.
-pub fn holds_address(relocation_type: u32) -> bool {
-    const R_X86_64_64: u32 = 1;
-    const R_X86_64_GLOB_DAT: u32 = 6;
-    const R_X86_64_JUMP_SLOT: u32 = 7;
-    matches!(relocation_type, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT)
 }

@@ -9,10 +9,12 @@
 
 mod next;
 mod object;
+mod patch;
 pub mod x86_64;
 
 pub use next::{Next, set_errno};
 pub use object::{Definition, Object};
+pub use patch::{Patcher, Refused};
 
 /// A library must never panic inside another program. This handler calls a function that
 /// does not exist, so the link fails unless the optimiser has removed every path to it.

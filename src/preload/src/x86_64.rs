@@ -1,5 +1,16 @@
 //! What preloaded libraries need in x86-64 assembly.
 
+/// The size of a page.
+pub const PAGE: usize = 4096;
+
+/// Whether a relocation of this type leaves a symbol's address in a word.
+pub(crate) fn holds_address(relocation_type: u32) -> bool {
+    const R_X86_64_64: u32 = 1;
+    const R_X86_64_GLOB_DAT: u32 = 6;
+    const R_X86_64_JUMP_SLOT: u32 = 7;
+    matches!(relocation_type, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT)
+}
+
 /// Gives a library private copies of the functions that the compiler calls to copy and fill,
 /// so that its own work does not pass through the `memtransfer` module's wrappers.
 #[macro_export]

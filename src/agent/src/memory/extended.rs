@@ -8,13 +8,12 @@
 
 use core::mem::transmute;
 
-use preload::{Next, Object};
+use preload::{Next, Object, Patcher, Refused};
 use resource::Function;
 
 use super::Block;
 use super::allocator::{self, FAILED, allocate, count_allocation, deallocate, reallocate};
-use super::patch::{Patcher, Refused};
-use crate::{arch, function};
+use crate::{arch, function, sys};
 
 /// All of these take at most four integer arguments, and a wrapper passes on all four.
 type Entry = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
@@ -131,36 +130,23 @@ pub fn rebind() -> Result<(), Refused> {
     else {
         return Ok(());
     };
-    let mut patcher = Patcher::default();
+    // SAFETY: the patcher keeps each page readable, and opens none that holds code.
+    let mut patcher =
+        Patcher::new(|page, protection| unsafe { sys::protect(page, protection) }.is_ok());
     let mut originals = [0; ENTRIES.len()];
     for ((next, wrapper), original) in ENTRIES.iter().zip(&mut originals) {
         // Even behind the program's own operator, the allocator's may be reached by `dlsym`.
         let Some(found) = next.find().filter(|found| found.object == allocator) else { continue };
         *original = next.address();
-        // The symbol serves lazy binding and the libraries that are loaded later.
-        // SAFETY: the loader adds the object's bias to this word, which gives the wrapper.
-        unsafe {
-            let value = (&raw const (*found.symbol).st_value).addr();
-            patcher.write(value, (*wrapper as usize).wrapping_sub(allocator.bias()))?;
-        }
+        // SAFETY: the wrapper passes each call on, and no other thread is running.
+        unsafe { patcher.point_symbol(found, *wrapper as usize) }?;
     }
-    for object in Object::all() {
-        for relocation in object.relocations().filter(|r| arch::holds_address(r.r_info as u32)) {
-            let place = object.bias().wrapping_add(relocation.r_offset as usize);
-            // SAFETY: the loader has written this word, and the index is one of the object's.
-            // The word is replaced by the address of a function with the same behaviour.
-            unsafe {
-                let bound = (place as *const usize).read_unaligned();
-                let name = || object.symbol_name((relocation.r_info >> 32) as usize);
-                let mut entries = ENTRIES.iter().zip(originals);
-                let is_it = |((next, _), original): &(&(&Next, Entry), usize)| {
-                    bound != 0 && *original == bound && next.name() == name()
-                };
-                if let Some(((_, wrapper), _)) = entries.find(is_it) {
-                    patcher.write(place, *wrapper as usize)?;
-                }
-            }
-        }
-    }
-    Ok(())
+    let choose = |bound, name: &dyn Fn() -> &'static [u8]| {
+        let mut entries = ENTRIES.iter().zip(originals);
+        let found =
+            entries.find(|((next, _), original)| *original == bound && next.name() == name());
+        found.map(|((_, wrapper), _)| *wrapper as usize)
+    };
+    // SAFETY: as above.
+    Object::all().try_for_each(|object| unsafe { patcher.point_references(object, choose) })
 }

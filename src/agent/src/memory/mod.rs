@@ -2,7 +2,6 @@
 
 mod allocator;
 mod extended;
-mod patch;
 
 use core::ffi::{c_int, c_void};
 

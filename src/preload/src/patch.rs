@@ -2,23 +2,68 @@
 
 use core::ffi::{c_int, c_void};
 
-use crate::arch::PAGE;
-use crate::sys;
+use crate::x86_64::{PAGE, holds_address};
+use crate::{Definition, Object};
 
 /// A word could not be changed.
 pub struct Refused;
 
 /// Opens one read-only page at a time, and closes it again.
-#[derive(Default)]
 pub struct Patcher {
     open: Option<usize>,
+    protect: unsafe fn(usize, c_int) -> bool,
 }
 
 impl Patcher {
+    /// One that sets a page's protection with `protect`, which tells whether it could.
+    pub fn new(protect: unsafe fn(usize, c_int) -> bool) -> Self {
+        Self { open: None, protect }
+    }
+
+    /// Makes a symbol stand for `wrapper` in lazy binding, in `dlsym` and in later libraries.
+    ///
     /// # Safety
-    /// `address` must be a word of a loaded object in which `value` is right, and no other
-    /// thread may be running.
-    pub unsafe fn write(&mut self, address: usize, value: usize) -> Result<(), Refused> {
+    /// `wrapper` must behave as the function does, and the loader must not be at work elsewhere.
+    pub unsafe fn point_symbol(
+        &mut self,
+        found: Definition,
+        wrapper: usize,
+    ) -> Result<(), Refused> {
+        // SAFETY: the loader adds the object's bias to this word, which gives the wrapper.
+        unsafe {
+            let value = (&raw const (*found.symbol).st_value).addr();
+            self.write(value, wrapper.wrapping_sub(found.object.bias()))
+        }
+    }
+
+    /// Changes the references that the loader has made in `object`. `choose` is given the address
+    /// that each holds and a way to get its symbol's name, and answers with any new address.
+    ///
+    /// # Safety
+    /// As for [`Self::point_symbol`], of each answer.
+    pub unsafe fn point_references(
+        &mut self,
+        object: Object,
+        choose: impl Fn(usize, &dyn Fn() -> &'static [u8]) -> Option<usize>,
+    ) -> Result<(), Refused> {
+        for relocation in object.relocations().filter(|r| holds_address(r.r_info as u32)) {
+            let place = object.bias().wrapping_add(relocation.r_offset as usize);
+            // SAFETY: the loader has written this word, and the index is one of the object's.
+            // The word is replaced by the address of a function with the same behaviour.
+            unsafe {
+                let bound = (place as *const usize).read_unaligned();
+                let name = || object.symbol_name((relocation.r_info >> 32) as usize);
+                if let Some(wrapper) = (bound != 0).then(|| choose(bound, &name)).flatten() {
+                    self.write(place, wrapper)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `address` must be a word of a loaded object in which `value` is right.
+    unsafe fn write(&mut self, address: usize, value: usize) -> Result<(), Refused> {
         let page = address & !(PAGE - 1);
         if !address.is_multiple_of(size_of::<usize>()) {
             return Err(Refused);
@@ -29,7 +74,9 @@ impl Patcher {
                 libc::PF_R => {
                     self.close();
                     // SAFETY: the page holds no code, and stays readable.
-                    unsafe { sys::protect(page, sys::READ_WRITE) }.map_err(|_| Refused)?;
+                    if !unsafe { (self.protect)(page, libc::PROT_READ | libc::PROT_WRITE) } {
+                        return Err(Refused);
+                    }
                     self.open = Some(page);
                 }
                 // A page of code is left alone: hardened services may not make it executable again.
@@ -37,14 +84,14 @@ impl Patcher {
             }
         }
         // SAFETY: the page is now writable, and the caller vouches for the rest.
-        unsafe { (address as *mut usize).write(value) };
+        unsafe { (address as *mut usize).write_volatile(value) };
         Ok(())
     }
 
     fn close(&mut self) {
         if let Some(page) = self.open.take() {
             // SAFETY: this is the protection that the page had.
-            let _ = unsafe { sys::protect(page, libc::PROT_READ) };
+            unsafe { (self.protect)(page, libc::PROT_READ) };
         }
     }
 }

@@ -31,6 +31,7 @@ endif
 # Under sudo cargo is often not on PATH; what `make` has built is then installed as it is.
 install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,build)
 	install -D -m 755 "$(RELEASE)/rtrace" "$(ROOT)/bin/rtrace"
+	install -D -m 644 src/modules/rtrace.h "$(ROOT)/include/rtrace.h"
 	install -d "$(ROOT)/lib/rtrace"
 	"$(RELEASE)/rtrace" libraries "$(ROOT)/lib/rtrace"
 	install -D -m 755 "$(RELEASE)/pmdartrace" "$(DESTDIR)$(PMDA_DIR)/pmdartrace"

@@ -1,0 +1,152 @@
+//! The agent's C API, as the separate modules call it: the Rust twin of `rtrace.h`.
+//!
+//! The references are weak, so a module that is loaded without the agent only forwards calls.
+
+#![no_std]
+
+use core::ffi::{CStr, c_char, c_int, c_uint};
+use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+/// One of the agent's exports, or `None` without the agent.
+macro_rules! export {
+    ($name:ident: fn($($type:ty),*) $(-> $result:ty)?) => {{
+        let function: Option<unsafe extern "C" fn($($type),*) $(-> $result)?>;
+        let address: usize;
+        // SAFETY: this reads a word of the GOT, which is null or a function of this prototype.
+        unsafe {
+            core::arch::asm!(
+                concat!(".weak ", stringify!($name)),
+                concat!("mov {}, qword ptr [rip + ", stringify!($name), "@GOTPCREL]"),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            function = core::mem::transmute::<usize, Option<_>>(address);
+        }
+        function
+    }};
+}
+
+/// A telling argument of an event: `struct rtrace_arg`.
+#[repr(C)]
+pub struct Arg {
+    name: *const c_char,
+    kind: c_int,
+    value: *const c_char,
+}
+
+impl Arg {
+    /// Text.
+    ///
+    /// # Safety
+    /// `value` must be a C string for as long as the argument is used.
+    pub unsafe fn string(name: &'static CStr, value: *const c_char) -> Self {
+        Self { name: name.as_ptr(), kind: 2, value }
+    }
+}
+
+/// A wrapped function, whose number is asked for when it is first needed.
+pub struct Function {
+    name: &'static CStr,
+    number: AtomicI32,
+}
+
+impl Function {
+    /// The function that traces and probes show under `name`.
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, number: AtomicI32::new(0) }
+    }
+
+    /// Its number, or 0 if the agent has none for it.
+    pub fn number(&self) -> c_int {
+        if self.known() == 0
+            && let Some(function) = export!(rtrace_agent_function: fn(*const c_char) -> c_int)
+        {
+            // SAFETY: the name is a C string.
+            self.number.store(unsafe { function(self.name.as_ptr()) }, Relaxed);
+        }
+        self.known()
+    }
+
+    /// Its number, if [`Self::number`] has been called.
+    #[inline(always)]
+    pub fn known(&self) -> c_int {
+        self.number.load(Relaxed)
+    }
+}
+
+/// A built-in resource. Events before it is declared are ignored.
+pub struct Resource {
+    name: &'static CStr,
+    number: AtomicI32,
+}
+
+impl Resource {
+    /// The resource with this name in the agent's table, which also knows its shape.
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, number: AtomicI32::new(-1) }
+    }
+
+    /// Tells the agent that the module is loaded, and answers whether the agent counts.
+    pub fn declare(&self) -> bool {
+        if self.number() < 0
+            && let Some(resource) =
+                export!(rtrace_agent_resource: fn(*const c_char, *const c_char, c_uint) -> c_int)
+        {
+            // SAFETY: both are C strings.
+            self.number.store(unsafe { resource(self.name.as_ptr(), c"".as_ptr(), 0) }, Relaxed);
+        }
+        self.number() >= 0
+    }
+
+    #[inline(always)]
+    fn number(&self) -> c_int {
+        self.number.load(Relaxed)
+    }
+
+    /// Reports that the program now holds `id`.
+    #[inline(always)]
+    pub fn acquire(&self, function: c_int, id: usize, size: usize, args: &[Arg]) {
+        if let Some(acquire) =
+            export!(rtrace_agent_acquire: fn(c_int, c_int, usize, usize, *const Arg, usize))
+        {
+            // SAFETY: the pointer and the count are those of a slice.
+            unsafe { acquire(self.number(), function, id, size, args.as_ptr(), args.len()) }
+        }
+    }
+
+    /// Reports that the program no longer holds `id`.
+    pub fn release(&self, function: c_int, id: usize) {
+        if let Some(release) =
+            export!(rtrace_agent_release: fn(c_int, c_int, usize, *const Arg, usize))
+        {
+            // SAFETY: there are no arguments to read.
+            unsafe { release(self.number(), function, id, core::ptr::null(), 0) }
+        }
+    }
+
+    /// Reports one more reference to `id`.
+    pub fn add_reference(&self, function: c_int, id: usize) {
+        if let Some(add) = export!(rtrace_agent_ref: fn(c_int, c_int, usize)) {
+            // SAFETY: the call takes only numbers.
+            unsafe { add(self.number(), function, id) }
+        }
+    }
+
+    /// Reports one reference fewer to `id`.
+    pub fn drop_reference(&self, function: c_int, id: usize) {
+        if let Some(drop) = export!(rtrace_agent_unref: fn(c_int, c_int, usize)) {
+            // SAFETY: the call takes only numbers.
+            unsafe { drop(self.number(), function, id) }
+        }
+    }
+}
+
+/// Runs an `extern "C" fn()` among the library's constructors.
+#[macro_export]
+macro_rules! constructor {
+    ($function:path) => {
+        #[cfg_attr(panic = "abort", unsafe(link_section = ".init_array"))]
+        #[used]
+        static CONSTRUCTOR: extern "C" fn() = $function;
+    };
+}

@@ -1,0 +1,196 @@
+//! librtrace-gobject.so: counts GLib's objects, from construction to finalisation.
+//!
+//! libgobject calls its own functions directly, so wrappers of `g_object_new` and its kin would
+//! miss many objects. Every object does pass through the `constructor` and `finalize` of the
+//! root class, which each subclass copies or chains up to. The module replaces those two.
+//!
+//! That must happen once the root class is initialised and before any subclass is. GLib
+//! initialises each class under a recursive mutex, so the first unlock after which the root class
+//! exists is that moment. Initialising the class from here would put GLib's work on the heap.
+
+#![no_std]
+#![cfg_attr(not(panic = "abort"), allow(dead_code))]
+
+use core::ffi::{c_char, c_uint, c_void};
+use core::mem::transmute;
+use core::ptr::null;
+use core::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
+
+use module_api::{Arg, Function, Resource};
+use preload::Object;
+
+preload::private_mem_functions!();
+module_hook::on_load!(scan);
+
+static GOBJECT: Resource = Resource::new(c"gobject");
+static NEW: Function = Function::new(c"g_object_new");
+static FINALIZE: Function = Function::new(c"g_object_finalize");
+static REF: Function = Function::new(c"g_object_ref");
+static UNREF: Function = Function::new(c"g_object_unref");
+
+type Type = usize;
+const G_TYPE_OBJECT: Type = 20 << 2;
+
+/// The public start of `GObjectClass`.
+#[repr(C)]
+struct Class {
+    of: Type,
+    construct_properties: usize,
+    constructor: AtomicUsize,
+    set_property: usize,
+    get_property: usize,
+    dispose: usize,
+    finalize: AtomicUsize,
+}
+
+/// The public start of `GObject`.
+#[repr(C)]
+struct Instance {
+    class: *const Class,
+    references: AtomicU32,
+}
+
+/// `GTypeQuery`.
+#[repr(C)]
+struct Query {
+    of: Type,
+    name: *const c_char,
+    class_size: c_uint,
+    instance_size: c_uint,
+}
+
+/// Declares the functions of libgobject that the module calls, and `resolve`, which finds them.
+macro_rules! imports {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) $(-> $result:ty)?;)*) => {
+        $(mod $name { pub static ADDRESS: super::AtomicUsize = super::AtomicUsize::new(0); }
+
+        unsafe fn $name($($arg: $type),*) $(-> $result)? {
+            type Import = unsafe extern "C" fn($($type),*) $(-> $result)?;
+            // SAFETY: nothing is hooked before `resolve` has found every function.
+            unsafe { transmute::<usize, Import>($name::ADDRESS.load(Relaxed))($($arg),*) }
+        })*
+
+        fn resolve(library: Object) -> Option<()> {
+            $($name::ADDRESS.store(library.define(stringify!($name).as_bytes())?.address(), Relaxed);)*
+            Some(())
+        }
+    };
+}
+
+imports! {
+    fn g_type_class_peek(of: Type) -> *const Class;
+    fn g_type_name(of: Type) -> *const c_char;
+    fn g_type_parent(of: Type) -> Type;
+    fn g_type_query(of: Type, query: &mut Query);
+    fn g_object_is_floating(object: *const Instance) -> c_uint;
+}
+
+module_hook::hooks! { HOOKS:
+    fn g_rec_mutex_unlock(mutex: *mut c_void) = |real| {
+        take_over_root_class();
+        real(mutex)
+    };
+    fn g_object_ref(object: *const Instance) -> *const Instance = |real| {
+        GOBJECT.add_reference(REF.number(), object.addr());
+        real(object)
+    };
+    fn g_object_ref_sink(object: *const Instance) -> *const Instance = |real| {
+        // Sinking a floating reference adds none.
+        if references(object) > 0 && g_object_is_floating(object) == 0 {
+            GOBJECT.add_reference(REF.number(), object.addr());
+        }
+        real(object)
+    };
+    fn g_object_unref(object: *const Instance) = |real| {
+        // The last one counts as the object's release.
+        if references(object) > 1 {
+            GOBJECT.drop_reference(UNREF.number(), object.addr());
+        }
+        real(object)
+    };
+}
+
+static REAL_CONSTRUCTOR: AtomicUsize = AtomicUsize::new(0);
+static REAL_FINALIZE: AtomicUsize = AtomicUsize::new(0);
+
+fn scan() -> bool {
+    // libgobject cannot be unloaded, so it is hooked once.
+    static HOOKED: AtomicBool = AtomicBool::new(false);
+    let counts = GOBJECT.declare();
+    if counts && !HOOKED.load(Relaxed) && Object::all().find_map(resolve).is_some() {
+        HOOKED.store(true, Relaxed);
+        module_hook::attach(&HOOKS);
+    }
+    counts
+}
+
+unsafe fn take_over_root_class() {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.load(Acquire) {
+        return;
+    }
+    // SAFETY: this takes no lock, and gives null until the class is initialised.
+    let Some(class) = (unsafe { g_type_class_peek(G_TYPE_OBJECT).as_ref() }) else { return };
+    // Any thread may get here, by way of another mutex. Each does the whole job, so that the
+    // thread which is about to initialise a subclass need not wait for another.
+    let replace = |slot: &AtomicUsize, real: &AtomicUsize, wrapper: usize| {
+        let found = slot.load(Relaxed);
+        if found != wrapper {
+            real.store(found, Relaxed);
+            slot.store(wrapper, Release);
+        }
+    };
+    replace(&class.finalize, &REAL_FINALIZE, finalize as *const () as usize);
+    replace(&class.constructor, &REAL_CONSTRUCTOR, construct as *const () as usize);
+    TAKEN.store(true, Release);
+}
+
+unsafe extern "C" fn construct(
+    of: Type,
+    count: c_uint,
+    properties: *mut c_void,
+) -> *const Instance {
+    type Construct = unsafe extern "C" fn(Type, c_uint, *mut c_void) -> *const Instance;
+    // SAFETY: GLib calls this as the root class's constructor, with a type that is in use.
+    unsafe {
+        let object =
+            transmute::<usize, Construct>(REAL_CONSTRUCTOR.load(Relaxed))(of, count, properties);
+        // An earlier object here whose `finalize` did not chain up is gone all the same.
+        GOBJECT.release(FINALIZE.number(), object.addr());
+        let name = Arg::string(c"type", g_type_name(of));
+        GOBJECT.acquire(NEW.number(), object.addr(), instance_size(of), &[name]);
+        object
+    }
+}
+
+unsafe extern "C" fn finalize(object: *const Instance) {
+    GOBJECT.release(FINALIZE.number(), object.addr());
+    // SAFETY: GLib calls this as the root class's `finalize`.
+    unsafe {
+        transmute::<usize, unsafe extern "C" fn(*const Instance)>(REAL_FINALIZE.load(Relaxed))(
+            object,
+        )
+    }
+}
+
+/// Before 2.78 GLib will not tell of a plugin's type, which then has the size of an ancestor.
+unsafe fn instance_size(mut of: Type) -> usize {
+    let mut query = Query { of: 0, name: null(), class_size: 0, instance_size: 0 };
+    while of != 0 && query.of == 0 {
+        // SAFETY: the type is in use, and so are its ancestors.
+        unsafe {
+            g_type_query(of, &mut query);
+            of = g_type_parent(of);
+        }
+    }
+    query.instance_size as usize
+}
+
+/// GLib only warns of a null object, so that has no references.
+unsafe fn references(object: *const Instance) -> u32 {
+    // SAFETY: the program gave the pointer to a function that reads the same.
+    unsafe { object.as_ref() }.map_or(0, |object| object.references.load(Relaxed))
+}

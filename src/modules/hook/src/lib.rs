@@ -1,0 +1,140 @@
+//! Wraps a library's functions whenever that library is loaded.
+//!
+//! A module does not export the names of another library's functions. A program that lacks the
+//! library would then think it there, a private copy's callers would be sent to another copy,
+//! and `dlsym` on the library's handle would get past the wrapper. Instead the module waits for
+//! the library ([`on_load`]), and points its symbols and the references to them at the wrappers.
+
+#![no_std]
+
+mod load;
+
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+pub use load::{pass_on, when_loaded};
+use preload::{Definition, Object, Patcher};
+
+/// One wrapped function. Generated modules lay out the same in C.
+#[repr(C)]
+pub struct Hook {
+    name: *const c_char,
+    wrapper: *const (),
+    real: AtomicUsize,
+    /// Where the definition's symbol lies.
+    symbol: AtomicUsize,
+    /// The symbol could not be changed, so each new library's references must be.
+    by_name: AtomicBool,
+}
+
+// SAFETY: the two pointers are to constants.
+unsafe impl Sync for Hook {}
+
+impl Hook {
+    /// Stands for `wrapper` in front of the function `name`.
+    ///
+    /// # Safety
+    /// `wrapper` must have that function's prototype, and pass each call on to [`Self::real`].
+    pub const unsafe fn new(name: &'static CStr, wrapper: *const ()) -> Self {
+        let (real, symbol) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        Self { name: name.as_ptr(), wrapper, real, symbol, by_name: AtomicBool::new(false) }
+    }
+
+    /// The address of the wrapped function, which is known before the wrapper can be called.
+    #[inline(always)]
+    pub fn real(&self) -> usize {
+        self.real.load(Relaxed)
+    }
+
+    fn name(&self) -> &[u8] {
+        // SAFETY: the name is a constant C string.
+        unsafe { CStr::from_ptr(self.name) }.to_bytes()
+    }
+
+    /// Wraps the first definition, if that is new, and tells whether references need changing.
+    fn attach(&self, patcher: &mut Patcher) -> bool {
+        let mut definitions = Object::all().filter_map(|object| object.define(self.name()));
+        let Some(found) = definitions.next() else {
+            self.real.store(0, Relaxed);
+            self.by_name.store(false, Relaxed);
+            return false;
+        };
+        let address = found.address();
+        // A library that is loaded again at its old place has its own address in the symbol again.
+        let is_known = self.symbol.swap(found.symbol.addr(), Relaxed) == found.symbol.addr();
+        if is_known && self.real() != 0 && address != self.real() {
+            return false;
+        }
+        self.real.store(address, Relaxed);
+        // SAFETY: `Hook::new` vouches for the wrapper, and the loader is waiting for this call.
+        let changed =
+            is_plain(found) && unsafe { patcher.point_symbol(found, self.wrapper.addr()) }.is_ok();
+        // With a second definition, a reference that is not bound yet may be meant for that.
+        self.by_name.store(!changed && definitions.next().is_none(), Relaxed);
+        true
+    }
+}
+
+/// Whether the symbol's value is the function, and not the resolver of an indirect one.
+fn is_plain(found: Definition) -> bool {
+    // SAFETY: the entry lies in the object's symbol table.
+    let value = unsafe { (*found.symbol).st_value };
+    found.object.bias().wrapping_add(value as usize) == found.address()
+}
+
+/// Puts in place those of the hooks whose functions are loaded. Call it from [`when_loaded`].
+pub fn attach(hooks: &[Hook]) {
+    let mut patcher = Patcher::new(|page, protection| {
+        // SAFETY: the patcher keeps each page readable, and opens none that holds code.
+        unsafe { libc::mprotect(page as *mut _, preload::x86_64::PAGE, protection) == 0 }
+    });
+    if hooks.iter().filter(|hook| hook.attach(&mut patcher)).count() == 0 {
+        return;
+    }
+    let choose = |bound, name: &dyn Fn() -> &'static [u8]| {
+        let may_be = |hook: &&Hook| hook.real() == bound || hook.by_name.load(Relaxed);
+        let found = hooks.iter().filter(may_be).find(|hook| hook.name() == name());
+        found.map(|hook| hook.wrapper.addr()).filter(|&wrapper| wrapper != bound)
+    };
+    // What rtrace's own libraries call is not the program's doing.
+    for object in Object::all().filter(|&object| !is_rtrace(object)) {
+        // SAFETY: as in `Hook::attach`. A reference in a page of code stays as it is.
+        let _ = unsafe { patcher.point_references(object, choose) };
+    }
+}
+
+fn is_rtrace(object: Object) -> bool {
+    let name = object.path().to_bytes().rsplit(|&byte| byte == b'/').next();
+    name.is_some_and(|name| name.starts_with(b"librtrace"))
+}
+
+/// Defines a table of hooks with their wrappers. In each, `$real` is the wrapped function.
+///
+/// ```ignore
+/// hooks! { HOOKS:
+///     fn g_object_ref(object: Instance) -> Instance = |real| counted(real(object));
+/// }
+/// ```
+#[macro_export]
+macro_rules! hooks {
+    ($table:ident: $(fn $name:ident($($arg:ident: $type:ty),*) $(-> $result:ty)? = |$real:ident| $body:expr;)*) => {
+        #[allow(non_camel_case_types)]
+        enum Row { $($name),* }
+
+        static $table: [$crate::Hook; [$(Row::$name),*].len()] = [$({
+            #[allow(clippy::macro_metavars_in_unsafe)]
+            unsafe extern "C" fn $name($($arg: $type),*) $(-> $result)? {
+                type Real = unsafe extern "C" fn($($type),*) $(-> $result)?;
+                // SAFETY: the wrapper has the prototype of the function that it stands in for, and
+                // its caller keeps that function's contract, which is all that the body relies on.
+                unsafe {
+                    let $real = core::mem::transmute::<usize, Real>($table[Row::$name as usize].real());
+                    $body
+                }
+            }
+            let name = concat!(stringify!($name), "\0").as_bytes();
+            // SAFETY: the name ends with its only NUL, and the wrapper is as above.
+            unsafe { $crate::Hook::new(core::ffi::CStr::from_bytes_with_nul_unchecked(name), $name as *const ()) }
+        }),*];
+    };
+}

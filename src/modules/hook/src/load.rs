@@ -1,0 +1,65 @@
+//! Learning that libraries have been loaded, before their constructors run.
+//!
+//! The start-up code that the compiler links into every library calls `__gmon_start__` if anyone
+//! defines it. By then the loader has relocated all that it is loading. A wrapper of `dlopen`
+//! would hear of a library only after its constructors, and would change whose search path is used.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use preload::Next;
+
+/// Calls `scan` if libraries have been loaded since it last answered true. The loader's list
+/// cannot change meanwhile, and no other thread is scanning.
+pub fn when_loaded(mut scan: impl FnMut() -> bool) {
+    static SEEN: AtomicU64 = AtomicU64::new(0);
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        scan: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes an object's description, and the pointer made below.
+        let (loads, scan) =
+            unsafe { ((*info).dlpi_adds, &mut *scan.cast::<&mut dyn FnMut() -> bool>()) };
+        if SEEN.load(Relaxed) != loads && scan() {
+            SEEN.store(loads, Relaxed);
+        }
+        1
+    }
+    let mut scan: &mut dyn FnMut() -> bool = &mut scan;
+    // SAFETY: the callback gets a pointer that outlives the call, and ends the walk at once.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut scan).cast()) };
+}
+
+/// Calls the next `__gmon_start__`, which is another module's.
+pub fn pass_on() {
+    const NONE: usize = 1;
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    if NEXT.load(Relaxed) == 0 {
+        NEXT.store(Next::new("__gmon_start__").find().map_or(NONE, |next| next.address()), Relaxed);
+    }
+    let next = NEXT.load(Relaxed);
+    if next > NONE {
+        // SAFETY: the first call comes at start-up, so this is in a library that stays loaded.
+        unsafe { core::mem::transmute::<usize, extern "C" fn()>(next)() }
+    }
+}
+
+/// Has [`when_loaded`] run `$scan` before each library's constructors. The module's own
+/// constructor stands in where a program built with `-pg` has taken the name for itself.
+#[macro_export]
+macro_rules! on_load {
+    ($scan:path) => {
+        extern "C" fn look() {
+            $crate::when_loaded($scan);
+        }
+
+        module_api::constructor!(look);
+
+        #[cfg_attr(panic = "abort", unsafe(no_mangle))]
+        extern "C" fn __gmon_start__() {
+            look();
+            $crate::pass_on();
+        }
+    };
+}

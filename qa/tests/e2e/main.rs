@@ -13,6 +13,7 @@ mod heap;
 mod install;
 mod launcher;
 mod numbers;
+mod own_modules;
 mod packages;
 mod pmda;
 mod pmda_input;
@@ -20,6 +21,7 @@ mod private_pmcd;
 mod probes;
 mod real_programs;
 mod shared_memory;
+mod separate_modules;
 mod valgrind;
 
 mod report;

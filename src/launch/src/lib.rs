@@ -10,7 +10,7 @@ mod setup;
 
 pub use child::{Child, Ending, StartError, become_program};
 pub use inspect::{Obstacle, obstacle};
-pub use libraries::{LibraryError, library_directory, write_libraries};
+pub use libraries::{LibraryError, MODULE_RUNTIME, library_directory, write_libraries};
 pub use modules::{ModuleError, Selection};
 pub use pmda::{PmdaError, private_pmcd};
 pub use session::{Census, Member, NotFound, Session, find};

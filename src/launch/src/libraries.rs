@@ -13,6 +13,9 @@ include!(concat!(env!("OUT_DIR"), "/carried.rs"));
 /// The agent's file name.
 pub(crate) const AGENT: &str = "librtrace.so";
 
+/// The object file that generated modules are linked with.
+pub const MODULE_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/module-runtime.o"));
+
 /// There is no installed agent, and nowhere to unpack one.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot unpack the agent: {}; install rtrace with `make install`", attempts.join("; "))]
@@ -25,11 +28,16 @@ pub(crate) fn can_be_preloaded(path: &Path) -> bool {
     !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
 }
 
+/// Where `make install` puts the libraries, seen from this program.
+pub(crate) fn installed_directory() -> Option<PathBuf> {
+    Some(std::env::current_exe().ok()?.ancestors().nth(2)?.join("lib/rtrace"))
+}
+
 /// A directory that holds the agent and the separate modules.
 pub fn library_directory() -> Result<PathBuf, LibraryError> {
-    let program = std::env::current_exe().unwrap_or_default();
-    let installed = program.ancestors().nth(2).map(|prefix| prefix.join("lib/rtrace"));
-    if let Some(dir) = installed.filter(|dir| can_be_preloaded(dir) && dir.join(AGENT).is_file()) {
+    if let Some(dir) =
+        installed_directory().filter(|dir| can_be_preloaded(dir) && dir.join(AGENT).is_file())
+    {
         return Ok(dir);
     }
     // Not in a home directory: the files must stay readable when a daemon changes its user.

@@ -1,34 +1,67 @@
 //! What `-e` selects.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use resource::{Module, Modules};
+use resource::{Module, Modules, env};
+
+use crate::libraries::{can_be_preloaded, installed_directory};
 
 /// The modules to count with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selection {
     /// Those that come with rtrace.
     pub modules: Modules,
+    /// The user's own, by the absolute paths of their libraries.
+    pub own: Vec<PathBuf>,
 }
 
 /// A list of modules that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ModuleError {
     /// A word that names nothing.
-    #[error("there is no module `{0}`; the modules are {list}", list = known())]
+    #[error(
+        "there is no module `{0}`; the modules are {list}, and librtrace-{0}.so is not in the \
+         current directory, in {path} or among the installed libraries",
+        list = known(),
+        path = env::MODULE_PATH
+    )]
     Unknown(String),
     /// No word at all.
     #[error("no module is named; the modules are {}", known())]
     Empty,
+    /// A file that cannot serve as a module.
+    #[error("cannot use {} as a module: {}", .0.display(), .1)]
+    Unusable(PathBuf, io::Error),
 }
 
 fn known() -> String {
     format!("{} (or `default`, or `all`)", Module::ALL.map(Module::name).join(", "))
 }
 
+fn library_name(module: &str) -> String {
+    format!("librtrace-{module}.so")
+}
+
+impl Selection {
+    /// The libraries to preload behind the agent, given the directory of rtrace's own.
+    pub(crate) fn libraries(&self, directory: &Path) -> impl Iterator<Item = PathBuf> {
+        let separate = self.modules.iter().filter(|module| module.is_separate());
+        separate.map(|module| directory.join(library_name(module.name()))).chain(self.own.clone())
+    }
+
+    /// The value of `RTRACE_MODULES`. An empty one would mean the default, so none is a comma.
+    pub(crate) fn variable(&self) -> String {
+        let names: Vec<&str> = self.modules.iter().map(Module::name).collect();
+        if names.is_empty() { ",".into() } else { names.join(",") }
+    }
+}
+
 impl Default for Selection {
     fn default() -> Self {
-        Self { modules: Modules::DEFAULT }
+        Self { modules: Modules::DEFAULT, own: Vec::new() }
     }
 }
 
@@ -36,11 +69,53 @@ impl FromStr for Selection {
     type Err = ModuleError;
 
     fn from_str(list: &str) -> Result<Self, ModuleError> {
-        let mut modules = Modules(0);
+        let mut selection = Self { modules: Modules(0), own: Vec::new() };
         for word in Modules::words(list.as_bytes()) {
-            let unknown = || ModuleError::Unknown(String::from_utf8_lossy(word).into_owned());
-            modules.0 |= Modules::from_word(word).ok_or_else(unknown)?.0;
+            if let Some(modules) = Modules::from_word(word) {
+                selection.modules.0 |= modules.0;
+                continue;
+            }
+            let path = locate(&String::from_utf8_lossy(word))?;
+            let path = check(&path).map_err(|error| ModuleError::Unusable(path, error))?;
+            // Two builds of one module would count each call twice.
+            if selection.own.iter().all(|other| other.file_name() != path.file_name()) {
+                selection.own.push(path);
+            }
         }
-        if modules == Modules(0) { Err(ModuleError::Empty) } else { Ok(Self { modules }) }
+        let is_empty = selection.modules == Modules(0) && selection.own.is_empty();
+        if is_empty { Err(ModuleError::Empty) } else { Ok(selection) }
+    }
+}
+
+/// The library that a path or a name stands for.
+fn locate(word: &str) -> Result<PathBuf, ModuleError> {
+    if word.contains(['/', '.']) {
+        return Ok(word.into());
+    }
+    let listed = std::env::var_os(env::MODULE_PATH).unwrap_or_default();
+    let places = [".".into()].into_iter().chain(std::env::split_paths(&listed));
+    let mut files = places.chain(installed_directory()).map(|place| place.join(library_name(word)));
+    files.find(|file| file.is_file()).ok_or_else(|| ModuleError::Unknown(word.into()))
+}
+
+/// The absolute path, if the loader and the agent will take the file for a module.
+fn check(path: &Path) -> io::Result<PathBuf> {
+    let refuse = |cause| Err(io::Error::other(cause));
+    let mut start = Vec::new();
+    if path.metadata()?.is_file() {
+        File::open(path)?.take(4).read_to_end(&mut start)?;
+    }
+    let absolute = std::path::absolute(path)?;
+    if start != object::elf::ELFMAG {
+        refuse("it is not a library; `rtrace module build` makes one from a description")
+    } else if !path
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"librtrace-"))
+    {
+        refuse("its name must be librtrace-NAME.so, by which stacks know to leave it out")
+    } else if !can_be_preloaded(&absolute) {
+        refuse("the loader cannot preload from a path with a space, a colon or a $; move it")
+    } else {
+        Ok(absolute)
     }
 }

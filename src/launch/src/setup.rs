@@ -72,16 +72,13 @@ impl Setup {
     fn set_variables(&self, command: &mut Command) -> Result<(), LibraryError> {
         let selection = self.selection();
         let dir = library_directory()?;
-        let separate = selection.modules.iter().filter(|module| module.is_separate());
-        let names = separate.map(|module| format!("librtrace-{}.so", module.name()));
-        let ours = [AGENT.to_owned()].into_iter().chain(names).map(|name| dir.join(name));
+        let ours = [dir.join(AGENT)].into_iter().chain(selection.libraries(&dir));
         command.env(
             "LD_PRELOAD",
             preload_list(ours, &std::env::var_os("LD_PRELOAD").unwrap_or_default()),
         );
-        if self.selection.is_some() {
-            let names: Vec<&str> = selection.modules.iter().map(Module::name).collect();
-            command.env(env::MODULES, names.join(","));
+        if self.selection.is_some() || !selection.own.is_empty() {
+            command.env(env::MODULES, selection.variable());
         }
         command.envs(self.level.map(|level| (env::LEVEL, level.name())));
         command.envs(self.name.as_ref().map(|name| (env::NAME, name)));

@@ -6,6 +6,8 @@ pub const DIR: &str = "RTRACE_DIR";
 pub const DEFAULT_DIR: &str = "/dev/shm";
 /// The modules that count, separated by commas or colons.
 pub const MODULES: &str = "RTRACE_MODULES";
+/// The directories, separated by colons, in which `-e` looks for the user's own modules.
+pub const MODULE_PATH: &str = "RTRACE_MODULE_PATH";
 /// The level to start at.
 pub const LEVEL: &str = "RTRACE_LEVEL";
 /// The program name to count under, in place of the command's.

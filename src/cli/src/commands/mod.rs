@@ -1,6 +1,7 @@
 //! The verbs. Each has a module with its `Args` and a `run`.
 
 mod libraries;
+mod module;
 mod pcp;
 mod report;
 mod run;
@@ -15,6 +16,7 @@ pub enum Command {
     Stat(stat::Args),
     Report(report::Args),
     Pcp(pcp::Args),
+    Module(module::Args),
     #[command(hide = true)]
     Libraries(libraries::Args),
 }
@@ -26,6 +28,7 @@ impl Command {
             Self::Stat(args) => stat::run(args),
             Self::Report(args) => report::run(args),
             Self::Pcp(args) => pcp::run(args),
+            Self::Module(args) => module::run(args),
             Self::Libraries(args) => libraries::run(args),
         }
     }

@@ -1,0 +1,89 @@
+//! Text as editors save it, and the little of C's lexical rules that descriptions need.
+
+use crate::Fault;
+
+/// Decodes UTF-8 or UTF-16, with plain line ends and plain spaces.
+pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.chunks_exact(2).map(|two| unit([two[0], two[1]])).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => wide(u16::from_be_bytes),
+        // What is not UTF-8 is taken for Latin-1.
+        _ => String::from_utf8(bytes.into())
+            .unwrap_or_else(|_| bytes.iter().map(|&b| char::from(b)).collect()),
+    };
+    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.trim_end_matches(['\0', '\x1a']);
+    if let Some(at) = text.find('\0') {
+        return Err(Fault::new(text[..at].split('\n').count(), "this is not a text file"));
+    }
+    let visible = text.chars().filter(|c| !['\u{feff}', '\u{200b}'].contains(c));
+    Ok(visible.map(|c| if c.is_whitespace() && c != '\n' { ' ' } else { c }).collect())
+}
+
+/// Whether `c` can be part of a C identifier.
+pub fn is_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+/// Whether `text` is one C identifier.
+pub fn is_identifier(text: &str) -> bool {
+    text.chars().all(is_word) && text.starts_with(|c: char| !c.is_ascii_digit())
+}
+
+/// The first word, and the rest with no space around it.
+pub fn first_word(text: &str) -> (&str, &str) {
+    let text = text.trim();
+    let (word, rest) = text.split_at(text.find(|c| !is_word(c) && c != '-').unwrap_or(text.len()));
+    (word, rest.trim())
+}
+
+/// The characters outside quotes, each with its place and the number of brackets around it.
+/// A bracket is outside itself.
+pub fn outside_quotes(text: &str) -> impl Iterator<Item = (usize, char, i32)> {
+    let (mut quote, mut escaped, mut depth) = (None, false, 0);
+    text.char_indices().filter_map(move |(at, c)| {
+        if quote.is_some() {
+            quote = quote.filter(|&quote| escaped || quote != c);
+            escaped = !escaped && c == '\\';
+            return None;
+        }
+        quote = Some(c).filter(|c| ['"', '\''].contains(c));
+        let opens = i32::from("([{".contains(c));
+        depth += opens - i32::from(")]}".contains(c));
+        quote.is_none().then_some((at, c, depth - opens))
+    })
+}
+
+/// How many more brackets are opened than closed.
+pub fn unclosed(text: &str) -> i32 {
+    outside_quotes(text).last().map_or(0, |(_, c, depth)| depth + i32::from("([{".contains(c)))
+}
+
+/// For text that starts with `(`: what is inside the pair, and what follows it.
+pub fn parenthesised(text: &str) -> Option<(&str, &str)> {
+    text.strip_prefix('(')?;
+    let (end, ..) = outside_quotes(text).find(|&(_, c, depth)| c == ')' && depth == 0)?;
+    Some((text[1..end].trim(), text[end + 1..].trim()))
+}
+
+/// The parts between the separators that are in no bracket.
+pub fn split(text: &str, separator: char) -> Vec<&str> {
+    let ends = outside_quotes(text).filter(|&(_, c, depth)| c == separator && depth == 0);
+    let mut start = 0;
+    let part = |end| text[std::mem::replace(&mut start, end + 1)..end].trim();
+    ends.map(|(at, ..)| at).chain([text.len()]).map(part).collect()
+}
+
+/// Whether an expression uses the variable `name`.
+pub fn mentions(expression: &str, name: &str) -> bool {
+    outside_quotes(expression).any(|(at, ..)| {
+        let (before, from) = expression.split_at(at);
+        let is_member = before.trim_end().ends_with('.') || before.trim_end().ends_with("->");
+        let is_whole = from.strip_prefix(name).is_some_and(|after| !after.starts_with(is_word));
+        is_whole && !before.ends_with(is_word) && !is_member
+    })
+}

@@ -20,8 +20,8 @@ mod pmda_input;
 mod private_pmcd;
 mod probes;
 mod real_programs;
-mod shared_memory;
 mod separate_modules;
+mod shared_memory;
 mod valgrind;
 
 mod report;

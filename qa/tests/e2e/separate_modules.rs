@@ -97,7 +97,8 @@ fn pygobjects_instances_are_counted() {
     let scratch = Scratch::new();
     let python = scratch.command(PYTHON).args(["-c", PYGOBJECT, "10"]);
     let stat = scratch.report(&["stat", "-e", "gobject"], Some(&python));
-    stat.complete().only().has("gobject", &[("alloc.count", 10), ("live.count", 7)]);
+    // One more is the repository of introspection data.
+    stat.complete().only().has("gobject", &[("alloc.count", 11), ("live.count", 8)]);
 }
 
 #[test]

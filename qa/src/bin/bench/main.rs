@@ -9,6 +9,7 @@ mod compare;
 mod fetch;
 mod overhead;
 mod report;
+mod transfer;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ type Section = (&'static str, &'static str, fn(&Bench));
 const SECTIONS: &[Section] = &[
     ("count", "The cost of counting", overhead::count),
     ("open", "The cost of an open and close pair", overhead::open),
+    ("memcpy", "The cost of counting a copy", transfer::memcpy),
     ("start", "The cost of a new process", overhead::start),
     ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
     ("report", "Writing and reading a trace", report::synthetic),

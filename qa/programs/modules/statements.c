@@ -21,7 +21,7 @@ int main(void) {
     CHECK(sqlite3_close(db) == SQLITE_BUSY);
     idle_step("close refused");
     CHECK(sqlite3_exec(db, "create table t(a); insert into t values (1)", NULL, NULL, NULL) == 0);
-    step("the library's own", STATEMENTS "alloc.count=* " STATEMENTS "free.count=* " STATEMENTS "live.count=0");
+    idle_step("the library's own statements");
     sqlite3_finalize(first);
     sqlite3_finalize(second);
     sqlite3_finalize(NULL);

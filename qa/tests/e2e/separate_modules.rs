@@ -134,7 +134,7 @@ fn real_programs(scratch: &Scratch) -> [Cmd; 4] {
     let sql = "create table t(a); insert into t values (1), (2); select sum(a) from t";
     [
         scratch.command("sqlite3").args([":memory:", sql]),
-        scratch.command("tar").args(["-tf", "/dev/null"]),
+        scratch.command("tar").args(["-cvf", "out.tar", "-C"]).arg(source("qa")).arg("packages"),
         scratch.command("wc").arg(source("Makefile")),
         against(scratch, "gio-2.0", "gobjects.c", "gobjects").input("/dev/null"),
     ]

@@ -116,7 +116,14 @@ impl Writer<'_> {
         let resource = self.description.resource(&action.resource).unwrap_or_default();
         let subject = format!("rtrace_resources[{resource}], rtrace_functions[{function}]");
         let shows = if action.effect == Effect::Fail { &[] } else { shows };
-        self.at(action.line, format!("if ({}) {{", action.condition.as_deref().unwrap_or("1")));
+        let mut condition = format!("({})", action.condition.as_deref().unwrap_or("1"));
+        // References must balance, so the library's own count.
+        let is_plain = self.description.resources[resource].rule == Rule::Plain;
+        if is_plain && !matches!(action.effect, Effect::Release { .. }) {
+            let caller = "__builtin_return_address(0)";
+            condition += &format!(" && rtrace_is_outside(&rtrace_hooks[{function}], {caller})");
+        }
+        self.at(action.line, format!("if ({condition}) {{"));
         let mut args = "NULL, 0".to_owned();
         if !shows.is_empty() {
             args = format!("rtrace_args, {}", shows.len());

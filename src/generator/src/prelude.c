@@ -12,11 +12,23 @@ struct rtrace_hook {
     void (*wrapper)(void);
     void (*real)(void);
     uintptr_t symbol;
+    uintptr_t library[2];
     _Bool by_name;
 };
 
 void rtrace_runtime_look(int (*declare)(void), struct rtrace_hook *hooks, size_t count);
 void rtrace_runtime_pass_on(void);
+
+/* Whether a call came from outside the wrapped library. A library may end by private means what it
+ * acquires for itself, as sqlite3_exec does its statements, and that would look like a leak. A
+ * return into this module is the library's tail call from another wrapped function. */
+static inline int rtrace_is_outside(const struct rtrace_hook *hook, void *return_address) {
+    extern const char __ehdr_start[] __attribute__((visibility("hidden")));
+    extern const char __etext[] __attribute__((visibility("hidden")));
+    uintptr_t caller = (uintptr_t)return_address;
+    return (caller < hook->library[0] || caller > hook->library[1]) &&
+           (caller < (uintptr_t)__ehdr_start || caller > (uintptr_t)__etext);
+}
 
 /* An id is an integer or a pointer. */
 #define RTRACE_NUMBER(value) ((uint64_t)(uintptr_t)(value))

@@ -23,6 +23,8 @@ pub struct Hook {
     real: AtomicUsize,
     /// Where the definition's symbol lies.
     symbol: AtomicUsize,
+    /// The first and last address of the library, by which a wrapper knows its calls to itself.
+    library: [AtomicUsize; 2],
     /// The symbol could not be changed, so each new library's references must be.
     by_name: AtomicBool,
 }
@@ -37,7 +39,15 @@ impl Hook {
     /// `wrapper` must have that function's prototype, and pass each call on to [`Self::real`].
     pub const unsafe fn new(name: &'static CStr, wrapper: *const ()) -> Self {
         let (real, symbol) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        Self { name: name.as_ptr(), wrapper, real, symbol, by_name: AtomicBool::new(false) }
+        let library = [const { AtomicUsize::new(0) }; 2];
+        Self {
+            name: name.as_ptr(),
+            wrapper,
+            real,
+            symbol,
+            library,
+            by_name: AtomicBool::new(false),
+        }
     }
 
     /// The address of the wrapped function, which is known before the wrapper can be called.
@@ -66,6 +76,8 @@ impl Hook {
             return false;
         }
         self.real.store(address, Relaxed);
+        let extent = load::extent(found.symbol.addr());
+        self.library.iter().zip(extent).for_each(|(end, address)| end.store(address, Relaxed));
         // SAFETY: `Hook::new` vouches for the wrapper, and the loader is waiting for this call.
         let changed =
             is_plain(found) && unsafe { patcher.point_symbol(found, self.wrapper.addr()) }.is_ok();

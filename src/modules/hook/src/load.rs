@@ -31,6 +31,35 @@ pub fn when_loaded(mut scan: impl FnMut() -> bool) {
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut scan).cast()) };
 }
 
+/// The first and last address of the object that holds `address`.
+pub(crate) fn extent(address: usize) -> [usize; 2] {
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        range: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes an object's description, and the pointer made below.
+        let (info, range) = unsafe { (&*info, &mut *range.cast::<[usize; 2]>()) };
+        // SAFETY: the description has this many program headers.
+        let headers =
+            unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let (mut first, mut last) = (usize::MAX, 0);
+        for segment in headers.iter().filter(|header| header.p_type == libc::PT_LOAD) {
+            let start = info.dlpi_addr.wrapping_add(segment.p_vaddr) as usize;
+            (first, last) = (first.min(start), last.max(start + segment.p_memsz as usize - 1));
+        }
+        let is_it = (first..=last).contains(&range[0]);
+        if is_it {
+            *range = [first, last];
+        }
+        is_it.into()
+    }
+    let mut range = [address; 2];
+    // SAFETY: the callback gets a pointer that outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut range).cast()) };
+    range
+}
+
 /// Calls the next `__gmon_start__`, which is another module's.
 pub fn pass_on() {
     const NONE: usize = 1;

@@ -135,7 +135,7 @@ fn real_programs(scratch: &Scratch) -> [Cmd; 4] {
     [
         scratch.command("sqlite3").args([":memory:", sql]),
         scratch.command("tar").args(["-cvf", "out.tar", "-C"]).arg(source("qa")).arg("packages"),
-        scratch.command("wc").arg(source("Makefile")),
+        scratch.command("sed").arg("s/build/make/").arg(source("Makefile")),
         against(scratch, "gio-2.0", "gobjects.c", "gobjects").input("/dev/null"),
     ]
 }

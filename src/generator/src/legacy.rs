@@ -57,7 +57,11 @@ impl Section<'_> {
 pub fn parse(text: &str) -> Result<Description, Fault> {
     let mut sections = Vec::new();
     for (line, number) in text.lines().map(str::trim).zip(1..) {
-        if !line.is_empty() && !line.starts_with('#') {
+        let starts_comment =
+            |&(at, c, _): &(usize, char, i32)| c == '#' && (at == 0 || line[..at].ends_with(' '));
+        let end = text::outside_quotes(line).find(starts_comment).map_or(line.len(), |(at, ..)| at);
+        let line = line[..end].trim_end();
+        if !line.is_empty() {
             add_line(&mut sections, number, line).map_err(|cause| Fault::new(number, cause))?;
         }
     }

@@ -26,6 +26,7 @@ fn a_description_reads_the_same_however_it_was_saved() {
         let texts = [
             clean.replace('\n', "\r\n"),
             clean.replace('\n', "\r"),
+            clean.replace('\n', " # checked\n"),
             clean.replace('\n', " \t\n  "),
             clean.replace(' ', "\t"),
             clean.replace(' ', "\u{a0}"),

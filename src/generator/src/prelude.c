@@ -24,10 +24,10 @@ void rtrace_runtime_pass_on(void);
  * return into this module is the library's tail call from another wrapped function. */
 static inline int rtrace_is_outside(const struct rtrace_hook *hook, void *return_address) {
     extern const char __ehdr_start[] __attribute__((visibility("hidden")));
-    extern const char __etext[] __attribute__((visibility("hidden")));
+    extern const char _etext[] __attribute__((visibility("hidden")));
     uintptr_t caller = (uintptr_t)return_address;
     return (caller < hook->library[0] || caller > hook->library[1]) &&
-           (caller < (uintptr_t)__ehdr_start || caller > (uintptr_t)__etext);
+           (caller < (uintptr_t)__ehdr_start || caller > (uintptr_t)_etext);
 }
 
 /* An id is an integer or a pointer. */

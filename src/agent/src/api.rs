@@ -71,13 +71,14 @@ pub fn copy_declarations(from: &File, to: &File) {
 /// The resource with this number and its shape, if the C API may report it.
 fn declared(number: c_int) -> Option<(Resource, Shape)> {
     let (ledger, resource) = (process::ledger()?, Resource::from_number(number.try_into().ok()?)?);
-    if let Some(info) = resource.info() {
-        return (info.module.is_separate() && process::counts(info.module))
-            .then_some((resource, info.shape));
-    }
-    let index = resource.index() % Resource::MAX_CUSTOM;
-    let shape = || layout::decode_shape(ledger.customs[index].shape.get());
-    ((index as u64) < ledger.header.status.customs.get()).then(|| (resource, shape()))
+    let is_open = match resource.info() {
+        Some(info) => info.module.is_separate() && process::counts(info.module),
+        None => {
+            u64::from(resource.number() - Resource::FIRST_CUSTOM)
+                < ledger.header.status.customs.get()
+        }
+    };
+    is_open.then(|| (resource, ledger.shape(resource)))
 }
 
 fn function(number: c_int) -> Function {

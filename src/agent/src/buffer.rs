@@ -33,3 +33,10 @@ impl<const N: usize> Buffer<N> {
         self.bytes.get(..self.length).unwrap_or_default()
     }
 }
+
+/// The FNV-1a hash of some bytes.
+pub fn hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}

@@ -9,7 +9,7 @@
 //! - It cannot panic: a path that could fails the link.
 //! - It holds no lock across a wrapped call, and waits for none for ever.
 
-#![no_std]
+#![cfg_attr(not(test), no_std)]
 // Without the exports, which only the shared object has, nothing here is reachable.
 #![cfg_attr(not(panic = "abort"), allow(dead_code))]
 
@@ -21,8 +21,11 @@ mod file;
 mod lock;
 mod memory;
 mod process;
+mod rings;
 mod shmposix;
 mod shmsysv;
+mod sites;
+mod stacks;
 mod sys;
 mod table;
 mod thread;

@@ -39,6 +39,7 @@ calls! {
     Getpid = SYS_getpid,
     Getppid = SYS_getppid,
     Getrandom = SYS_getrandom,
+    Gettid = SYS_gettid,
     Lseek = SYS_lseek,
     Madvise = SYS_madvise,
     Mmap = SYS_mmap,
@@ -48,6 +49,7 @@ calls! {
     Nanosleep = SYS_nanosleep,
     Openat = SYS_openat,
     Prlimit = SYS_prlimit64,
+    Readlink = SYS_readlink,
     Renameat = SYS_renameat,
     Shmctl = SYS_shmctl,
     Sigprocmask = SYS_rt_sigprocmask,
@@ -154,10 +156,11 @@ impl Fd {
         }
     }
 
-    /// Whether anyone holds an open-file lock on it.
-    pub fn has_open_file_lock(&self) -> bool {
+    /// Whether anyone holds an open-file lock on this byte of it.
+    pub fn is_byte_locked(&self, byte: u64) -> bool {
         let kind = libc::F_WRLCK as i16;
-        let mut lock = libc::flock { l_type: kind, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+        let mut lock =
+            libc::flock { l_type: kind, l_whence: 0, l_start: byte as i64, l_len: 1, l_pid: 0 };
         call!(Fcntl, self.0, libc::F_OFD_GETLK, &raw mut lock).is_ok()
             && lock.l_type != libc::F_UNLCK as i16
     }
@@ -243,6 +246,16 @@ pub unsafe fn move_mapping(from: usize, to: usize, length: usize) -> Result<()> 
     call!(Mremap, from, length, length, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, to).map(drop)
 }
 
+/// Maps `length` bytes of a file again, from where it is mapped at `page` on, without a
+/// descriptor. The new mapping takes the place of the one at `over`, unless that is 0.
+///
+/// # Safety
+/// `over` must be 0, or a mapping of the agent's of that length for which the new is a stand-in.
+pub unsafe fn map_onwards(page: usize, length: usize, over: usize) -> Result<usize> {
+    let fixed = if over == 0 { 0 } else { libc::MREMAP_FIXED };
+    call!(Mremap, page, 0, length, libc::MREMAP_MAYMOVE | fixed, over)
+}
+
 /// # Safety
 /// The advice must suit whatever lives in the range.
 pub unsafe fn advise(address: usize, length: usize, advice: i32) -> Result<()> {
@@ -271,10 +284,39 @@ pub fn may_access(path: &CStr, mode: i32) -> bool {
 
 /// Reserves the pages of a part of the ledger that is not in use yet.
 pub fn reserve_all<T>(unused: &T) -> Result<()> {
-    let start = (&raw const *unused).addr();
-    let pages = (start.next_multiple_of(arch::PAGE)..start + size_of::<T>()).step_by(arch::PAGE);
     // SAFETY: every part of the ledger is made of words.
-    [start].into_iter().chain(pages).try_for_each(|at| reserve(unsafe { &*(at as *const Word) }))
+    reserve(unsafe { &*(&raw const *unused).cast::<Word>() })?;
+    reserve_next(unused)
+}
+
+/// As [`reserve_all`], for the next items of a list that starts on a page and is filled in order.
+pub fn reserve_next<T: ?Sized>(unused: &T) -> Result<()> {
+    let start = (&raw const *unused).addr();
+    let pages = start.div_ceil(arch::PAGE)..(start + size_of_val(unused)).div_ceil(arch::PAGE);
+    // SAFETY: every part of the ledger is made of words.
+    pages
+        .into_iter()
+        .try_for_each(|page| reserve(unsafe { &*((page * arch::PAGE) as *const Word) }))
+}
+
+/// Whether a page can be read, unless that cannot be asked. The kernel reads the new signal
+/// mask before it finds that the operation is none that it knows.
+pub fn is_readable(page: usize) -> Option<bool> {
+    match call!(Sigprocmask, -1i32, page, 0, size_of::<Word>()) {
+        Err(libc::EINVAL) => Some(page != 0),
+        Err(libc::EFAULT) => Some(false),
+        _ => None,
+    }
+}
+
+/// Writes the path of the running program to `buffer`, and gives its length.
+pub fn program_path(buffer: &mut [u8]) -> Result<usize> {
+    call!(Readlink, c"/proc/self/exe".as_ptr(), buffer.as_mut_ptr(), buffer.len())
+}
+
+/// The calling thread's id, or 0.
+pub fn thread_id() -> u32 {
+    call!(Gettid).unwrap_or(0) as u32
 }
 
 /// Whether a descriptor is known to be open.

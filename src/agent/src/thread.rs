@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 use core::ffi::c_void;
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
@@ -9,12 +10,24 @@ use ledger::layout::{File, SLOTS};
 
 use crate::event::Tally;
 use crate::process::Borrower;
+use crate::sites::Sampler;
+use crate::stacks::Scratch;
 use crate::{arch, sys};
 
 /// A thread's own variables. All zeroes is how each thread starts.
 pub struct Local {
     /// Its counters, once it has claimed a slot.
     pub tally: Cell<Option<&'static Tally>>,
+    /// The bytes of heap, and of transfers, that it may still acquire before its next sample.
+    pub until_sample: [Cell<i64>; 2],
+    /// The rest of its sampling.
+    pub sampler: Sampler,
+    /// Its room for stacks, once it has needed one.
+    pub scratch: Cell<Option<NonNull<Scratch>>>,
+    /// That is in use, so a signal handler needs another.
+    pub in_scratch: Cell<bool>,
+    /// Its id, once a trace has needed that.
+    pub id: Cell<u32>,
     /// The last block that it allocated and counted.
     pub last_block: Cell<usize>,
     /// The contexts that it is in.
@@ -58,6 +71,11 @@ pub fn tally(ledger: &'static File) -> Option<&'static Tally> {
     arch::local().tally.get().or_else(|| claim(ledger))
 }
 
+/// The number of a tally's slot.
+pub fn slot_of(tally: &Tally) -> usize {
+    ((&raw const *tally).addr() - TALLIES.as_ptr().addr()) / size_of::<Tally>() % SLOTS
+}
+
 #[cold]
 fn claim(ledger: &'static File) -> Option<&'static Tally> {
     let local = arch::local();
@@ -93,11 +111,11 @@ fn claim(ledger: &'static File) -> Option<&'static Tally> {
 extern "C" fn on_exit(_: *mut c_void) {
     let local = arch::local();
     local.barred.set(true);
+    local.scratch.set(None);
     let Some(ledger) = crate::process::ledger() else { return };
     if let Some(tally) = local.tally.take() {
         tally.flush(ledger);
-        let index = ((&raw const *tally).addr() - TALLIES.as_ptr().addr()) / size_of::<Tally>();
-        OWNERS[index % SLOTS].store(0, Release);
+        OWNERS[slot_of(tally)].store(0, Release);
     }
 }
 
@@ -108,5 +126,9 @@ pub fn forget_all() {
         owner.store(0, Relaxed);
     }
     USED.store(0, Relaxed);
-    arch::local().tally.set(None);
+    let local = arch::local();
+    local.tally.set(None);
+    local.scratch.set(None);
+    local.id.set(0);
+    local.sampler.reseed();
 }

@@ -55,6 +55,18 @@ pub fn add_in_place(word: &AtomicU64, value: u64) {
     unsafe { asm!("add [{0}], {1}", in(reg) word.as_ptr(), in(reg) value, options(nostack)) };
 }
 
+/// The processor's time-stamp counter. If `ordered`, it is read only after every earlier load.
+#[inline(always)]
+pub fn cycles(ordered: bool) -> u64 {
+    // SAFETY: every x86-64 processor has both instructions.
+    unsafe {
+        if ordered {
+            core::arch::x86_64::_mm_lfence();
+        }
+        core::arch::x86_64::_rdtsc()
+    }
+}
+
 /// Makes a system call, and gives its result or the negated error number.
 ///
 /// # Safety

@@ -22,6 +22,26 @@ pub const FUNCTIONS: usize = 512;
 /// How many System V segments are listed: the kernel's default limit for the whole host.
 pub const SEGMENTS: usize = 4096;
 
+/// How many libraries can be named. A frame in any other is a bare address.
+pub const LIBRARIES: usize = 512;
+/// How many call sites there can be. The last [`Resource::LIMIT`] places are kept for the
+/// sites that take each resource's overflow.
+pub const SITES: usize = 4096;
+/// How many frames a site has at most.
+pub const SITE_DEPTH: usize = 32;
+/// How many frames all sites together can have.
+pub const FRAMES: usize = 96 << 10;
+/// How many sites can have an example.
+pub const EXAMPLES: usize = 1024;
+/// A site's counts are estimates, kept in this fraction of an object.
+pub const COUNT_SCALE: u64 = 256;
+/// The size of a page.
+pub const PAGE: usize = 4096;
+
+/// A list that starts on a page of its own.
+#[repr(C, align(4096))]
+pub struct Paged<T>(pub T);
+
 /// The name of a context or a function.
 pub type Name = Text<8>;
 
@@ -118,15 +138,24 @@ pub struct Text<const WORDS: usize>([Word; WORDS]);
 impl<const WORDS: usize> Text<WORDS> {
     /// Replaces it with as much of `text` as fits.
     pub fn set(&self, text: &[u8]) {
-        let mut bytes = text.iter().copied();
+        self.fill(&mut text.iter().copied());
+    }
+
+    /// Replaces it with as many of `bytes` as fit.
+    pub fn fill(&self, bytes: &mut dyn Iterator<Item = u8>) {
         for word in &self.0 {
             word.set(u64::from_ne_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0))));
         }
     }
 
+    /// Its bytes, with the padding.
+    pub fn padded(&self) -> impl Iterator<Item = u8> {
+        self.0.iter().flat_map(|word| word.get().to_ne_bytes())
+    }
+
     /// Its bytes, without the padding.
     pub fn bytes(&self) -> impl Iterator<Item = u8> {
-        self.0.iter().flat_map(|word| word.get().to_ne_bytes()).take_while(|&byte| byte != 0)
+        self.padded().take_while(|&byte| byte != 0)
     }
 
     /// Whether it holds as much of `text` as fits.
@@ -145,7 +174,7 @@ impl<const WORDS: usize> Text<WORDS> {
 pub struct File {
     /// What the process is, and its shared counters.
     pub header: Header,
-    /// One for each thread; the first 24 share the header's page.
+    /// One for each thread; the first 22 share the header's page.
     pub slots: [Slot; SLOTS],
     /// The resources that the process declared.
     pub customs: [Custom; Resource::MAX_CUSTOM],
@@ -155,6 +184,14 @@ pub struct File {
     pub functions: [Name; FUNCTIONS],
     /// The System V segments that it created and has not seen destroyed.
     pub segments: [Segment; SEGMENTS],
+    /// The programs and libraries that stacks have passed through.
+    pub libraries: Paged<[Library; LIBRARIES]>,
+    /// The call sites.
+    pub sites: Paged<[Site; SITES]>,
+    /// Their stacks, each a run of [`Frame`]s from the innermost outwards.
+    pub frames: Paged<[Word; FRAMES]>,
+    /// What some of them acquired.
+    pub examples: Paged<[Example; EXAMPLES]>,
 }
 
 /// The start of the file.
@@ -209,10 +246,15 @@ pub struct Identity {
 /// What the agent is asked to do. It has a cache line of its own, as every event reads it.
 #[repr(C, align(64))]
 pub struct Control {
-    /// The number of a `Level`.
+    /// The number of the `Level` without a recorder.
     pub level: Word,
     /// The bits of the `Modules` that count.
     pub modules: Word,
+    /// The mean number of bytes between samples.
+    pub sample_bytes: Word,
+    /// The token of the recorder that takes the events, or 0. A recorder proves that it lives
+    /// by a lock on the byte of the ledgers' directory that its token numbers.
+    pub recorder: Word,
 }
 
 /// What has happened to the agent.
@@ -244,7 +286,17 @@ pub struct Status {
     pub descriptors_at_exit: Word,
     /// How many descriptors were counted as live at that moment.
     pub counted_at_exit: Word,
-    spare: [Word; 3],
+    /// How many libraries are named.
+    pub libraries: Word,
+    /// How many call sites there are.
+    pub sites: Word,
+    /// How many chunks of the pool have ever been used.
+    pub chunks: Word,
+    /// Events that were counted but found no room in a ring.
+    pub lost: Word,
+    /// How many times a library has been named, moved or found unloaded.
+    pub library_changes: Word,
+    spare: [Word; 14],
     /// The base name of the last program that it started or became.
     pub last_launch: Text<8>,
 }
@@ -300,6 +352,82 @@ pub struct Segment {
     pub size: Word,
 }
 
+/// A program or a library. One that is loaded again keeps its place, and gets new addresses.
+#[repr(C)]
+pub struct Library {
+    /// Its first address, or 0 once it has been unloaded.
+    pub start: Word,
+    /// The address after its last.
+    pub end: Word,
+    /// What was added to the addresses in its file.
+    pub bias: Word,
+    /// The length of its build id.
+    pub build_id_length: Word,
+    /// Its GNU build id.
+    pub build_id: Text<4>,
+    /// Its absolute path, as the process sees it.
+    pub path: Text<56>,
+}
+
+/// A place in the code, in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame(pub u64);
+
+impl Frame {
+    const ADDRESS_BITS: u32 = 48;
+
+    /// An address in the file of the library with this number, or else in memory.
+    #[inline(always)]
+    pub fn new(library: Option<usize>, address: u64) -> Self {
+        let number = library.map_or(0, |library| library as u64 + 1);
+        Self(number << Self::ADDRESS_BITS | Self(address).address())
+    }
+
+    /// The library's place in [`File::libraries`].
+    #[inline(always)]
+    pub fn library(self) -> Option<usize> {
+        ((self.0 >> Self::ADDRESS_BITS) as usize).checked_sub(1)
+    }
+
+    /// An address inside the call instruction.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 & ((1 << Self::ADDRESS_BITS) - 1)
+    }
+}
+
+/// Whether a library's frames are rtrace's own, which stacks leave out.
+pub fn is_own_library(path: &[u8]) -> bool {
+    path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"librtrace"))
+}
+
+/// The totals of one resource at one stack. Counts are in units of 1/[`COUNT_SCALE`].
+#[repr(C)]
+pub struct Site {
+    /// What is live, inherited or not.
+    pub live: Pair,
+    /// What this process image has acquired.
+    pub alloc: Pair,
+    /// Tells it from other sites, and is the same in every run of the same code.
+    pub hash: Word,
+    /// The resource's number, and from bit 16 the wrapped function's.
+    pub source: Word,
+    /// The place of its first frame, from bit 32 how many it has, and in bit 48 whether outer
+    /// ones are missing. 0 for the site that takes a resource's overflow.
+    pub stack: Word,
+    /// One more than the place of its example, or 0.
+    pub example: Word,
+}
+
+/// The first thing that a site was seen to acquire.
+#[repr(C)]
+pub struct Example {
+    /// What kind of thing it was, such as `socket`, or an object's class.
+    pub kind: Text<8>,
+    /// Its path, name or peer.
+    pub text: Text<24>,
+}
+
 const RULES: [Rule; 4] = [Rule::Plain, Rule::Counted, Rule::Range, Rule::Flow];
 
 /// A shape as a word.
@@ -314,6 +442,13 @@ pub fn decode_shape(word: u64) -> Shape {
 }
 
 impl File {
+    /// The shape of a built-in resource, or of one that has been declared.
+    pub fn shape(&self, resource: Resource) -> Shape {
+        let declared =
+            || decode_shape(self.customs[resource.index() % Resource::MAX_CUSTOM].shape.get());
+        resource.info().map_or_else(declared, |info| info.shape)
+    }
+
     /// The shared counters of a resource.
     #[inline(always)]
     pub fn totals(&self, resource: Resource) -> &Totals {
@@ -324,5 +459,5 @@ impl File {
     }
 }
 
-const _: () = assert!(size_of::<Header>() + 24 * size_of::<Slot>() == 4096);
+const _: () = assert!(size_of::<Header>() + 22 * size_of::<Slot>() == 4096);
 const _: () = assert!(size_of::<Custom>() == 256);

@@ -11,6 +11,7 @@ pub mod layout;
 pub mod name;
 #[cfg(feature = "reader")]
 mod reader;
+pub mod rings;
 
 #[cfg(feature = "reader")]
 pub use reader::*;

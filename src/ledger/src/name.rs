@@ -5,6 +5,9 @@ const PUBLISHED: &[u8; 7] = b".ledger";
 const DRAFT: &[u8; 7] = b".making";
 const LENGTH: usize = PREFIX.len() + 16 + PUBLISHED.len();
 
+/// The byte of the ledgers' directory that every reader holds a shared lock on.
+pub const READERS_BYTE: u64 = 0;
+
 /// A file name, with a terminating NUL.
 pub type Name = [u8; LENGTH + 1];
 

@@ -120,6 +120,11 @@ impl Object {
         self.map().bias
     }
 
+    /// An address that lies in it.
+    pub fn dynamic_section(self) -> usize {
+        self.map().dynamic.addr()
+    }
+
     /// The path that it was loaded by. The program's is empty.
     pub fn path(self) -> &'static CStr {
         // SAFETY: the loader gives every object a name, which lasts as long as the object.

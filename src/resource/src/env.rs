@@ -16,3 +16,11 @@ pub const NAME: &str = "RTRACE_NAME";
 pub const SESSION: &str = "RTRACE_SESSION";
 /// If set and not empty, the agent only forwards calls: it has no ledger and makes no system call.
 pub const OFF: &str = "RTRACE_OFF";
+/// The mean number of bytes between samples at the `sample` level.
+pub const SAMPLE_BYTES: &str = "RTRACE_SAMPLE_BYTES";
+/// What [`SAMPLE_BYTES`] is when it is unset.
+pub const DEFAULT_SAMPLE_BYTES: u64 = 512 << 10;
+/// The most that [`SAMPLE_BYTES`] can be.
+pub const MOST_SAMPLE_BYTES: u64 = 64 << 20;
+/// How `rtrace record` asks for a trace: its token, its flags and any sizes, separated by commas.
+pub const RECORDER: &str = "RTRACE_RECORDER";

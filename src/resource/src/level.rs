@@ -15,7 +15,7 @@ impl Level {
     /// Every level, by number.
     pub const ALL: [Self; 3] = [Self::Count, Self::Sample, Self::Trace];
     /// The level of a process that was told none.
-    pub const DEFAULT: Self = Self::Count;
+    pub const DEFAULT: Self = Self::Sample;
 
     /// Its name in flags, variables and metrics.
     pub fn name(self) -> &'static str {

@@ -27,7 +27,7 @@ mod trail;
 mod x86_64;
 
 pub use image::Library;
-pub use loader::library;
+pub use loader::{is_loaded, library};
 pub use stack::{Stack, forget_rules};
 pub use trail::{CAPACITY, Capture};
 use x86_64 as arch;

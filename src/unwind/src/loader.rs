@@ -49,6 +49,13 @@ pub fn library(address: u64) -> Option<Library> {
     image.library(unsafe { CStr::from_ptr(path) })
 }
 
+/// Whether any object holds `address`. It reads no object, so that one may be on its way out.
+pub fn is_loaded(address: u64) -> bool {
+    let mut found = MaybeUninit::<Found>::uninit();
+    // SAFETY: the call only fills `found` in.
+    finder().is_none_or(|finder| unsafe { finder(address, found.as_mut_ptr()) } == 0)
+}
+
 /// The segments and the path of the object that holds `address`.
 #[inline(never)]
 pub fn find(address: u64) -> Option<(Image, *const c_char)> {

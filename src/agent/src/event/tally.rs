@@ -77,7 +77,10 @@ impl Tally {
     }
 
     #[inline(always)]
-    pub fn acquire(&self, ledger: &File, size: u64) {
+    pub fn acquire(&self, ledger: &File, resource: Resource, size: u64) {
+        if resource == Resource::TRANSFER {
+            return self.transfer(size);
+        }
         let alloc = self.alloc.get() + Amount::one(size);
         self.alloc.set(alloc);
         self.slot().alloc.set(alloc);
@@ -99,7 +102,7 @@ impl Tally {
 
     /// Counts a copy or a fill, which a signal handler may also do at any point.
     #[inline(always)]
-    pub fn transfer(&self, size: u64) {
+    fn transfer(&self, size: u64) {
         arch::add_in_place(&self.slot().transfer.count.0, 1);
         arch::add_in_place(&self.slot().transfer.bytes.0, size);
     }

@@ -281,11 +281,15 @@ pub unsafe fn reallocate(
     }
     // SAFETY: the caller's.
     let size = unsafe { take_size(old) };
+    let pending = size.map(|size| event::begin_release(block_event(function, old, size)));
     let block = inside(call);
     // Null for a size of zero means that the block was freed.
-    match size.filter(|_| !block.is_null() || requested == 0) {
-        Some(size) => event::release(block_event(function, old, size), Site::NONE, &[]),
-        None => restore_size(old, size),
+    let released = !block.is_null() || requested == 0;
+    if let Some(pending) = pending {
+        pending.finish(released);
+    }
+    if !released {
+        restore_size(old, size);
     }
     if !block.is_null() || requested != 0 {
         // SAFETY: the caller's.

@@ -2,12 +2,13 @@
 
 use ledger::layout::{File, MAGIC, Origin, VERSION};
 use ledger::name;
+use ledger::rings::{LENGTH_WITH_POOL, POOL_OFFSET};
 
 use super::settings;
 use crate::arch::PAGE;
 use crate::sys::{self, Fd, c_string};
 
-const LENGTH: usize = size_of::<File>().next_multiple_of(PAGE);
+const LENGTH: usize = POOL_OFFSET;
 
 /// A ledger that no reader sees yet.
 pub struct Draft {
@@ -18,10 +19,11 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(origin: Origin) -> Option<Self> {
+    /// With `recorded`, the file has room for a pool.
+    pub fn new(origin: Origin, recorded: bool) -> Option<Self> {
         let id = sys::random().max(1);
         let in_file = Fd::directory(settings::directory()).and_then(|directory| {
-            let address = create(&directory, &name::draft(id))?;
+            let address = create(&directory, &name::draft(id), recorded)?;
             Ok(Self { address, directory: Some(directory) })
         });
         let private = |_| sys::map_private(LENGTH).map(|address| Self { address, directory: None });
@@ -69,11 +71,13 @@ impl Draft {
 }
 
 /// Creates, locks and maps a file, and leaves nothing behind if it cannot.
-fn create(directory: &Fd, name: &name::Name) -> sys::Result<usize> {
+fn create(directory: &Fd, name: &name::Name, recorded: bool) -> sys::Result<usize> {
     let name = c_string(name);
     let file = directory.open(name, libc::O_RDWR | libc::O_CREAT | libc::O_EXCL)?;
     let mapped = file.set_mode(0o600).and_then(|()| {
-        file.set_length(LENGTH)?;
+        if !recorded || file.set_length(LENGTH_WITH_POOL).is_err() {
+            file.set_length(LENGTH)?;
+        }
         let address = file.map(LENGTH, sys::READ_WRITE)?;
         // SAFETY: the mapping is as large as a `File`, and this only takes an address in it.
         let first = unsafe { &(*(address as *const File)).header.identity.magic };

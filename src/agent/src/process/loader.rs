@@ -1,8 +1,8 @@
-//! Noticing libraries whose calls will not come to the agent.
+//! Noticing libraries that go, and those whose calls will not come to the agent.
 //!
-//! The loader searches by its caller's path, so these leave no frame of their own.
+//! The loader searches by its caller's path, so the opening calls leave no frame of their own.
 
-use preload::{Next, intercept};
+use preload::{Next, intercept, wrap};
 use resource::Gap;
 
 extern "C" fn before_dlopen(&[_, flags, ..]: &[usize; 6]) -> usize {
@@ -19,6 +19,14 @@ extern "C" fn before_dlmopen(&[namespace, _, flags, ..]: &[usize; 6]) -> usize {
         super::flag(Gap::DeepBind);
     }
     NEXT.address()
+}
+
+wrap! {
+    fn dlclose(handle: *mut core::ffi::c_void) -> i32 = |real| {
+        let result = real(handle);
+        crate::stacks::forget_unloaded();
+        result
+    };
 }
 
 intercept!(dlopen, before_dlopen);

@@ -14,14 +14,17 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use ledger::layout::{File, Header, Origin};
-use resource::{Amount, Gap, Gaps, Module, Modules, Resource};
+use resource::{Amount, Gap, Gaps, Module, Modules, Resource, Rule};
 
 pub use self::launch::launch_shell;
 use self::ledger_file::Draft;
 use self::settings::Settings;
 pub use self::settings::{bytes, parse_number};
 pub use self::vfork::{Borrower, is_borrowed};
-use crate::{api, arch, event, file, memory, shmposix, shmsysv, sys, table, thread};
+use crate::rings::Request;
+use crate::{
+    api, arch, event, file, memory, rings, shmposix, shmsysv, sites, stacks, sys, table, thread,
+};
 
 /// The kernel zeroes this page in a forked child, however the fork was made, so that the
 /// child's first event finds no ledger and makes one.
@@ -61,6 +64,13 @@ pub fn counts(module: Module) -> bool {
     ledger().is_some_and(|ledger| Modules(ledger.header.control.modules.get()).contains(module))
 }
 
+/// Whether the recorder with this token lives. If that cannot be asked, it may.
+pub fn is_recording(token: u64) -> bool {
+    sys::Fd::directory(settings::directory())
+        .ok()
+        .is_none_or(|directory| directory.is_byte_locked(token))
+}
+
 /// Notes something that cannot be counted.
 #[cold]
 pub fn flag(gap: Gap) {
@@ -94,13 +104,19 @@ fn begin_program() -> Option<&'static File> {
     unsafe { __register_atfork(None, None, Some(on_fork), null_mut()) };
     thread::start();
 
-    let draft = Draft::new(Origin::Exec)?;
+    let request =
+        settings.recorder.and_then(Request::parse).filter(|request| is_recording(request.token));
+    let draft = Draft::new(Origin::Exec, request.is_some())?;
     let header = &draft.file().header;
     header.identity.session.set(settings.session);
     header.identity.command.set(settings.command);
     header.identity.program.set(settings.program);
     header.control.level.set(settings.level as u64);
     header.control.modules.set(settings.modules.0);
+    header.control.sample_bytes.set(settings.sample_bytes);
+    if let Some(request) = request.filter(|_| draft.has_file()) {
+        rings::begin_program(draft.file(), &request, &mut settings::arguments());
+    }
     let heap = if settings.modules.contains(Module::Memory) { memory::start() } else { Gaps(0) };
     header.status.gaps.set(settings.gaps.0 | heap.0);
     if settings.modules.contains(Module::File) {
@@ -108,6 +124,13 @@ fn begin_program() -> Option<&'static File> {
         event::inherit(draft.file(), Resource::FD, held);
     }
     draft.publish(None)
+}
+
+/// Whether a forked child holds what its parent did. Shared memory objects and segments belong
+/// to the host, and are counted by their creator alone; a flow is never held at all.
+pub fn is_held(ledger: &File, resource: Resource) -> bool {
+    ledger.shape(resource).rule != Rule::Flow
+        && !matches!(resource, Resource::SHM_OBJECT | Resource::SEGMENT)
 }
 
 /// The gaps that describe the address space, which a child shares with its parent.
@@ -119,7 +142,8 @@ const HEREDITARY: Gaps = Gaps(0)
 
 #[inline(never)]
 fn begin_child(parent: &'static File) -> Option<&'static File> {
-    let draft = Draft::new(Origin::Fork);
+    let recorded = rings::follows_forks(parent);
+    let draft = Draft::new(Origin::Fork, recorded);
     if !draft.as_ref().is_some_and(Draft::has_file) {
         parent.header.status.uncounted_children.add(1);
     }
@@ -131,20 +155,22 @@ fn begin_child(parent: &'static File) -> Option<&'static File> {
     to.identity.program.copy(&from.identity.program);
     to.control.level.set(from.control.level.get());
     to.control.modules.set(from.control.modules.get());
+    to.control.sample_bytes.set(from.control.sample_bytes.get());
+    rings::begin_child(parent, draft.file(), recorded && draft.has_file());
+    stacks::begin_child(parent, draft.file());
+    sites::begin_child(parent, draft.file());
     to.status.gaps.set(from.status.gaps.get() & HEREDITARY.0);
 
     table::LIVE.reclaim();
     shmposix::reclaim();
     shmsysv::reclaim();
     api::copy_declarations(parent, draft.file());
-    // These belong to the host and are counted by their creator, so a child does not hold them.
-    let is_held = |resource| !matches!(resource, Resource::SHM_OBJECT | Resource::SEGMENT);
     if event::live(Resource::SHM_OBJECT) + event::live(Resource::SEGMENT) != Amount::ZERO {
-        table::LIVE.retain(&mut |resource, _, _| is_held(resource));
+        table::LIVE.retain(&mut |resource, _, _| is_held(parent, resource));
     }
     let declared = Resource::FIRST_CUSTOM + to.status.customs.get() as u8;
     for resource in (0..declared).filter_map(Resource::from_number) {
-        let held = if is_held(resource) { event::live(resource) } else { Amount::ZERO };
+        let held = if is_held(parent, resource) { event::live(resource) } else { Amount::ZERO };
         event::inherit(draft.file(), resource, held);
     }
     thread::forget_all();
@@ -173,6 +199,9 @@ extern "C" fn on_fork() {
 /// The agent is linked with `-z initfirst`, so this runs before any other constructor.
 extern "C" fn on_load(_: i32, _: *const *const c_char, environment: *const *const c_char) {
     settings::offer_environment(environment);
+    if let Some(ledger) = ledger().filter(|ledger| ledger.header.control.recorder.get() != 0) {
+        stacks::name_all_libraries(ledger);
+    }
     if counts(Module::Memory) && memory::rebind().is_err() {
         flag(Gap::AllocatorEntries);
     }

@@ -33,6 +33,8 @@ pub struct Settings {
     pub level: Level,
     pub modules: Modules,
     pub session: u64,
+    pub sample_bytes: u64,
+    pub recorder: Option<&'static [u8]>,
     pub command: &'static [u8],
     pub program: &'static [u8],
     pub gaps: Gaps,
@@ -58,12 +60,19 @@ impl Settings {
             get(env::LEVEL).map(|name| Level::from_name(name).filter(|&l| l < Level::Trace));
         let modules = get(env::MODULES).map(parse_modules);
         let session = get(env::SESSION).map(parse_number);
-        let bad = level == Some(None) || modules == Some(None) || session == Some(None);
+        let in_range = |bytes: &u64| (1..=env::MOST_SAMPLE_BYTES).contains(bytes);
+        let sample_bytes = get(env::SAMPLE_BYTES).map(|text| parse_number(text).filter(in_range));
+        let bad = sample_bytes == Some(None)
+            || level == Some(None)
+            || modules == Some(None)
+            || session == Some(None);
         let command = command();
         Some(Self {
             level: level.flatten().unwrap_or(Level::DEFAULT),
             modules: modules.flatten().unwrap_or(Modules::DEFAULT),
             session: session.flatten().unwrap_or(0),
+            sample_bytes: sample_bytes.flatten().unwrap_or(env::DEFAULT_SAMPLE_BYTES),
+            recorder: get(env::RECORDER),
             command,
             program: get(env::NAME).unwrap_or(command),
             gaps: if bad { Gaps(0).with(Gap::BadSetting) } else { Gaps(0) },
@@ -124,13 +133,17 @@ fn environment() -> Strings {
 
 /// The base name of the executed file, as the kernel takes `comm` from it but not cut short.
 fn command() -> &'static [u8] {
-    // SAFETY: the kernel put both strings on the first stack; a process may have no argument.
-    let (file, argument) = unsafe {
-        let file = libc::getauxval(libc::AT_EXECFN) as *const c_char;
-        (bytes(file), bytes(*__libc_stack_end.add(1).cast()))
-    };
+    // SAFETY: the kernel put the string on the first stack.
+    let file = unsafe { bytes(libc::getauxval(libc::AT_EXECFN) as *const c_char) };
+    let argument = arguments().next().unwrap_or_default();
     let indirect = file.starts_with(b"/proc/") || file.starts_with(b"/dev/fd/");
     base_name(if indirect && !argument.is_empty() { argument } else { file })
+}
+
+/// The words of the command line. Programs overwrite them, so this is for the start only.
+pub fn arguments() -> impl Iterator<Item = &'static [u8]> {
+    // SAFETY: the kernel put the list after argc on the first stack.
+    unsafe { members(__libc_stack_end.add(1).cast()).map(|word| bytes(word)) }
 }
 
 /// What follows the last slash.

@@ -7,7 +7,7 @@
 
 use core::ffi::CStr;
 
-use ledger::name;
+use ledger::name::{self, READERS_BYTE};
 
 use super::settings;
 use crate::sys::{self, Fd, c_string};
@@ -25,7 +25,7 @@ const PATIENCE: i64 = 10;
 /// Removes the ledger with this id unless a reader is watching, and tells whether it did.
 pub fn remove_own(id: u64) -> bool {
     let unwatched =
-        Fd::directory(settings::directory()).ok().filter(|dir| !dir.has_open_file_lock());
+        Fd::directory(settings::directory()).ok().filter(|dir| !dir.is_byte_locked(READERS_BYTE));
     unwatched.map(|directory| directory.unlink(c_string(&name::published(id)))).is_some()
 }
 
@@ -34,7 +34,7 @@ pub fn remove_own(id: u64) -> bool {
 pub fn remove_dead(id: u64) {
     let thorough = id.is_multiple_of(ODDS);
     let Ok(directory) = Fd::directory(settings::directory()) else { return };
-    let watched = directory.has_open_file_lock();
+    let watched = directory.is_byte_locked(READERS_BYTE);
     if watched && !thorough {
         return;
     }

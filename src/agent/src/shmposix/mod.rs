@@ -122,10 +122,8 @@ fn refused(function: Function, address: *mut c_void, length: usize) {
 
 /// An object's id: a hash of its name, in which leading slashes make no difference.
 fn object_id(name: &[u8]) -> u64 {
-    let bytes = name.iter().skip_while(|&&byte| byte == b'/');
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
+    let slashes = name.iter().take_while(|&&byte| byte == b'/').count();
+    crate::buffer::hash(name.get(slashes..).unwrap_or_default())
 }
 
 wrap! {

@@ -32,6 +32,19 @@ pub(super) fn read<'a>(
     Ok(Bytes(buffer))
 }
 
+/// Reads a list of `Item`s, given the offsets of its length and of its start.
+pub(super) fn read_list<Item, Parsed>(
+    file: &File,
+    (length, start): (usize, usize),
+    most: usize,
+    parse: impl FnMut(Bytes<'_>) -> Parsed,
+) -> Result<Vec<Parsed>, Fault> {
+    let length = usize::try_from(read(file, length, &mut [0; 8])?.word()).ok();
+    let mut buffer =
+        vec![0; length.filter(|&length| length <= most).ok_or(Fault::Garbage)? * size_of::<Item>()];
+    Ok(read(file, start, &mut buffer)?.items::<Item>().map(parse).collect())
+}
+
 /// A copy of a layout struct, or of an array of them.
 #[derive(Clone, Copy)]
 pub(super) struct Bytes<'a>(&'a [u8]);
@@ -43,6 +56,10 @@ impl<'a> Bytes<'a> {
 
     pub fn items<Item>(self) -> impl Iterator<Item = Bytes<'a>> {
         self.0.chunks_exact(size_of::<Item>()).map(Self)
+    }
+
+    pub fn all(self) -> &'a [u8] {
+        self.0
     }
 
     pub fn word(self) -> u64 {

@@ -1,6 +1,6 @@
 //! The directory of the ledgers, and how its readers make themselves known.
 //!
-//! A reader holds a shared open-file lock on the directory itself. Agents and
+//! A reader holds a shared open-file lock on the first byte of the directory. Agents and
 //! other readers test for it, and leave dead ledgers alone while it is held.
 
 use std::fs::File;
@@ -9,6 +9,8 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access, statvfs};
+
+use crate::name::READERS_BYTE;
 
 /// The directory that `RTRACE_DIR` names, or the default.
 pub fn directory_from_env() -> PathBuf {
@@ -52,18 +54,29 @@ fn is_full(path: &Path) -> bool {
 pub(super) fn open_as_reader(path: &Path) -> io::Result<File> {
     let directory = File::open(path.join("."))?;
     // A file system without locks on directories still has ledgers to read.
-    let _ = lock(&directory, libc::F_OFD_SETLK, libc::F_RDLCK);
+    let _ = lock_byte(&directory, READERS_BYTE, libc::F_RDLCK);
     Ok(directory)
 }
 
-/// Whether a reader other than the one that opened `directory` is watching it.
-pub(super) fn has_other_reader(directory: &File) -> bool {
-    lock(directory, libc::F_OFD_GETLK, libc::F_WRLCK).is_ok_and(|kind| kind != libc::F_UNLCK)
+/// Takes an open-file lock on one byte, without waiting.
+pub(super) fn lock_byte(file: &File, byte: u64, kind: i32) -> io::Result<()> {
+    lock(file, libc::F_OFD_SETLK, byte, kind).map(drop)
+}
+
+/// Whether anyone but the one who opened `file` holds a lock on this byte of it.
+pub(super) fn is_byte_locked(file: &File, byte: u64) -> bool {
+    lock(file, libc::F_OFD_GETLK, byte, libc::F_WRLCK).is_ok_and(|kind| kind != libc::F_UNLCK)
 }
 
 #[allow(unsafe_code)]
-fn lock(file: &File, command: i32, kind: i32) -> io::Result<i32> {
-    let mut lock = libc::flock { l_type: kind as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+fn lock(file: &File, command: i32, byte: u64, kind: i32) -> io::Result<i32> {
+    let mut lock = libc::flock {
+        l_type: kind as i16,
+        l_whence: 0,
+        l_start: byte.cast_signed(),
+        l_len: 1,
+        l_pid: 0,
+    };
     // SAFETY: both lock commands take a pointer to one `flock`, which outlives the call.
     match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
         0 => Ok(lock.l_type.into()),

@@ -2,13 +2,17 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::io;
+use std::mem::offset_of;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
+use resource::Level;
 use rustix::fs::{FlockOperation, Mode, OFlags, flock, openat};
 use rustix::io::Errno;
 
 use super::{Fault, Image, Owner, Snapshot};
+use crate::layout::Header;
 
 /// No agent makes a larger file.
 const MOST_BYTES: u64 = 1 << 30;
@@ -99,6 +103,25 @@ impl Ledger {
         self.fault
     }
 
+    /// Moves the process to `count` or `sample`. Only a recorder turns `trace` on.
+    pub fn set_level(&self, level: Level) -> io::Result<()> {
+        self.put(offset_of!(Header, control.level), level.min(Level::Sample) as u64)
+    }
+
+    /// Sets the mean number of bytes between samples. Each thread follows after its next one.
+    pub fn set_sample_bytes(&self, mean: u64) -> io::Result<()> {
+        self.put(
+            offset_of!(Header, control.sample_bytes),
+            mean.clamp(1, resource::env::MOST_SAMPLE_BYTES),
+        )
+    }
+
+    fn put(&self, offset: usize, word: u64) -> io::Result<()> {
+        self.reopen(OFlags::RDWR)
+            .map_err(io::Error::other)?
+            .write_all_at(&word.to_ne_bytes(), offset as u64)
+    }
+
     /// Whether its owner still holds the lock, which ends at exit, SIGKILL or exec.
     pub(super) fn is_alive(&self) -> bool {
         self.file().is_ok_and(|file| {
@@ -110,11 +133,11 @@ impl Ledger {
         })
     }
 
-    fn file(&self) -> Result<Arc<File>, Fault> {
+    pub(super) fn file(&self) -> Result<Arc<File>, Fault> {
         self.kept.clone().map_or_else(|| self.reopen(OFlags::RDONLY).map(Arc::new), Ok)
     }
 
-    fn reopen(&self, access: OFlags) -> Result<File, Fault> {
+    pub(super) fn reopen(&self, access: OFlags) -> Result<File, Fault> {
         match open_plain(&self.directory, &self.name, access)? {
             Some((file, metadata)) if metadata.ino() == self.metadata.ino() => Ok(file),
             _ => Err(Fault::Unreadable),

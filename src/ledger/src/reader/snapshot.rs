@@ -101,6 +101,10 @@ pub struct Row<'a> {
 pub struct Snapshot {
     /// The level that the agent works at.
     pub level: Level,
+    /// The token of the recorder that it hands its events to, or 0. That one may have died.
+    pub recorder: u64,
+    /// The mean number of bytes between samples.
+    pub sample_bytes: u64,
     /// The modules that count.
     pub modules: Modules,
     /// What it could not count.
@@ -202,9 +206,13 @@ impl Snapshot {
         let slots = bounded(field!(near, Header, status.slots), layout::SLOTS)?;
         let customs = bounded(field!(near, Header, status.customs), Resource::MAX_CUSTOM)?;
         let mut totals = field!(near, Header, totals).items::<Totals>().map(parse_totals);
+        let level =
+            Level::from_number(field!(near, Header, control.level).word()).ok_or(Fault::Garbage)?;
+        let recorder = field!(near, Header, control.recorder).word();
         let mut snapshot = Self {
-            level: Level::from_number(field!(near, Header, control.level).word())
-                .ok_or(Fault::Garbage)?,
+            level: if recorder == 0 { level } else { Level::Trace },
+            recorder,
+            sample_bytes: field!(near, Header, control.sample_bytes).word(),
             modules: Modules(field!(near, Header, control.modules).word()),
             gaps: Gaps(field!(near, Header, status.gaps).word()),
             slots: slots as u64,

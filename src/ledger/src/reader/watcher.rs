@@ -16,7 +16,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{AtFlags, Dir, unlinkat};
 use rustix::process::{Resource, getrlimit};
 
-use super::directory::{has_other_reader, open_as_reader};
+use super::directory::{is_byte_locked, lock_byte, open_as_reader};
 use super::owner::Locks;
 use super::{Fault, Faults, Ledger};
 use crate::name;
@@ -98,9 +98,14 @@ impl Watcher {
     /// Waits until an update is due, `other` is readable or a signal arrives.
     /// Tells whether `other` is readable, or has been closed.
     pub fn wait(&self, other: BorrowedFd<'_>) -> bool {
+        self.wait_at_most(other, Duration::MAX)
+    }
+
+    /// As [`Self::wait`], for a caller that has work of its own to come back to.
+    pub fn wait_at_most(&self, other: BorrowedFd<'_>, longest: Duration) -> bool {
         let fds = [other].into_iter().chain(self.fd());
         let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let _ = poll(&mut fds, Timespec::try_from(self.timeout()).ok().as_ref());
+        let _ = poll(&mut fds, Timespec::try_from(self.timeout().min(longest)).ok().as_ref());
         !fds[0].revents().is_empty()
     }
 
@@ -149,6 +154,19 @@ impl Watcher {
     /// As [`Self::live`], in order to refresh them.
     pub fn live_mut(&mut self) -> impl ExactSizeIterator<Item = &mut Ledger> {
         self.live.values_mut()
+    }
+
+    /// Shows agents that the recorder with this token lives, for as long as the watcher does.
+    /// A token is a random number from 1 to 2^62.
+    pub fn announce_recorder(&self, token: u64) -> io::Result<()> {
+        let directory = self.directory.as_ref().map_err(|error| io::Error::from(error.kind()))?;
+        lock_byte(directory, token, libc::F_RDLCK)
+    }
+
+    /// Whether another recorder with this token lives.
+    pub fn is_recording(&self, token: u64) -> bool {
+        token != 0
+            && self.directory.as_ref().is_ok_and(|directory| is_byte_locked(directory, token))
     }
 
     /// How many files have been set aside, by fault. Each counts once.
@@ -253,7 +271,7 @@ impl Watcher {
 
     fn remove_dead(&mut self, now: Instant) {
         let Ok(directory) = &self.directory else { return };
-        let shared = !self.in_grace.is_empty() && has_other_reader(directory);
+        let shared = !self.in_grace.is_empty() && is_byte_locked(directory, name::READERS_BYTE);
         while let Some((since, name)) = self.in_grace.front() {
             if shared && now < *since + GRACE && self.in_grace.len() <= MOST_IN_GRACE {
                 break;

@@ -1,0 +1,115 @@
+//! What the levels above `count` add to an event: its stack, its site and its record.
+
+use ledger::layout::File;
+use ledger::rings::Kind;
+use resource::{Amount, Arg, Function, Resource};
+
+use super::{Event, Site};
+use crate::stacks::Lease;
+use crate::{arch, process, rings, sites};
+
+/// Samples and traces an acquisition of heap or a transfer, as far as either is due.
+#[inline(never)]
+pub fn acquired_sampled(
+    resource: Resource,
+    function: Function,
+    id: u64,
+    size: u64,
+    requested: u64,
+) {
+    let Some(ledger) = process::ready() else { return };
+    let event = Event { resource, function, id, size };
+    record(ledger, Kind::Acquire, &event, requested, &[]);
+    if let Some(weight) = sites::sample(ledger, resource, size) {
+        sampled(ledger, &event, weight);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn sampled(ledger: &'static File, event: &Event, weight: Amount) {
+    let site = locate(ledger, event);
+    sites::acquire(ledger, site, weight);
+    if event.resource == Resource::MEMORY {
+        sites::keep_sample(ledger, event.id, sites::sample_entry(site, weight));
+    }
+}
+
+/// Counts any other acquisition under its site, and traces it.
+pub fn acquired(ledger: &'static File, event: &Event, requested: u64, args: &[Arg<'_>]) -> Site {
+    trace(ledger, Kind::Acquire, event, requested, args);
+    if !sites::is_on(ledger) {
+        return Site::NONE;
+    }
+    let site = locate(ledger, event);
+    sites::acquire(ledger, site, sites::exactly(Amount::one(event.size)));
+    sites::illustrate(ledger, site, args);
+    site
+}
+
+#[inline(always)]
+fn locate(ledger: &'static File, event: &Event) -> Site {
+    let mut lease = Lease::take(ledger);
+    let stack = lease.as_mut().map(|lease| lease.scratch().capture());
+    sites::find(ledger, event, stack)
+}
+
+/// Ends a heap block's sample, if it has one, and traces its release.
+#[inline(never)]
+pub fn released_block(function: Function, id: u64, size: u64) {
+    let Some(ledger) = process::ready() else { return };
+    if let Some(sample) = sites::take_sample(id) {
+        sites::release_sample(ledger, sample);
+    }
+    record(
+        ledger,
+        Kind::Release,
+        &Event { resource: Resource::MEMORY, function, id, size },
+        0,
+        &[],
+    );
+}
+
+/// Traces a release that may still fail, and tells whether it did. The outcome must follow in
+/// the same ring, so a thread that has none of its own does not.
+#[inline(never)]
+pub fn announce(ledger: &'static File, event: &Event) -> bool {
+    let has_ring = crate::thread::tally(ledger).is_some() && !arch::local().in_scratch.get();
+    if has_ring {
+        trace_now(ledger, Kind::Releasing, event, 0, &[]);
+    }
+    has_ring
+}
+
+/// Traces an event, if a recorder is attached.
+#[inline(always)]
+pub fn trace(ledger: &'static File, kind: Kind, event: &Event, extra: u64, args: &[Arg<'_>]) {
+    if rings::is_on(ledger) {
+        trace_now(ledger, kind, event, extra, args);
+    }
+}
+
+#[inline(never)]
+fn trace_now(ledger: &'static File, kind: Kind, event: &Event, extra: u64, args: &[Arg<'_>]) {
+    record(ledger, kind, event, extra, args);
+}
+
+/// It is inlined so that each frame of the agent's is one less to unwind.
+#[inline(always)]
+fn record(ledger: &'static File, kind: Kind, event: &Event, extra: u64, args: &[Arg<'_>]) {
+    if !rings::is_on(ledger) {
+        return;
+    }
+    let written = Lease::take(ledger).and_then(|mut lease| {
+        let scratch = lease.scratch();
+        let pool = scratch.ring.join(ledger)?;
+        let size = if kind == Kind::Acquire { extra } else { event.size };
+        let wants_stack = rings::wants_stack(pool, kind, size);
+        let (stack, ring) =
+            if wants_stack { scratch.capture_for_ring() } else { (None, &mut scratch.ring) };
+        ring.write(ledger, pool, rings::Record { kind, event, extra, stack, args })
+    });
+    if written.is_none() {
+        ledger.header.status.lost.add(1);
+    }
+}

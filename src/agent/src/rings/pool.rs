@@ -1,0 +1,185 @@
+//! The chunks that rings are made of.
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use ledger::layout::File;
+use ledger::rings::{BACKLOG, CHUNKS, POOL_OFFSET, Pool, State};
+
+use crate::arch::PAGE;
+use crate::lock::Lock;
+use crate::{process, sys};
+
+/// How long a thread waits for a chunk before events are given up.
+const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
+const PAUSE_MICROSECONDS: u32 = 100;
+/// A waiting or losing thread asks whether the recorder lives once in this many tries.
+const TRIES_PER_CHECK: u64 = 256;
+const LOSSES_PER_CHECK: u64 = 4096;
+
+/// Where the ledger's last page is mapped again, with the pool after it; or 0.
+static WINDOW: AtomicUsize = AtomicUsize::new(0);
+/// Whether that is this process's pool, and not still its parent's.
+static MAPPED: AtomicBool = AtomicBool::new(false);
+/// Guards mapping the pool and adding chunks to it.
+static GROWING: Lock<()> = Lock::new(());
+/// Changes with each fork, so that rings know their chunks for another process's.
+static GENERATION: AtomicU64 = AtomicU64::new(1);
+/// The serial number of each chunk's last use. It is free once the recorder has returned that.
+static TAKEN: [AtomicU64; CHUNKS] = [const { AtomicU64::new(0) }; CHUNKS];
+/// For each chunk, the recorder for which its pages were reserved. One that leaves frees them.
+static RESERVED_FOR: [AtomicU64; CHUNKS] = [const { AtomicU64::new(0) }; CHUNKS];
+static SERIAL: AtomicU64 = AtomicU64::new(1);
+/// How many chunks have been used, and after which to look for a free one.
+static USED: AtomicUsize = AtomicUsize::new(0);
+static LAST: AtomicUsize = AtomicUsize::new(0);
+/// How many rings there are.
+static RINGS: AtomicUsize = AtomicUsize::new(0);
+/// The recorder that has let a thread wait in vain, and returned no chunk since.
+static STALLED: AtomicU64 = AtomicU64::new(0);
+
+/// The pool, if it is mapped.
+#[inline(always)]
+pub fn current() -> Option<&'static Pool> {
+    // SAFETY: the window holds a pool and is never unmapped; all zeroes is a valid one.
+    MAPPED.load(Acquire).then(|| unsafe { &*((WINDOW.load(Relaxed) + PAGE) as *const Pool) })
+}
+
+#[inline(always)]
+pub fn generation() -> u64 {
+    GENERATION.load(Relaxed)
+}
+
+/// Maps the pool. The ledger's own mapping leads to it, so no file is opened, and a change of
+/// user or root is no obstacle.
+#[cold]
+pub fn map(ledger: &File) -> Option<&'static Pool> {
+    let _guard = GROWING.lock()?;
+    if current().is_none() {
+        let last_page = (&raw const *ledger).addr() + POOL_OFFSET - PAGE;
+        // SAFETY: an earlier window is the parent's, of the same length.
+        let window =
+            unsafe { sys::map_onwards(last_page, PAGE + size_of::<Pool>(), WINDOW.load(Relaxed)) }
+                .ok()?;
+        WINDOW.store(window, Relaxed);
+        // SAFETY: as in `current`. Reserving a spare word fails if the file is too short.
+        sys::reserve(unsafe { &(*((window + PAGE) as *const Pool)).head.spare }).ok()?;
+        MAPPED.store(true, Release);
+    }
+    current()
+}
+
+/// In a forked child, lets go of the parent's pool.
+pub fn forget() {
+    GROWING.reclaim();
+    if MAPPED.swap(false, Relaxed) {
+        GENERATION.fetch_add(1, Relaxed);
+        for (taken, reserved) in TAKEN.iter().zip(&RESERVED_FOR).take(USED.swap(0, Relaxed)) {
+            taken.store(0, Relaxed);
+            reserved.store(0, Relaxed);
+        }
+        RINGS.store(0, Relaxed);
+    }
+}
+
+/// A number for a new ring.
+pub fn add_ring() -> u64 {
+    RINGS.fetch_add(1, Relaxed) as u64
+}
+
+/// A free chunk's place and new serial number. Waits for one while the recorder may be at work.
+pub fn take(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
+    let recorder = &ledger.header.control.recorder;
+    let mut deadline = None;
+    for tries in 0.. {
+        if let Some(chunk) = reuse(pool, token).or_else(|| grow(ledger, pool, token)) {
+            STALLED.store(0, Relaxed);
+            return Some(chunk);
+        }
+        let stalled = STALLED.load(Relaxed) == token || sys::is_sealed();
+        let is_due = if stalled {
+            ledger.header.status.lost.get() % LOSSES_PER_CHECK
+        } else {
+            (tries + 1) % TRIES_PER_CHECK
+        } == 0;
+        if is_due
+            && !process::is_recording(token)
+            && recorder.0.compare_exchange(token, 0, Relaxed, Relaxed).is_ok()
+        {
+            abandon(pool);
+        }
+        if stalled || recorder.get() != token {
+            break;
+        }
+        let now = sys::now(libc::CLOCK_MONOTONIC);
+        if now > *deadline.get_or_insert(now + PATIENCE_NANOSECONDS) {
+            STALLED.store(token, Relaxed);
+        }
+        sys::pause(PAUSE_MICROSECONDS);
+    }
+    None
+}
+
+/// Makes a chunk this thread's, if it is free and has memory.
+fn try_take(pool: &Pool, index: usize, token: u64) -> Option<(usize, u64)> {
+    let (taken, entry) = (TAKEN.get(index)?, pool.entries.get(index)?);
+    let last = taken.load(Relaxed);
+    if entry.returned.0.load(Acquire) != last {
+        return None;
+    }
+    let serial = SERIAL.fetch_add(1, Relaxed);
+    taken.compare_exchange(last, serial, AcqRel, Relaxed).ok()?;
+    if RESERVED_FOR[index].load(Relaxed) != token {
+        let chunk = &pool.chunks[index];
+        // SAFETY: the advice only gives the chunk its memory, as storing to it would.
+        let populated = unsafe {
+            sys::advise(chunk.as_ptr().addr(), size_of_val(chunk), libc::MADV_POPULATE_WRITE)
+        };
+        if populated.or_else(|_| sys::reserve_next(chunk)).is_err() {
+            taken.store(last, Release);
+            return None;
+        }
+        RESERVED_FOR[index].store(token, Relaxed);
+    }
+    LAST.store(index, Relaxed);
+    Some((index, serial))
+}
+
+/// Chunks come back in about the order in which they were taken.
+fn reuse(pool: &Pool, token: u64) -> Option<(usize, u64)> {
+    let used = USED.load(Acquire);
+    let start = (LAST.load(Relaxed) + 1).min(used);
+    // While the recorder is stalled, each event gets here, and looks at just a few.
+    let most = if STALLED.load(Relaxed) == token { 4 } else { used };
+    let found =
+        (start..used).chain(0..start).take(most).find_map(|index| try_take(pool, index, token));
+    if found.is_none() && most < used {
+        LAST.store((start + most) % used.max(1), Relaxed);
+    }
+    found
+}
+
+fn grow(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
+    let has_room = |used: &usize| *used < RINGS.load(Relaxed) + BACKLOG;
+    Some(USED.load(Relaxed)).filter(has_room)?;
+    let _guard = GROWING.lock()?;
+    let index = Some(USED.load(Relaxed)).filter(has_room)?;
+    sys::reserve_next(pool.entries.get(index)?).ok()?;
+    let chunk = try_take(pool, index, token)?;
+    USED.store(index + 1, Release);
+    ledger.header.status.chunks.set(index as u64 + 1);
+    Some(chunk)
+}
+
+/// Frees the memory of the chunks that a dead recorder will never read.
+fn abandon(pool: &Pool) {
+    for (entry, chunk) in pool.entries.iter().zip(&pool.chunks).take(USED.load(Acquire)) {
+        let state = State::decode(entry.state.get());
+        if state.closed && entry.returned.get() != state.serial {
+            // SAFETY: nothing writes to a closed chunk, and it is reserved again for the next recorder.
+            let _ = unsafe {
+                sys::advise(chunk.as_ptr().addr(), size_of_val(chunk), libc::MADV_REMOVE)
+            };
+        }
+    }
+}

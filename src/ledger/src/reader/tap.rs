@@ -1,0 +1,237 @@
+//! The recorder's end of a process's rings.
+
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FallocateFlags, OFlags, fallocate};
+
+use super::bytes::{field, read, read_list};
+use super::directory::lock_byte;
+use super::{Fault, Ledger};
+use crate::layout::{Header, Status, Word};
+use crate::rings::{
+    CHUNK_HEAD, CHUNK_WORDS, CHUNKS, Entry, Head, LENGTH_WITH_POOL, MOST_SIZES, POOL_OFFSET, Pool,
+    State,
+};
+
+const WORD: usize = size_of::<Word>();
+const HEAD: usize = POOL_OFFSET + offset_of!(Pool, head);
+const ENTRIES: usize = POOL_OFFSET + offset_of!(Pool, entries);
+const RECORDER: usize = offset_of!(Header, control.recorder);
+
+fn chunk_offset(index: usize) -> usize {
+    POOL_OFFSET + offset_of!(Pool, chunks) + index * CHUNK_WORDS * WORD
+}
+
+/// What a recorder asks of the agents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// The recorder's own number: see [`crate::Watcher::announce_recorder`].
+    pub token: u64,
+    /// The bits of [`crate::rings::flags`].
+    pub flags: u64,
+    /// If there are any, only events of these sizes get a stack. At most [`MOST_SIZES`] count.
+    pub sizes: Vec<u64>,
+}
+
+impl Request {
+    /// As the value of `RTRACE_RECORDER`.
+    pub fn to_variable(&self) -> String {
+        let numbers = [self.token, self.flags].into_iter().chain(self.sizes.iter().copied());
+        numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// The figures by which a recorder knows that there is something new to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Events that found no room, under any recorder.
+    pub lost: u64,
+    /// Grows when the list of libraries changes.
+    pub library_changes: u64,
+}
+
+/// New words of one ring.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    /// The ring's number.
+    pub ring: u64,
+    index: usize,
+    sequence: u64,
+    state: State,
+}
+
+/// What has been read of one use of a chunk.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    serial: u64,
+    /// Its ring and its place in that, unless it was written for an earlier recorder.
+    place: Option<(u64, u64)>,
+    read: usize,
+}
+
+/// Copies the records out of one process's pool.
+pub struct Tap {
+    file: File,
+    token: u64,
+    cursors: Vec<Cursor>,
+    /// For each ring, the place of the chunk that is being read.
+    sequences: std::collections::HashMap<u64, u64>,
+}
+
+impl Ledger {
+    /// Opens the rings of a process that began under the recorder with this token.
+    pub fn tap(&self, token: u64) -> Result<Tap, Fault> {
+        Ok(Tap {
+            file: self.reopen(OFlags::RDWR)?,
+            token,
+            cursors: Vec::new(),
+            sequences: Default::default(),
+        })
+    }
+}
+
+impl Tap {
+    fn put(&self, offset: usize, word: u64) -> io::Result<()> {
+        self.file.write_all_at(&word.to_ne_bytes(), offset as u64)
+    }
+
+    fn word(&self, offset: usize) -> Result<u64, Fault> {
+        Ok(read(&self.file, offset, &mut [0; WORD])?.word())
+    }
+
+    /// Keeps other recorders from attaching, unless one already does that.
+    pub fn claim(&self) -> bool {
+        lock_byte(&self.file, 0, libc::F_WRLCK).is_ok()
+    }
+
+    /// Turns tracing on in a running process.
+    pub fn attach(&self, request: &Request) -> io::Result<()> {
+        if self.file.metadata()?.len() < LENGTH_WITH_POOL as u64 {
+            self.file.set_len(LENGTH_WITH_POOL as u64)?;
+        }
+        let sizes = &request.sizes[..request.sizes.len().min(MOST_SIZES)];
+        for (index, &size) in sizes.iter().enumerate() {
+            self.put(HEAD + offset_of!(Head, sizes) + index * WORD, size)?;
+        }
+        self.put(HEAD + offset_of!(Head, size_count), sizes.len() as u64)?;
+        self.put(HEAD + offset_of!(Head, flags), request.flags)?;
+        self.put(RECORDER, self.token)
+    }
+
+    /// Turns tracing off, and tells whether it was still on. What is in the rings can still be read.
+    pub fn detach(&self) -> bool {
+        self.word(RECORDER) == Ok(self.token) && self.put(RECORDER, 0).is_ok()
+    }
+
+    /// After [`Self::detach`] and the last reading, frees the memory of the returned chunks.
+    pub fn free_chunks(&self) {
+        let entries = self.entries().unwrap_or_default();
+        for (index, _) in
+            entries.iter().enumerate().filter(|(_, (state, returned))| state.serial == *returned)
+        {
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let _ = fallocate(
+                &self.file,
+                hole,
+                chunk_offset(index) as u64,
+                (CHUNK_WORDS * WORD) as u64,
+            );
+        }
+    }
+
+    /// The command line of a program that was recorded from its start, a zero after each word.
+    pub fn command(&self) -> Result<Vec<u8>, Fault> {
+        let mut buffer = [0; size_of::<Head>()];
+        let head = read(&self.file, HEAD, &mut buffer)?;
+        let length = field!(head, Head, command_length).word() as usize;
+        Ok(field!(head, Head, command).all().iter().take(length).copied().collect())
+    }
+
+    /// How far the process has come.
+    pub fn progress(&self) -> Result<Progress, Fault> {
+        let mut buffer = [0; size_of::<Status>()];
+        let status = read(&self.file, offset_of!(Header, status), &mut buffer)?;
+        Ok(Progress {
+            lost: field!(status, Status, lost).word(),
+            library_changes: field!(status, Status, library_changes).word(),
+        })
+    }
+
+    fn entries(&self) -> Result<Vec<(State, u64)>, Fault> {
+        read_list::<Entry, _>(
+            &self.file,
+            (offset_of!(Header, status.chunks), ENTRIES),
+            CHUNKS,
+            |entry| {
+                (
+                    State::decode(field!(entry, Entry, state).word()),
+                    field!(entry, Entry, returned).word(),
+                )
+            },
+        )
+    }
+
+    fn give_back(&self, index: usize, serial: u64) -> Result<(), Fault> {
+        self.put(ENTRIES + index * size_of::<Entry>() + offset_of!(Entry, returned), serial)
+            .map_err(|_| Fault::Truncated)
+    }
+
+    /// Everything that was published before this call and has not been read, each ring's
+    /// pieces in their order.
+    pub fn pieces(&mut self) -> Result<Vec<Piece>, Fault> {
+        let entries = self.entries()?;
+        self.cursors.resize(entries.len(), Cursor::default());
+        let mut pieces = Vec::new();
+        for (index, (state, _)) in entries
+            .into_iter()
+            .enumerate()
+            .filter(|(_, (state, returned))| state.serial != *returned)
+        {
+            if self.cursors[index].serial != state.serial {
+                let mut buffer = [0; CHUNK_HEAD * WORD];
+                let mut head = read(&self.file, chunk_offset(index), &mut buffer)?
+                    .items::<Word>()
+                    .map(|word| word.word());
+                let [token, ring, sequence] = std::array::from_fn(|_| head.next().unwrap_or(0));
+                let place = (token == self.token).then_some((ring, sequence));
+                self.cursors[index] = Cursor { serial: state.serial, place, read: CHUNK_HEAD };
+            }
+            match self.cursors[index] {
+                Cursor { place: Some((ring, sequence)), read, .. }
+                    if state.closed || state.used > read =>
+                {
+                    pieces.push(Piece { ring, index, sequence, state });
+                }
+                Cursor { place: None, .. } if state.closed => {
+                    self.give_back(index, state.serial)?
+                }
+                _ => {}
+            }
+        }
+        // The table is not read in an instant, so it can show a chunk and not the end of the one before.
+        pieces.sort_unstable_by_key(|piece| (piece.ring, piece.sequence));
+        pieces.retain(|piece| {
+            let next = self.sequences.entry(piece.ring).or_default();
+            let is_next = piece.sequence == *next;
+            *next += u64::from(is_next && piece.state.closed);
+            is_next
+        });
+        Ok(pieces)
+    }
+
+    /// How many bytes a piece has.
+    pub fn length(&self, piece: &Piece) -> usize {
+        piece.state.used.saturating_sub(self.cursors[piece.index].read) * WORD
+    }
+
+    /// Copies a piece into a buffer of its [length](Self::length), and returns its chunk if that is full.
+    pub fn copy(&mut self, piece: &Piece, buffer: &mut [u8]) -> Result<(), Fault> {
+        let cursor = &mut self.cursors[piece.index];
+        read(&self.file, chunk_offset(piece.index) + cursor.read * WORD, buffer)?;
+        cursor.read += buffer.len() / WORD;
+        if piece.state.closed { self.give_back(piece.index, piece.state.serial) } else { Ok(()) }
+    }
+}

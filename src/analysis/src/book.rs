@@ -53,6 +53,7 @@ impl Book {
             Kind::Release => self.release(event, shared),
             Kind::Trim { address, splits } => self.trim(event, address, splits, shared),
             Kind::Ref | Kind::Unref | Kind::Fail { .. } => self.count(event, shared),
+            Kind::Describe => self.describe(event),
         }
     }
 
@@ -120,6 +121,15 @@ impl Book {
     fn supersede(&mut self, id: u64, old: &Block, fold: &mut impl Fold) {
         self.totals.superseded += 1;
         fold.unreleased(id, old, &self.take_args(id));
+    }
+
+    /// A later argument takes the place of an earlier one of its name.
+    #[inline(never)]
+    fn describe(&mut self, event: &Event) {
+        if let Some(args) = self.args.get_mut(&event.id) {
+            args.retain(|known| event.args.iter().all(|arg| arg.name != known.name));
+            args.splice(..0, event.args.iter().map(Argument::from));
+        }
     }
 
     fn take_args(&mut self, id: u64) -> Vec<Argument> {

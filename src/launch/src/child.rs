@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitCode, ExitStatus};
 use std::ptr::null_mut;
@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use libc::{c_int, sigset_t};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Resource, Rlimit, setrlimit};
+
+use crate::signals::{Signals, signal_set};
 
 /// The signals that are passed on. Job control reaches the whole process group by itself.
 const RELAYED: [c_int; 8] = [
@@ -74,16 +76,6 @@ fn restore_on_exec(command: &mut Command, mask: Option<sigset_t>) {
     unsafe { command.pre_exec(restore) };
 }
 
-fn signal_set(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
-    let mut set = MaybeUninit::uninit();
-    // SAFETY: `sigemptyset` initialises the set.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        signals.into_iter().for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
-        set.assume_init()
-    }
-}
-
 /// A command could not be started.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {program}: {}", if self.status() == 127 { "command not found".into() } else { cause.to_string() })]
@@ -115,24 +107,17 @@ pub fn become_program(command: &mut Command) -> StartError {
 /// It blocks those signals in the calling thread for good, so start it before any other thread.
 pub struct Child {
     process: process::Child,
-    signals: OwnedFd,
+    signals: Signals,
 }
 
 impl Child {
     /// Starts the command.
     pub fn start(command: &mut Command) -> Result<Self, StartError> {
-        let watched = signal_set(RELAYED.into_iter().chain([libc::SIGCHLD]));
-        let mut before = signal_set([]);
-        // SAFETY: the sets are valid, and a descriptor that `signalfd` gives is new.
-        let signals = unsafe {
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const watched, &raw mut before);
-            match libc::signalfd(-1, &raw const watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
-                -1 => return Err(StartError::new(command, io::Error::last_os_error())),
-                fd => OwnedFd::from_raw_fd(fd),
-            }
-        };
-        restore_on_exec(command, Some(before));
+        // SAFETY: an ignored SIGCHLD would have the kernel discard the command's status.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        let watched = RELAYED.into_iter().chain([libc::SIGCHLD]);
+        let signals = Signals::new(watched).map_err(|cause| StartError::new(command, cause))?;
+        restore_on_exec(command, Some(signals.before));
         let process = command.spawn().map_err(|cause| StartError::new(command, cause))?;
         Ok(Self { process, signals })
     }
@@ -152,11 +137,7 @@ impl Child {
         if let Some(status) = self.process.try_wait()? {
             return Ok(Some(Ending(status)));
         }
-        // A `signalfd_siginfo` starts with the number, an unused word and the code.
-        let mut info = [0u8; size_of::<libc::signalfd_siginfo>()];
-        while rustix::io::read(&self.signals, &mut info).is_ok() {
-            let (words, _) = info.as_chunks::<4>();
-            let [signal, code] = [words[0], words[2]].map(c_int::from_ne_bytes);
+        while let Some([signal, code]) = self.signals.take() {
             // What the terminal sends, the command has had already.
             if signal != libc::SIGCHLD && code != libc::SI_KERNEL {
                 // SAFETY: the child has not been reaped, so the pid is still its own.

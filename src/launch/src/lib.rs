@@ -7,6 +7,7 @@ mod modules;
 mod pmda;
 mod session;
 mod setup;
+mod signals;
 
 pub use child::{Child, Ending, StartError, become_program};
 pub use inspect::{Obstacle, obstacle};
@@ -15,3 +16,4 @@ pub use modules::{ModuleError, Selection};
 pub use pmda::{PmdaError, private_pmcd};
 pub use session::{Census, Member, NotFound, Session, find};
 pub use setup::{Prepared, Setup};
+pub use signals::Signals;

@@ -1,7 +1,6 @@
 //! Collecting the ledgers of a command's process tree, or of one process.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -51,6 +50,10 @@ pub struct Census {
     pub warnings: Vec<String>,
 }
 
+/// Is called after each update of a session's watcher, with the ledgers that have just ended,
+/// whoever started them. It tells how long the next call can wait.
+pub type Observer<'a> = &'a mut dyn FnMut(&mut Watcher, &[Ledger]) -> Duration;
+
 /// A command that runs while its ledgers are watched.
 pub struct Session {
     id: u64,
@@ -62,25 +65,45 @@ pub struct Session {
 impl Session {
     /// Starts the command.
     pub fn start(prepared: Prepared) -> Result<Self, StartError> {
-        let Prepared { mut command, directory, warnings } = prepared;
-        let id = RandomState::new().hash_one(std::process::id()).max(1);
-        let watcher = Watcher::new(&directory);
+        let watcher = Watcher::new(&prepared.directory);
+        Self::start_with(prepared, watcher)
+    }
+
+    /// As [`Self::start`], with a watcher of the command's directory.
+    pub fn start_with(prepared: Prepared, watcher: Watcher) -> Result<Self, StartError> {
+        let Prepared { mut command, warnings, .. } = prepared;
+        let id = ledger::new_token();
         let child = Child::start(command.env(env::SESSION, id.to_string()))?;
         Ok(Self { id, watcher, child, census: Census { members: Vec::new(), warnings } })
     }
 
+    /// The command's process id.
+    pub fn pid(&self) -> u32 {
+        self.child.pid()
+    }
+
+    /// The watcher, which has every ledger of the directory.
+    pub fn watcher(&mut self) -> &mut Watcher {
+        &mut self.watcher
+    }
+
     /// Waits for the command to end.
     pub fn finish(mut self) -> io::Result<(Ending, Census)> {
+        self.follow(&mut |_, _| Duration::MAX)
+    }
+
+    /// Waits for the command to end, with an observer.
+    pub fn follow(&mut self, observer: Observer<'_>) -> io::Result<(Ending, Census)> {
         let ending = loop {
-            self.collect();
+            let pause = self.collect(observer);
             match self.child.poll()? {
                 Some(ending) => break ending,
-                None => self.watcher.wait(self.child.fd()),
+                None => self.watcher.wait_at_most(self.child.fd(), pause),
             };
         };
         let deadline = Instant::now() + STRAGGLERS;
         loop {
-            self.collect();
+            let pause = self.collect(observer);
             let mut census = self.census.clone();
             for ledger in self.watcher.live_mut().filter(|ledger| ledger.image().session == self.id)
             {
@@ -91,20 +114,20 @@ impl Session {
             if absent.is_empty() || Instant::now() > deadline {
                 return Ok((ending, conclude(census, absent)));
             }
-            std::thread::sleep(Duration::from_millis(10));
+            std::thread::sleep(pause.min(Duration::from_millis(10)));
         }
     }
 
-    fn collect(&mut self) {
-        for ledger in
-            self.watcher.update().iter().filter(|ledger| ledger.image().session == self.id)
-        {
+    fn collect(&mut self, observer: Observer<'_>) -> Duration {
+        let ended = self.watcher.update();
+        for ledger in ended.iter().filter(|ledger| ledger.image().session == self.id) {
             let member = Member::new(ledger, false);
             if let Some(fault) = ledger.fault() {
                 self.census.warnings.push(format!("the ledger of {} is {fault}", member.title()));
             }
             self.census.members.push(member);
         }
+        observer(&mut self.watcher, &ended)
     }
 }
 
@@ -204,6 +227,14 @@ pub fn find<'a>(
 }
 
 impl Census {
+    /// The gaps of each process, and the other warnings.
+    pub fn all_warnings(&self) -> impl Iterator<Item = String> {
+        let gaps = self.members.iter().flat_map(|member| {
+            member.snapshot.gaps.iter().map(|gap| format!("{}: {}", member.title(), gap.meaning()))
+        });
+        gaps.chain(self.warnings.iter().cloned())
+    }
+
     /// The counts of one running process, now.
     pub fn of(pid: u32) -> Result<Self, NotFound> {
         let directory = ledger::directory_from_env();

@@ -29,6 +29,8 @@ pub enum Kind {
     Ref,
     /// A reference to `id` is dropped.
     Unref,
+    /// The arguments tell more of the live `id`, such as the peer that a socket now has.
+    Describe,
     /// A call for `size` bytes failed.
     Fail {
         /// Why.

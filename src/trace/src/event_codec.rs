@@ -25,6 +25,7 @@ const UNREF: u8 = 3;
 const FAIL: u8 = 4;
 const TRIM: u8 = 5;
 const SPLIT: u8 = 6;
+const DESCRIBE: u8 = 7;
 const HAS_STACK: u8 = 8;
 const HAS_ARGS: u8 = 16;
 const ALIGNED_ID: u8 = 32;
@@ -89,6 +90,7 @@ impl Encoder {
             Kind::Release => RELEASE,
             Kind::Ref => REF,
             Kind::Unref => UNREF,
+            Kind::Describe => DESCRIBE,
             Kind::Fail { .. } => FAIL,
             Kind::Trim { splits, .. } => TRIM + u8::from(splits),
         };
@@ -114,7 +116,7 @@ impl Encoder {
             Kind::Trim { address, .. } => {
                 chunk[Column::Details].number(address.wrapping_sub(event.id))
             }
-            Kind::Acquire { .. } | Kind::Release | Kind::Ref | Kind::Unref => {}
+            Kind::Acquire { .. } | Kind::Release | Kind::Ref | Kind::Unref | Kind::Describe => {}
         }
         if flags & HAS_STACK != 0 {
             chunk[Column::Stacks].number(event.stack.0);
@@ -289,7 +291,7 @@ pub fn decode(
             kind @ (TRIM | SPLIT) => {
                 Kind::Trim { address: id.wrapping_add(details.number()?), splits: kind == SPLIT }
             }
-            _ => return Err(Damage::Value),
+            _ => Kind::Describe,
         };
         let stack = if flags & HAS_STACK != 0 { StackId(stacks.small()?) } else { StackId::NONE };
         if stack.0 as usize >= catalog.stack_count() {

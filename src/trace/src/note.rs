@@ -96,6 +96,8 @@ pub enum Note {
     Gaps(Gaps),
     /// This many more of its events are missing from the trace.
     Lost(u64),
+    /// This many bytes of its memory are resident.
+    Resident(u64),
     /// Its tracing ends. No event follows.
     End(End),
 }
@@ -114,6 +116,7 @@ impl Note {
             Self::Gaps(_) => 7,
             Self::Lost(_) => 8,
             Self::End(_) => 9,
+            Self::Resident(_) => 10,
         }
     }
 
@@ -145,7 +148,10 @@ impl Note {
                         out.number(field);
                     }
                 }
-                Self::Unload(number) | Self::Gaps(Gaps(number)) | Self::Lost(number) => {
+                Self::Unload(number)
+                | Self::Gaps(Gaps(number))
+                | Self::Lost(number)
+                | Self::Resident(number) => {
                     out.number(*number);
                 }
                 Self::End(end) => {
@@ -192,6 +198,7 @@ impl Note {
             6 => Self::Unload(fields.number()?),
             7 => Self::Gaps(Gaps(fields.number()?)),
             8 => Self::Lost(fields.number()?),
+            10 => Self::Resident(fields.number()?),
             9 => Self::End(match (fields.number()?, fields.small()?) {
                 (1, status) => End::Exit(status),
                 (2, signal) => End::Signal(signal),

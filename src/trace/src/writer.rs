@@ -151,6 +151,11 @@ impl<W: Write> Writer<W> {
         failures
     }
 
+    /// How many images have begun.
+    pub fn images(&self) -> usize {
+        self.images as usize
+    }
+
     /// How many events it was given.
     pub fn events(&self) -> u64 {
         self.events + self.chunk.events

@@ -138,7 +138,7 @@ fn item() -> impl Strategy<Value = Item> {
     let kind = prop_oneof![
         3 => number().prop_map(|requested| Kind::Acquire { requested }),
         3 => Just(Kind::Release),
-        1 => prop_oneof![Just(Kind::Ref), Just(Kind::Unref)],
+        1 => prop_oneof![Just(Kind::Ref), Just(Kind::Unref), Just(Kind::Describe)],
         1 => any::<i32>().prop_map(|errno| Kind::Fail { errno }),
         1 => (number(), any::<bool>()).prop_map(|(address, splits)| Kind::Trim { address, splits }),
     ];

@@ -3,6 +3,7 @@
 mod libraries;
 mod module;
 mod pcp;
+mod record;
 mod report;
 mod run;
 mod stat;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 pub enum Command {
     Run(run::Args),
     Stat(stat::Args),
+    Record(record::Args),
     Report(report::Args),
     Pcp(pcp::Args),
     Module(module::Args),
@@ -26,6 +28,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Stat(args) => stat::run(args),
+            Self::Record(args) => record::run(args),
             Self::Report(args) => report::run(args),
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),

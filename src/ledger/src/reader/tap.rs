@@ -1,6 +1,8 @@
 //! The recorder's end of a process's rings.
 
+use std::collections::HashMap;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
@@ -23,6 +25,11 @@ const RECORDER: usize = offset_of!(Header, control.recorder);
 
 fn chunk_offset(index: usize) -> usize {
     POOL_OFFSET + offset_of!(Pool, chunks) + index * CHUNK_WORDS * WORD
+}
+
+/// A random number that can stand for a recorder or a session.
+pub fn new_token() -> u64 {
+    (RandomState::new().hash_one(std::process::id()) >> 2).max(1)
 }
 
 /// What a recorder asks of the agents.
@@ -78,14 +85,16 @@ pub struct Tap {
     token: u64,
     cursors: Vec<Cursor>,
     /// For each ring, the place of the chunk that is being read.
-    sequences: std::collections::HashMap<u64, u64>,
+    sequences: HashMap<u64, u64>,
 }
 
 impl Ledger {
     /// Opens the rings of a process that began under the recorder with this token.
     pub fn tap(&self, token: u64) -> Result<Tap, Fault> {
+        // The name of a ledger that has ended may be gone, and then nothing needs to be written.
+        let read_only = |fault| self.file()?.try_clone().map_err(|_| fault);
         Ok(Tap {
-            file: self.reopen(OFlags::RDWR)?,
+            file: self.reopen(OFlags::RDWR).or_else(read_only)?,
             token,
             cursors: Vec::new(),
             sequences: Default::default(),
@@ -107,7 +116,7 @@ impl Tap {
         lock_byte(&self.file, 0, libc::F_WRLCK).is_ok()
     }
 
-    /// Turns tracing on in a running process.
+    /// Turns tracing on in a running process. The request's token must be this tap's.
     pub fn attach(&self, request: &Request) -> io::Result<()> {
         if self.file.metadata()?.len() < LENGTH_WITH_POOL as u64 {
             self.file.set_len(LENGTH_WITH_POOL as u64)?;
@@ -174,9 +183,10 @@ impl Tap {
         )
     }
 
-    fn give_back(&self, index: usize, serial: u64) -> Result<(), Fault> {
-        self.put(ENTRIES + index * size_of::<Entry>() + offset_of!(Entry, returned), serial)
-            .map_err(|_| Fault::Truncated)
+    /// If this fails, the chunk stays out of use, and the agent counts what it loses by that.
+    fn give_back(&self, index: usize, serial: u64) {
+        let _ =
+            self.put(ENTRIES + index * size_of::<Entry>() + offset_of!(Entry, returned), serial);
     }
 
     /// Everything that was published before this call and has not been read, each ring's
@@ -205,9 +215,7 @@ impl Tap {
                 {
                     pieces.push(Piece { ring, index, sequence, state });
                 }
-                Cursor { place: None, .. } if state.closed => {
-                    self.give_back(index, state.serial)?
-                }
+                Cursor { place: None, .. } if state.closed => self.give_back(index, state.serial),
                 _ => {}
             }
         }
@@ -232,6 +240,10 @@ impl Tap {
         let cursor = &mut self.cursors[piece.index];
         read(&self.file, chunk_offset(piece.index) + cursor.read * WORD, buffer)?;
         cursor.read += buffer.len() / WORD;
-        if piece.state.closed { self.give_back(piece.index, piece.state.serial) } else { Ok(()) }
+        if piece.state.closed {
+            self.give_back(piece.index, piece.state.serial);
+            self.cursors[piece.index].place = None;
+        }
+        Ok(())
     }
 }

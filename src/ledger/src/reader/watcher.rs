@@ -157,7 +157,7 @@ impl Watcher {
     }
 
     /// Shows agents that the recorder with this token lives, for as long as the watcher does.
-    /// A token is a random number from 1 to 2^62.
+    /// Tokens come from [`crate::new_token`].
     pub fn announce_recorder(&self, token: u64) -> io::Result<()> {
         let directory = self.directory.as_ref().map_err(|error| io::Error::from(error.kind()))?;
         lock_byte(directory, token, libc::F_RDLCK)

@@ -1,0 +1,159 @@
+//! `rtrace record`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use launch::{Selection, Setup};
+use record::{Options, Outcome, Progress};
+use render::text::{count, size};
+
+use crate::output;
+
+/// Write a trace of every event, with stacks
+///
+/// Records a command and all that it starts, or turns tracing on in a process that was started
+/// with `rtrace run`, and off again on Ctrl-C. Read the trace with `rtrace report`.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").required(true))]
+pub struct Args {
+    /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv]
+    #[arg(short = 'e', long, value_name = "MODULES")]
+    modules: Option<Selection>,
+    /// The most frames that a stack keeps; 0 for no stacks
+    #[arg(short = 'b', long, default_value_t = 128, value_parser = clap::value_parser!(u16).range(..=record::MOST_FRAMES as i64))]
+    depth: u16,
+    /// Take stacks only for these requested sizes, such as 24,40
+    #[arg(short = 'M', long, value_name = "SIZES", value_delimiter = ',')]
+    sizes: Vec<u64>,
+    /// Take stacks for releases too
+    #[arg(short = 'A', long)]
+    release_stacks: bool,
+    /// The trace to write [default: NAME.rtrace, with a number if that exists]
+    #[arg(short, long, value_name = "TRACE")]
+    output: Option<PathBuf>,
+    /// Overwrite the trace if it exists
+    #[arg(short, long, requires = "output")]
+    force: bool,
+    /// Say nothing unless something is wrong
+    #[arg(short, long)]
+    quiet: bool,
+    /// A process that was started with `rtrace run`
+    #[arg(short, long, group = "subject", conflicts_with = "modules")]
+    pid: Option<u32>,
+    /// With -p, stop after this long: seconds, or a time such as 500ms
+    #[arg(long, value_name = "TIME", conflicts_with = "command", value_parser = analysis::range::time)]
+    duration: Option<u64>,
+    /// The command and its arguments
+    #[arg(value_name = "COMMAND", group = "subject", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        args.sizes.len() <= record::MOST_SIZES,
+        "-M takes at most {} sizes",
+        record::MOST_SIZES
+    );
+    let options = Options {
+        depth: args.depth.into(),
+        sizes: args.sizes.clone(),
+        release_stacks: args.release_stacks,
+    };
+    let bar = ProgressBar::with_draw_target(
+        None,
+        if args.quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() },
+    );
+    bar.set_style(ProgressStyle::with_template("rtrace: recording for {elapsed}: {msg}")?);
+    let mut next = Duration::from_millis(if args.pid.is_some() { 0 } else { 500 });
+    let mut show = |progress: Progress| {
+        if bar.elapsed() >= next {
+            next = bar.elapsed() + Duration::from_millis(250);
+            bar.set_message(describe(progress));
+        }
+    };
+
+    let mut path = PathBuf::new();
+    let recorded = if let Some(pid) = args.pid {
+        let duration = args.duration.map(Duration::from_nanos);
+        let create = || create(&args, pid.to_string().as_ref(), &mut path);
+        record::record_process(pid, duration, &options, create, &mut show)
+            .map(|outcome| (None, outcome))
+    } else {
+        let setup = Setup { selection: args.modules.clone(), ..Setup::default() };
+        let prepared = setup.prepare(&args.command[0], &args.command[1..])?;
+        let name = Path::new(&args.command[0]).file_name().unwrap_or("trace".as_ref());
+        let file = create(&args, name, &mut path).context("cannot write the trace")?;
+        record::record_command(prepared, &options, file, &mut show)
+            .map(|(ending, outcome)| (Some(ending), outcome))
+    };
+    bar.finish_and_clear();
+    let (ending, outcome) = recorded.map_err(|error| match error {
+        record::Error::Start(error) => {
+            if path.is_file() {
+                let _ = std::fs::remove_file(&path);
+            }
+            anyhow!(error)
+        }
+        other => anyhow!(other),
+    })?;
+    conclude(&outcome, &path, args.quiet);
+    Ok(match ending {
+        Some(ending) if outcome.failure.is_none() || !ending.0.success() => ending.imitate(),
+        _ => ExitCode::from(u8::from(outcome.failure.is_some())),
+    })
+}
+
+fn describe(progress: Progress) -> String {
+    format!("{} events, {}", count(progress.events), size(progress.bytes))
+}
+
+fn conclude(outcome: &Outcome, path: &Path, quiet: bool) {
+    outcome.warnings.iter().for_each(output::say);
+    let path = path.display();
+    match &outcome.failure {
+        Some(error) => output::say(format_args!(
+            "cannot write {path}: {error}; the trace is incomplete, and opens as far as it was written"
+        )),
+        None if quiet => {}
+        None => output::say(format_args!(
+            "wrote {path}: {}, processes: {}",
+            describe(outcome.written),
+            outcome.images
+        )),
+    }
+}
+
+/// Creates the trace, and leaves its name in `path`.
+fn create(args: &Args, name: &std::ffi::OsStr, path: &mut PathBuf) -> io::Result<File> {
+    let mut number = 0;
+    let result = loop {
+        *path = args.output.clone().unwrap_or_else(|| {
+            let mut name = name.to_owned();
+            name.push(if number == 0 { ".rtrace".to_owned() } else { format!(".{number}.rtrace") });
+            name.into()
+        });
+        // A device or a pipe has nothing to lose.
+        let may_exist = args.force
+            || (args.output.is_some() && path.metadata().is_ok_and(|file| !file.is_file()));
+        match if may_exist { File::create(&*path) } else { File::create_new(&*path) } {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && args.output.is_none() => {
+                number += 1
+            }
+            result => break result,
+        }
+    };
+    result.map_err(|error| {
+        let cause = if error.kind() == io::ErrorKind::AlreadyExists {
+            "it exists; --force overwrites it".into()
+        } else {
+            error.to_string()
+        };
+        io::Error::new(error.kind(), format!("{}: {cause}", path.display()))
+    })
+}

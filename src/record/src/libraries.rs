@@ -1,0 +1,90 @@
+//! The files that frames get their names from.
+//!
+//! Naming waits for the end of the trace, so that each library's debug information is read
+//! once. Each file is opened when it is first seen, in case it is rebuilt or removed by then.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+use trace::{FrameId, Library, Location};
+
+use crate::Writer;
+
+/// Further libraries are looked for by their paths at the end.
+const MOST_OPEN: usize = 512;
+const MOST_THREADS: usize = 8;
+
+/// The libraries of a trace.
+#[derive(Default)]
+pub struct Libraries {
+    files: HashMap<Library, Option<File>>,
+}
+
+type Names = Vec<(FrameId, Vec<Location>)>;
+
+impl Libraries {
+    /// Opens a library of the process `pid`, which may have another root, or a replaced program.
+    pub fn keep(&mut self, library: &Library, pid: u32) {
+        if self.files.len() < MOST_OPEN && !self.files.contains_key(library) {
+            let process = PathBuf::from(format!("/proc/{pid}"));
+            let within = process
+                .join("root")
+                .join(library.file().strip_prefix("/").unwrap_or(library.file()));
+            let by_id = (!library.build_id.is_empty()).then(|| process.join("exe"));
+            let mut paths = [within, library.file().into()].into_iter().chain(by_id);
+            let found =
+                paths.find(|path| symbols::build_id(path).is_ok_and(|id| id == library.build_id));
+            self.files.insert(library.clone(), found.and_then(|path| File::open(path).ok()));
+        }
+    }
+
+    /// Writes the names of all frames. A library that cannot be read is left for a reader to try.
+    pub fn name_frames(&self, writer: &mut Writer) {
+        let options = symbols::Options::from_env();
+        let work = writer.take_unnamed();
+        let threads = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MOST_THREADS)
+            .min(work.len());
+        let work = Mutex::new(work.into_iter());
+        let next = || work.lock().ok()?.next();
+        let look_up = || -> Names {
+            let libraries = std::iter::from_fn(next);
+            libraries
+                .filter_map(|(library, frames)| self.look_up(&library, &frames, &options).ok())
+                .flatten()
+                .collect()
+        };
+        let mut names: Names = std::thread::scope(|scope| {
+            let helpers: Vec<_> = (1..threads)
+                .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, look_up).ok())
+                .collect();
+            let own = look_up();
+            helpers
+                .into_iter()
+                .filter_map(|helper| helper.join().ok())
+                .flatten()
+                .chain(own)
+                .collect()
+        });
+        names.sort_unstable_by_key(|&(frame, _)| frame);
+        names.into_iter().for_each(|(frame, locations)| writer.name(frame, locations));
+    }
+
+    fn look_up(
+        &self,
+        library: &Library,
+        frames: &[(FrameId, u64)],
+        options: &symbols::Options,
+    ) -> Result<Names, symbols::Error> {
+        let Some(Some(file)) = self.files.get(library) else {
+            return library.look_up(frames, options);
+        };
+        let addresses: Vec<u64> = frames.iter().map(|frame| frame.1).collect();
+        let symbols =
+            symbols::resolve_file(file, library.file(), &library.build_id, &addresses, options)?;
+        Ok(frames.iter().zip(symbols).map(|(frame, symbol)| (frame.0, symbol.locations)).collect())
+    }
+}

@@ -208,7 +208,7 @@ export! {
 
     fn rtrace_agent_acquire(resource: c_int, number: c_int, id: u64, size: u64, raw: *const RawArg, count: usize) {
         if resource == Resource::TRANSFER.number().into() {
-            event::acquire(Event { resource: Resource::TRANSFER, function: Function(number as u16), id, size }, size, &[]);
+            event::acquire_busy(Event { resource: Resource::TRANSFER, function: Function(number as u16), id, size }, size);
         } else {
             acquire_declared(resource, number, id, size, raw, count);
         }

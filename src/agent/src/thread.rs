@@ -18,9 +18,7 @@ use crate::{arch, sys};
 pub struct Local {
     /// Its counters, once it has claimed a slot.
     pub tally: Cell<Option<&'static Tally>>,
-    /// The bytes of heap, and of transfers, that it may still acquire before its next sample.
-    pub until_sample: [Cell<i64>; 2],
-    /// The rest of its sampling.
+    /// Its random numbers.
     pub sampler: Sampler,
     /// Its room for stacks, once it has needed one.
     pub scratch: Cell<Option<NonNull<Scratch>>>,

@@ -1,7 +1,10 @@
 //! The agent's x86-64 assembly: thread-local storage and system calls.
 
+use core::arch::x86_64::{self as simd, __m128i};
 use core::arch::{asm, global_asm};
 use core::sync::atomic::AtomicU64;
+
+use ledger::layout::Pair;
 
 use crate::thread::Local;
 
@@ -55,16 +58,81 @@ pub fn add_in_place(word: &AtomicU64, value: u64) {
     unsafe { asm!("add [{0}], {1}", in(reg) word.as_ptr(), in(reg) value, options(nostack)) };
 }
 
-/// The processor's time-stamp counter. If `ordered`, it is read only after every earlier load.
+/// The processor's time-stamp counter. It is read only after every earlier load, since those
+/// are how this thread learnt of what others did before.
 #[inline(always)]
-pub fn cycles(ordered: bool) -> u64 {
+pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has both instructions.
     unsafe {
-        if ordered {
-            core::arch::x86_64::_mm_lfence();
-        }
-        core::arch::x86_64::_rdtsc()
+        simd::_mm_lfence();
+        simd::_rdtsc()
     }
+}
+
+/// The count and the bytes of a [`Pair`] in one register. That halves the stores of the heap's
+/// wrappers, which are what they cost.
+#[derive(Clone, Copy)]
+pub struct Both(__m128i);
+
+impl Both {
+    /// One object of this size.
+    #[inline(always)]
+    pub fn one(bytes: u64) -> Self {
+        // SAFETY: every x86-64 processor has SSE2.
+        Self(unsafe { simd::_mm_set_epi64x(bytes.cast_signed(), 1) })
+    }
+
+    /// Reads a pair that only this thread writes.
+    #[inline(always)]
+    pub fn load(pair: &Pair) -> Self {
+        // SAFETY: a pair is 16 aligned bytes, and no other thread writes it.
+        Self(unsafe { (&raw const *pair).cast::<__m128i>().read() })
+    }
+
+    /// Writes a pair that no other thread of the process uses.
+    #[inline(always)]
+    pub fn store(self, pair: &Pair) {
+        // SAFETY: as in `load`; its words are cells, and an aligned store tears neither.
+        unsafe { (&raw const *pair).cast::<__m128i>().cast_mut().write_volatile(self.0) }
+    }
+
+    /// Whether either part is negative.
+    #[inline(always)]
+    pub fn has_negative(self) -> bool {
+        // SAFETY: every x86-64 processor has SSE2. These only move bits, and raise no flag.
+        unsafe { simd::_mm_movemask_pd(simd::_mm_castsi128_pd(self.0)) != 0 }
+    }
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident $instruction:ident;)*) => {$(
+        impl core::ops::$operator for Both {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                // SAFETY: every x86-64 processor has SSE2.
+                Self(unsafe { simd::$instruction(self.0, other.0) })
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add add _mm_add_epi64;
+    Sub sub _mm_sub_epi64;
+    BitOr bitor _mm_or_si128;
+}
+
+/// Reads a word, and not before `earlier` is known.
+#[inline(always)]
+pub fn load_after(word: &AtomicU64, earlier: u64) -> u64 {
+    let value;
+    // SAFETY: the address is the word's own; it only seems to depend on `earlier`.
+    unsafe {
+        asm!("and {0}, 0", "mov {0}, [{0} + {1}]", inout(reg) earlier => value, in(reg) word.as_ptr(), options(nostack))
+    };
+    value
 }
 
 /// Makes a system call, and gives its result or the negated error number.

@@ -85,7 +85,7 @@ impl Word {
 
 /// An [`Amount`] in two words.
 #[derive(Default)]
-#[repr(C)]
+#[repr(C, align(16))]
 pub struct Pair {
     /// Objects.
     pub count: Word,
@@ -375,6 +375,14 @@ pub struct Frame(pub u64);
 
 impl Frame {
     const ADDRESS_BITS: u32 = 48;
+    /// Marks a frame of one of rtrace's own libraries.
+    pub const OWN: u64 = 1 << 63;
+
+    /// Whether it is rtrace's own, and so to be left out of stacks.
+    #[inline(always)]
+    pub fn is_own(self) -> bool {
+        self.0 & Self::OWN != 0
+    }
 
     /// An address in the file of the library with this number, or else in memory.
     #[inline(always)]
@@ -386,7 +394,7 @@ impl Frame {
     /// The library's place in [`File::libraries`].
     #[inline(always)]
     pub fn library(self) -> Option<usize> {
-        ((self.0 >> Self::ADDRESS_BITS) as usize).checked_sub(1)
+        (((self.0 & !Self::OWN) >> Self::ADDRESS_BITS) as usize).checked_sub(1)
     }
 
     /// An address inside the call instruction.

@@ -39,6 +39,8 @@ pub const CHUNK_HEAD: usize = 3;
 pub struct Head {
     /// The bits of [`flags`].
     pub flags: Word,
+    /// The recorder changes this every few milliseconds, and a thread then reads the time afresh.
+    pub tick: Word,
     /// How many of `sizes` there are. With none, every size gets a stack.
     pub size_count: Word,
     /// The requested sizes that get a stack.
@@ -46,7 +48,7 @@ pub struct Head {
     /// The length of the command line, if the agent started the recording.
     pub command_length: Word,
     /// That command line, with a zero byte after each word.
-    pub command: Text<472>,
+    pub command: Text<470>,
     /// Written to reserve the page.
     pub spare: Word,
 }
@@ -124,10 +126,12 @@ pub enum Kind {
     Describe,
     /// The records that follow are of the thread that the id names, in the contexts of the size.
     Thread,
+    /// The ring's last stack is from now on also known by the number that the id gives.
+    Remember,
 }
 
 impl Kind {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Acquire,
         Self::Release,
         Self::Releasing,
@@ -139,6 +143,7 @@ impl Kind {
         Self::Fail,
         Self::Describe,
         Self::Thread,
+        Self::Remember,
     ];
 
     /// Whether its records have the extra word.
@@ -160,12 +165,26 @@ pub struct Tag {
     pub function: u16,
     /// The words of the whole record.
     pub length: usize,
-    /// How its stack differs from the ring's last, if it has one.
-    pub stack: Option<Change>,
+    /// Its stack.
+    pub stack: Stack,
 }
 
 /// The words that every record has.
 pub const RECORD_HEAD: usize = 4;
+
+/// One more than the highest number that a stack can be remembered by.
+pub const REMEMBERED: usize = 1024;
+
+/// What a record says of its stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stack {
+    /// It has none.
+    None,
+    /// It is a new last stack of the ring.
+    Changed(Change),
+    /// It is the one that is remembered by this number. The ring's last stack stays.
+    Known(usize),
+}
 
 /// How a stack differs from the one before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,12 +201,13 @@ impl Tag {
     /// As a word.
     #[inline(always)]
     pub fn encode(self) -> u64 {
-        let stack = self.stack.map_or(0, |change| {
-            1 << 4
-                | u64::from(change.truncated) << 5
-                | (change.kept as u64) << 44
-                | (change.added as u64) << 54
-        });
+        let stack = match self.stack {
+            Stack::None => 0,
+            Stack::Changed(Change { kept, added, truncated }) => {
+                1 << 4 | u64::from(truncated) << 5 | (kept as u64) << 44 | (added as u64) << 54
+            }
+            Stack::Known(number) => 1 << 6 | (number as u64) << 44,
+        };
         self.kind as u64
             | u64::from(self.resource) << 8
             | u64::from(self.function) << 16
@@ -208,7 +228,11 @@ impl Tag {
             resource: (word >> 8) as u8,
             function: (word >> 16) as u16,
             length: (word >> 32) as usize & 0xfff,
-            stack: (word >> 4 & 1 != 0).then_some(change),
+            stack: match (word >> 4 & 1, word >> 6 & 1) {
+                (0, 0) => Stack::None,
+                (0, _) => Stack::Known(change.kept),
+                _ => Stack::Changed(change),
+            },
         })
     }
 }

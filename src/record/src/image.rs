@@ -91,6 +91,9 @@ impl Image {
     ) -> Result<usize, Fault> {
         let stamp = shared.clock.stamp();
         let bytes = self.merge.gather(&mut self.tap)?;
+        if bytes > 0 {
+            self.tap.tick(stamp);
+        }
         // A library is named before any record refers to it.
         let progress = self.tap.progress()?;
         if progress.library_changes != self.library_changes {
@@ -123,11 +126,10 @@ impl Image {
             if number == self.libraries.len() {
                 let library = trace::Library { path, build_id };
                 let id = shared.writer.library(&library);
-                let is_own = is_own_library(&library.path);
-                if !is_own {
+                if !is_own_library(&library.path) {
                     shared.libraries.keep(&library, self.pid);
                 }
-                self.stacks.add_library((!is_own).then_some(id));
+                self.stacks.add_library(id);
                 self.libraries.push((id, 0));
             }
             let (library, before) = self.libraries[number];

@@ -10,15 +10,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
-use ledger::rings::Kind;
+use ledger::rings::{Kind, Stack};
 use ledger::{Fault, Tap};
-use resource::{Function, Resource};
+use resource::{Arg, Function, Resource};
 use trace::{Event, ImageId, StackId};
 
 use crate::Writer;
 use crate::clock::Clock;
 use crate::ring::{Record, Ring};
-use crate::stacks::Stacks;
+use crate::stacks::{Path, Stacks};
 
 /// How many nanoseconds the merge waits for the outcome of a release. Nearly all succeed.
 const PATIENCE: u64 = 200_000_000;
@@ -117,93 +117,146 @@ impl Merge {
         out: &mut Output<'_>,
     ) -> Result<Stop, Fault> {
         let ring = &mut self.rings[place];
-        while let Some(stamp) = ring.queue.next_stamp(tap)? {
-            if stamp > until {
-                return Ok(Stop::At(stamp));
+        loop {
+            write_common(ring, until, out).ok_or(Fault::Garbage)?;
+            match ring.queue.next_stamp(tap)? {
+                None => return Ok(Stop::Empty),
+                Some(stamp) if stamp > until => return Ok(Stop::At(stamp)),
+                Some(stamp) if !write_any(ring, tap, stamp, limit, &mut self.mistaken, out)? => {
+                    return Ok(Stop::Waiting);
+                }
+                Some(_) => {}
             }
-            let mut record = Record::parse(ring.queue.words()).ok_or(Fault::Garbage)?;
-            let kind = match record.tag.kind {
-                Kind::Acquire => Some(trace::Kind::Acquire { requested: record.extra }),
-                Kind::Release => Some(trace::Kind::Release),
-                Kind::Trim | Kind::Split => Some(trace::Kind::Trim {
-                    address: record.extra,
-                    splits: record.tag.kind == Kind::Split,
-                }),
-                Kind::Ref => Some(trace::Kind::Ref),
-                Kind::Unref => Some(trace::Kind::Unref),
-                Kind::Fail => Some(trace::Kind::Fail { errno: record.extra as i32 }),
-                Kind::Describe => Some(trace::Kind::Describe),
-                Kind::Thread => {
-                    (ring.thread, ring.context) = (record.id as u32, record.size as u32);
-                    None
-                }
-                Kind::Outcome => {
-                    let was_presumed = ring.presumed.take_if(|id| *id == record.id).is_some();
-                    self.mistaken += u64::from(was_presumed && record.size == 0);
-                    None
-                }
-                Kind::Releasing => {
-                    let id = record.id;
-                    let happened = match (ring.queue.outcome(tap)?, limit) {
-                        (Some(happened), _) => happened,
-                        // The agent had not counted it either.
-                        (None, Limit::End) => false,
-                        (None, Limit::Before(now))
-                            if out.clock.time(now) < out.clock.time(stamp) + PATIENCE =>
-                        {
-                            return Ok(Stop::Waiting);
-                        }
-                        (None, Limit::Before(_)) => {
-                            ring.presumed = Some(id);
-                            true
-                        }
-                    };
-                    record = Record::parse(ring.queue.words()).ok_or(Fault::Garbage)?;
-                    happened.then_some(trace::Kind::Release)
-                }
-            };
-            let stack = match record.tag.stack {
-                Some(change) => out
-                    .stacks
-                    .follow(&mut ring.path, change, record.frames, out.writer)
-                    .ok_or(Fault::Garbage)?,
-                None => StackId::NONE,
-            };
-            if let Some(kind) = kind {
-                let event = Event {
-                    image: out.image,
-                    thread: ring.thread,
-                    time: out.clock.time(stamp),
-                    resource: Resource::from_number(record.tag.resource).ok_or(Fault::Garbage)?,
-                    function: Function(record.tag.function),
-                    context: ring.context,
-                    kind,
-                    id: record.id,
-                    size: record.size,
-                    stack,
-                    args: &[],
-                };
-                if record.args.is_empty() {
-                    out.writer.event(&event);
-                } else {
-                    write_with_args(&record, event, out.writer)?;
-                }
-            }
-            let length = record.tag.length;
-            ring.queue.consume(length);
         }
-        Ok(Stop::Empty)
     }
 }
 
+/// Writes the plain acquisitions and releases that come next in what has been copied: nearly
+/// all of a trace.
+#[inline(always)]
+fn write_common(ring: &mut Ring, until: u64, out: &mut Output<'_>) -> Option<()> {
+    let Ring { queue, thread, context, path, .. } = ring;
+    let mut words = queue.words();
+    let before = words.len();
+    while let Some(record) =
+        Record::parse(words).filter(|record| record.stamp <= until && record.args.is_empty())
+    {
+        match record.tag.kind {
+            Kind::Acquire => write(
+                &record,
+                trace::Kind::Acquire { requested: record.extra },
+                (*thread, *context),
+                path,
+                &[],
+                out,
+            )?,
+            Kind::Release => {
+                write(&record, trace::Kind::Release, (*thread, *context), path, &[], out)?
+            }
+            _ => break,
+        }
+        words = &words[record.tag.length..];
+    }
+    queue.consume(before - words.len());
+    Some(())
+}
+
+/// Acts on the next record, unless it must wait.
 #[inline(never)]
-fn write_with_args(
+fn write_any(
+    ring: &mut Ring,
+    tap: &mut Tap,
+    stamp: u64,
+    limit: Limit,
+    mistaken: &mut u64,
+    out: &mut Output<'_>,
+) -> Result<bool, Fault> {
+    let Record { tag, id, size, extra, .. } =
+        Record::parse(ring.queue.words()).ok_or(Fault::Garbage)?;
+    let kind = match tag.kind {
+        Kind::Acquire => Some(trace::Kind::Acquire { requested: extra }),
+        Kind::Release => Some(trace::Kind::Release),
+        Kind::Trim | Kind::Split => {
+            Some(trace::Kind::Trim { address: extra, splits: tag.kind == Kind::Split })
+        }
+        Kind::Ref => Some(trace::Kind::Ref),
+        Kind::Unref => Some(trace::Kind::Unref),
+        Kind::Fail => Some(trace::Kind::Fail { errno: extra as i32 }),
+        Kind::Describe => Some(trace::Kind::Describe),
+        Kind::Thread => {
+            (ring.thread, ring.context) = (id as u32, size as u32);
+            None
+        }
+        Kind::Remember => {
+            ring.path.remember(id);
+            None
+        }
+        Kind::Outcome => {
+            let was_presumed = ring.presumed.take_if(|presumed| *presumed == id).is_some();
+            *mistaken += u64::from(was_presumed && size == 0);
+            None
+        }
+        Kind::Releasing => match (ring.queue.outcome(tap)?, limit) {
+            (Some(happened), _) => happened.then_some(trace::Kind::Release),
+            // The agent had not counted it either.
+            (None, Limit::End) => None,
+            (None, Limit::Before(now))
+                if out.clock.time(now) < out.clock.time(stamp) + PATIENCE =>
+            {
+                return Ok(false);
+            }
+            (None, Limit::Before(_)) => {
+                ring.presumed = Some(id);
+                Some(trace::Kind::Release)
+            }
+        },
+    };
+    let record = Record::parse(ring.queue.words()).ok_or(Fault::Garbage)?;
+    let written = match kind {
+        Some(kind) => Record::parse_args(record.args).and_then(|args| {
+            write(&record, kind, (ring.thread, ring.context), &mut ring.path, &args, out)
+        }),
+        None => stack_of(&record, &mut ring.path, out).map(drop),
+    };
+    ring.queue.consume(tag.length);
+    written.map(|()| true).ok_or(Fault::Garbage)
+}
+
+#[inline(always)]
+fn stack_of(record: &Record<'_>, path: &mut Path, out: &mut Output<'_>) -> Option<StackId> {
+    match record.tag.stack {
+        Stack::None => Some(StackId::NONE),
+        Stack::Known(number) => path.recall(number),
+        Stack::Changed(change) => {
+            out.stacks.follow(path, change.kept, change.truncated, record.frames, out.writer)
+        }
+    }
+}
+
+#[inline(always)]
+fn write(
     record: &Record<'_>,
-    event: Event<'_>,
-    writer: &mut Writer,
-) -> Result<(), Fault> {
-    writer.event(&Event { args: &record.parse_args().ok_or(Fault::Garbage)?, ..event });
-    Ok(())
+    kind: trace::Kind,
+    (thread, context): (u32, u32),
+    path: &mut Path,
+    args: &[Arg<'_>],
+    out: &mut Output<'_>,
+) -> Option<()> {
+    let stack = stack_of(record, path, out)?;
+    out.writer.event(&Event {
+        image: out.image,
+        thread,
+        time: out.clock.time(record.stamp),
+        resource: Resource::from_number(record.tag.resource)?,
+        function: Function(record.tag.function),
+        context,
+        kind,
+        id: record.id,
+        size: record.size,
+        stack,
+        args,
+    });
+    Some(())
 }
 
 /// Why a ring gave way.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ledger::rings::{Kind, RECORD_HEAD, Tag, argument};
+use ledger::rings::{Kind, RECORD_HEAD, Stack, Tag, argument};
 use ledger::{Fault, Piece, Tap};
 use resource::{Arg, Value};
 
@@ -20,6 +20,7 @@ pub fn value(word: Word) -> u64 {
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub tag: Tag,
+    pub stamp: u64,
     pub id: u64,
     pub size: u64,
     pub extra: u64,
@@ -32,16 +33,25 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn parse(words: &'a [Word]) -> Option<Self> {
         let tag = Tag::decode(value(*words.first()?))?;
-        let (&[_, _, id, size], mut rest) =
+        let (&[_, stamp, id, size], mut rest) =
             words.get(..tag.length)?.split_first_chunk::<RECORD_HEAD>()?;
         let extra = if tag.kind.has_extra() { value(*rest.split_off_first()?) } else { 0 };
-        let (frames, args) = rest.split_at_checked(tag.stack.map_or(0, |change| change.added))?;
-        Some(Self { tag, id: value(id), size: value(size), extra, frames, args })
+        let added = if let Stack::Changed(change) = tag.stack { change.added } else { 0 };
+        let (frames, args) = rest.split_at_checked(added)?;
+        Some(Self {
+            tag,
+            stamp: value(stamp),
+            id: value(id),
+            size: value(size),
+            extra,
+            frames,
+            args,
+        })
     }
 
-    /// Its arguments.
-    pub fn parse_args(&self) -> Option<Vec<Arg<'a>>> {
-        let (mut rest, mut args) = (self.args, Vec::new());
+    /// The arguments in a record's `args`.
+    pub fn parse_args(mut rest: &'a [Word]) -> Option<Vec<Arg<'a>>> {
+        let mut args = Vec::new();
         while let Some(&head) = rest.split_off_first() {
             let head = value(head);
             let mut bytes = |length: usize| {

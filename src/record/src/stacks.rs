@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use ledger::layout::Frame;
-use ledger::rings::Change;
+use ledger::rings::REMEMBERED;
 use trace::{LibraryId, StackId};
 
 use crate::Writer;
@@ -12,33 +12,53 @@ use crate::ring::{Word, value};
 #[derive(Clone, Copy, Default)]
 struct Step {
     frame: u64,
-    /// Two independent hashes of the program's frames so far, which together stand for them.
-    key: (u64, u64),
-    /// How many of the frames so far are the program's.
-    depth: usize,
-    /// The trace's number for the stack so far, once that has been needed; else `NONE`.
+    /// A hash of the program's frames so far, which stands for them. Among ten million stacks,
+    /// two share one with a chance of three in a million.
+    key: u64,
+    /// The trace's number for the stack so far, if that is known; else `NONE`.
     stack: StackId,
 }
 
 /// The last stack of a ring, outermost first.
 #[derive(Default)]
 pub struct Path {
+    /// Those beyond `length` are left over.
     steps: Vec<Step>,
+    length: usize,
     truncated: bool,
+    /// The trace's number for it.
+    stack: StackId,
+    /// Earlier stacks, by the agent's numbers.
+    remembered: Vec<StackId>,
+}
+
+impl Path {
+    /// Keeps the stack under a number.
+    pub fn remember(&mut self, number: u64) {
+        self.remembered.resize(REMEMBERED, StackId::NONE);
+        self.remembered[number as usize % REMEMBERED] = self.stack;
+    }
+
+    /// The stack that was kept under a number.
+    #[inline(always)]
+    pub fn recall(&self, number: usize) -> Option<StackId> {
+        self.remembered.get(number).copied()
+    }
 }
 
 /// The stacks of one process image.
 pub struct Stacks {
     most_frames: usize,
-    /// By the agent's number, the trace's; `None` for one of rtrace's own.
-    libraries: Vec<Option<LibraryId>>,
+    /// By the agent's number, the trace's.
+    libraries: Vec<LibraryId>,
     /// With this, an event costs one look-up however many of its frames are new.
-    known: HashMap<(u64, u64), StackId>,
+    known: HashMap<u64, StackId>,
 }
 
 #[inline(always)]
-fn mix(hash: u64, frame: u64, factor: u64) -> u64 {
-    let product = u128::from(hash.wrapping_add(factor) ^ frame) * u128::from(factor);
+fn mix(key: u64, frame: u64) -> u64 {
+    const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+    let product = u128::from(key ^ frame ^ FACTOR) * u128::from(FACTOR);
     product as u64 ^ (product >> 64) as u64
 }
 
@@ -48,79 +68,72 @@ impl Stacks {
     }
 
     /// Adds the library with the agent's next number.
-    pub fn add_library(&mut self, library: Option<LibraryId>) {
+    pub fn add_library(&mut self, library: LibraryId) {
         self.libraries.push(library);
     }
 
     /// Applies a record's change to its ring's stack, and gives the result's number.
     /// Fails if the change does not fit.
-    #[inline(always)]
+    #[inline(never)]
     pub fn follow(
         &mut self,
         path: &mut Path,
-        change: Change,
+        kept: usize,
+        truncated: bool,
         frames: &[Word],
         writer: &mut Writer,
     ) -> Option<StackId> {
-        if change.kept > path.steps.len() {
+        let length = kept + frames.len();
+        if kept > path.length {
             return None;
         }
-        path.steps.truncate(change.kept);
-        if path.truncated != change.truncated {
-            path.truncated = change.truncated;
+        if path.steps.len() < length || path.truncated != truncated {
+            path.steps.resize(length.max(path.steps.len()), Step::default());
             path.steps.iter_mut().for_each(|step| step.stack = StackId::NONE);
         }
-        let mut step = path.steps.last().copied().unwrap_or_default();
-        for &frame in frames {
-            step.frame = value(frame);
-            let is_own = match Frame(step.frame).library() {
-                Some(number) => self.libraries.get(number)?.is_none(),
-                None => false,
-            };
-            if !is_own {
-                step.key = (
-                    mix(step.key.0, step.frame, 0x9e37_79b9_7f4a_7c15),
-                    mix(step.key.1, step.frame, 0xd134_2543_de82_ef95),
-                );
-                step.depth += 1;
-                step.stack = StackId::NONE;
-            }
-            path.steps.push(step);
+        let (kept, added) = path.steps[..length].split_at_mut(kept);
+        let mut key = kept.last().map_or(0, |step| step.key);
+        for (step, frame) in added.iter_mut().zip(frames.iter().map(|&frame| value(frame))) {
+            key = if Frame(frame).is_own() { key } else { mix(key, frame) };
+            *step = Step { frame, key, stack: StackId::NONE };
         }
-        if step.stack == StackId::NONE {
-            let key = (step.key.0 ^ u64::from(path.truncated), step.key.1);
-            step.stack =
-                self.known.get(&key).copied().unwrap_or_else(|| self.enter(path, key, writer));
-            path.steps
-                .iter_mut()
-                .rev()
-                .take_while(|last| last.depth == step.depth)
-                .for_each(|last| last.stack = step.stack);
-        }
-        Some(step.stack)
+        (path.length, path.truncated) = (length, truncated);
+        let key = key ^ u64::from(truncated);
+        path.stack = match self.known.get(&key) {
+            Some(&stack) => stack,
+            None => self.enter(path, key, writer)?,
+        };
+        Some(path.stack)
     }
 
     #[cold]
     #[inline(never)]
-    fn enter(&mut self, path: &mut Path, key: (u64, u64), writer: &mut Writer) -> StackId {
-        let depth = path.steps.last().map_or(0, |step| step.depth);
+    fn enter(&mut self, path: &mut Path, key: u64, writer: &mut Writer) -> Option<StackId> {
+        let steps = &mut path.steps[..path.length];
+        let is_programs = |step: &Step| !Frame(step.frame).is_own();
+        let depth = if steps.len() > self.most_frames {
+            steps.iter().filter(|step| is_programs(step)).count()
+        } else {
+            0
+        };
         let cut = depth.saturating_sub(self.most_frames);
         let root = if cut > 0 || path.truncated { StackId::TRUNCATED } else { StackId::NONE };
         // A stack that is cut short has another root than the whole stacks within it.
-        let base = path.steps.iter().rev().find(|step| cut == 0 && step.stack != StackId::NONE);
-        let (mut stack, mut done) = base.map_or((root, cut), |step| (step.stack, step.depth));
-        for step in &mut path.steps {
-            if step.depth > done {
-                let frame = Frame(step.frame);
-                let library = frame.library().and_then(|number| self.libraries[number]);
-                let frame = writer.frame(trace::Frame { library, address: frame.address() });
-                (stack, done) = (writer.stack(stack, frame), step.depth);
-                if cut == 0 {
-                    step.stack = stack;
-                }
+        let base = steps.iter().rposition(|step| cut == 0 && step.stack != StackId::NONE);
+        let (mut stack, done) = base.map_or((root, 0), |base| (steps[base].stack, base + 1));
+        for step in steps[done..].iter_mut().filter(|step| is_programs(step)).skip(cut) {
+            let frame = Frame(step.frame);
+            let library = match frame.library() {
+                Some(number) => Some(*self.libraries.get(number)?),
+                None => None,
+            };
+            let frame = writer.frame(trace::Frame { library, address: frame.address() });
+            stack = writer.stack(stack, frame);
+            if cut == 0 {
+                step.stack = stack;
             }
         }
         self.known.insert(key, stack);
-        stack
+        Some(stack)
     }
 }

@@ -71,7 +71,9 @@ impl Home {
         }
     }
 
-    fn holds(&self, address: u64) -> bool {
+    /// Whether an address is in the part of the thread's own stack that is known to be readable.
+    #[inline(always)]
+    pub fn holds(&self, address: u64) -> bool {
         (self.low..self.top).contains(&address)
     }
 }

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use crate::arch::{self, Registers, Rule};
 use crate::cache::Cache;
 use crate::loader;
+use crate::memo::Memo;
 use crate::memory::{self, Home, Pages, Probe, Reader};
 use crate::trail::{Capture, Program, Trail};
 
@@ -31,6 +32,15 @@ pub fn forget_rules() {
     GENERATION.fetch_add(1, Release);
 }
 
+/// What [`Stack::recall`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    /// The stack that was last remembered under this number.
+    Known(usize),
+    /// Another, which has been captured.
+    New(Capture),
+}
+
 /// One thread's last stack, and its room to capture the next.
 ///
 /// It has no constructor: it is too large for a small stack, and all zeroes is its initial
@@ -40,6 +50,8 @@ pub struct Stack {
     /// The thread pointer of the thread that `home` and `trail` belong to.
     thread: u64,
     generation: u64,
+    /// Changes whenever what is known is forgotten.
+    epoch: u64,
     home: Home,
     trail: Trail,
 }
@@ -62,6 +74,46 @@ impl Stack {
         capture
     }
 
+    /// As [`Self::capture`], unless `memo` has the stack. That leaves [`Self::addresses`] as
+    /// they were. A memo serves one `Stack`.
+    #[inline(always)]
+    pub fn recall(
+        &mut self,
+        memo: Option<&mut Memo>,
+        is_readable: impl Fn(usize) -> Option<bool>,
+    ) -> Found {
+        let frame = Registers::here();
+        let is_current =
+            self.thread == arch::thread_pointer() && self.generation == GENERATION.load(Acquire);
+        // SAFETY: the first word is in the caller's own frame. The others were in this thread's
+        // stack above the same stack pointer, in this epoch, so they still are.
+        let read = |place| unsafe { arch::load(place) };
+        let known = memo
+            .filter(|memo| is_current && memo.epoch == self.epoch)
+            .and_then(|memo| memo.recall(frame, read));
+        let found = match known {
+            Some(number) => Found::Known(number),
+            None => Found::New(self.capture_from(frame.address, frame.sp, frame.fp, &is_readable)),
+        };
+        // SAFETY: there is no instruction. As in `capture`, it prevents a tail call.
+        unsafe { core::arch::asm!("", options(nostack, preserves_flags)) };
+        found
+    }
+
+    /// Puts the last capture into `memo`, and gives the number that it will be recalled by.
+    /// Only whole stacks that lie in the thread's own are taken.
+    pub fn remember(&self, memo: &mut Memo) -> Option<usize> {
+        if memo.epoch != self.epoch {
+            memo.clear();
+            memo.epoch = self.epoch;
+        }
+        let (frame, needs_fp, words) = self.trail.evidence()?;
+        let is_home =
+            |place: u64| place >= frame.sp && place.is_multiple_of(8) && self.home.holds(place);
+        (is_home(frame.sp) && words.iter().all(|word| is_home(word.place)))
+            .then(|| memo.insert(frame, needs_fp, words))?
+    }
+
     #[inline(never)]
     fn capture_from(&mut self, address: u64, sp: u64, fp: u64, probe: Probe<'_>) -> Capture {
         let (thread, generation) = (arch::thread_pointer(), GENERATION.load(Acquire));
@@ -72,6 +124,7 @@ impl Stack {
         if self.generation != generation {
             self.trail.clear();
             self.generation = generation;
+            self.epoch += 1;
         }
         // SAFETY: `sp` is the caller's, `home` is this thread's, and the probe is trusted.
         let mut pages = unsafe { Pages::new(&mut self.home, sp, probe) };
@@ -93,6 +146,7 @@ impl Stack {
     pub fn forget(&mut self) {
         self.trail.clear();
         self.home = Home::default();
+        self.epoch += 1;
     }
 }
 

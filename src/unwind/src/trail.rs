@@ -37,9 +37,9 @@ pub struct Capture {
 }
 
 #[derive(Clone, Copy)]
-struct Word {
-    place: u64,
-    value: u64,
+pub struct Word {
+    pub place: u64,
+    pub value: u64,
 }
 
 /// A frame of the last stack.
@@ -83,6 +83,15 @@ impl Trail {
     /// The stack pointer of the outermost frame.
     pub fn outermost_sp(&self) -> u64 {
         self.slots[0].known.sp
+    }
+
+    /// Where the last walk began, whether it depended on the frame pointer there, and the words
+    /// that it read, in order. Only for a walk that came to the thread's entry.
+    pub fn evidence(&self) -> Option<(Registers, bool, &[Word])> {
+        let (address, known) =
+            self.known(self.depth).filter(|_| self.slots[0].known.rule == Rule::ENTRY)?;
+        let words = self.words.get(WORDS.checked_sub(known.words.into())?..)?;
+        Some((Registers { address, sp: known.sp, fp: known.fp }, known.needs_fp, words))
     }
 
     pub fn clear(&mut self) {

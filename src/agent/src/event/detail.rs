@@ -5,30 +5,34 @@ use ledger::rings::Kind;
 use resource::{Amount, Arg, Function, Resource};
 
 use super::{Event, Site};
-use crate::stacks::Lease;
+use crate::sites::Countdown;
+use crate::stacks::{Lease, Traced};
 use crate::{arch, process, rings, sites};
 
-/// Samples and traces an acquisition of heap or a transfer, as far as either is due.
+/// Does for an acquisition of heap or a transfer whichever is due: following the peak, tracing
+/// and sampling. Gives the id back.
 #[inline(never)]
-pub fn acquired_sampled(
-    resource: Resource,
-    function: Function,
-    id: u64,
-    size: u64,
-    requested: u64,
-) {
-    let Some(ledger) = process::ready() else { return };
+pub fn attend(resource: Resource, function: Function, id: u64, size: u64, requested: u64) -> u64 {
+    let Some(ledger) = process::ready() else { return id };
     let event = Event { resource, function, id, size };
-    record(ledger, Kind::Acquire, &event, requested, &[]);
-    if let Some(weight) = sites::sample(ledger, resource, size) {
-        sampled(ledger, &event, weight);
+    let tally = arch::local().tally.get();
+    if let Some(tally) = tally {
+        tally.settle_acquisition(ledger);
     }
+    record(ledger, Kind::Acquire, &event, requested, &[]);
+    let countdown = tally
+        .map_or_else(|| Countdown::without_slot(resource, size), |tally| tally.countdown(resource));
+    if let Some(weight) = sites::sample(ledger, countdown, size) {
+        sampled(ledger, Event { resource, function, id, size }, weight);
+    }
+    // If the compiler saw that this is the argument, the wrapper would keep that instead.
+    core::hint::black_box(id)
 }
 
 #[cold]
 #[inline(never)]
-fn sampled(ledger: &'static File, event: &Event, weight: Amount) {
-    let site = locate(ledger, event);
+fn sampled(ledger: &'static File, event: Event, weight: Amount) {
+    let site = locate(ledger, &event);
     sites::acquire(ledger, site, weight);
     if event.resource == Resource::MEMORY {
         sites::keep_sample(ledger, event.id, sites::sample_entry(site, weight));
@@ -54,10 +58,13 @@ fn locate(ledger: &'static File, event: &Event) -> Site {
     sites::find(ledger, event, stack)
 }
 
-/// Ends a heap block's sample, if it has one, and traces its release.
+/// The same for the release of a heap block.
 #[inline(never)]
-pub fn released_block(function: Function, id: u64, size: u64) {
-    let Some(ledger) = process::ready() else { return };
+pub fn attend_release(function: Function, id: u64, size: u64) -> u64 {
+    let Some(ledger) = process::ready() else { return id };
+    if let Some(tally) = arch::local().tally.get() {
+        tally.settle_release(ledger);
+    }
     if let Some(sample) = sites::take_sample(id) {
         sites::release_sample(ledger, sample);
     }
@@ -68,6 +75,7 @@ pub fn released_block(function: Function, id: u64, size: u64) {
         0,
         &[],
     );
+    id
 }
 
 /// Traces a release that may still fail, and tells whether it did. The outcome must follow in
@@ -97,19 +105,36 @@ fn trace_now(ledger: &'static File, kind: Kind, event: &Event, extra: u64, args:
 /// It is inlined so that each frame of the agent's is one less to unwind.
 #[inline(always)]
 fn record(ledger: &'static File, kind: Kind, event: &Event, extra: u64, args: &[Arg<'_>]) {
-    if !rings::is_on(ledger) {
-        return;
-    }
-    let written = Lease::take(ledger).and_then(|mut lease| {
-        let scratch = lease.scratch();
-        let pool = scratch.ring.join(ledger)?;
-        let size = if kind == Kind::Acquire { extra } else { event.size };
-        let wants_stack = rings::wants_stack(pool, kind, size);
-        let (stack, ring) =
-            if wants_stack { scratch.capture_for_ring() } else { (None, &mut scratch.ring) };
-        ring.write(ledger, pool, rings::Record { kind, event, extra, stack, args })
-    });
-    if written.is_none() {
+    if rings::is_on(ledger) && try_record(ledger, kind, event, extra, args).is_none() {
         ledger.header.status.lost.add(1);
     }
+}
+
+#[inline(always)]
+fn try_record(
+    ledger: &'static File,
+    kind: Kind,
+    event: &Event,
+    extra: u64,
+    args: &[Arg<'_>],
+) -> Option<()> {
+    let mut lease = Lease::take(ledger)?;
+    let scratch = lease.scratch();
+    let pool = scratch.ring.join(ledger)?;
+    let size = if kind == Kind::Acquire { extra } else { event.size };
+    let wants_stack = rings::wants_stack(pool, kind, size);
+    let (stack, ring, is_memorable) = if wants_stack {
+        scratch.capture_for_ring()
+    } else {
+        (Traced::None, &mut scratch.ring, false)
+    };
+    ring.write(ledger, pool, rings::Record { kind, event, extra, stack, args })?;
+    // A memo serves one place of capture, and the busy resources have theirs.
+    if is_memorable
+        && kind == Kind::Acquire
+        && matches!(event.resource, Resource::MEMORY | Resource::TRANSFER)
+    {
+        scratch.remember(ledger, pool);
+    }
+    Some(())
 }

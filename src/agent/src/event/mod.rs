@@ -30,85 +30,95 @@ pub struct Event {
 }
 
 /// Reports that the program now holds `event.id`, for which it asked `requested` bytes.
-///
-/// Gives the site that must come back with its release. The heap's are kept here instead.
-#[inline(always)]
+/// Gives the site that must come back with its release.
+#[inline(never)]
 pub fn acquire(event: Event, requested: u64, args: &[Arg<'_>]) -> Site {
+    let Event { resource, function, id, size } = event;
+    probes::agent::alloc(resource, id, size, function, arch::local().context.get());
+    let Some(ledger) = process::ledger() else { return Site::NONE };
+    shared::acquire(ledger, resource, Amount::one(size));
+    if wants_arguments() { detail::acquired(ledger, &event, requested, args) } else { Site::NONE }
+}
+
+/// As [`acquire`], for the heap and transfers, which are counted in slots and sampled.
+///
+/// It gives the id back. So whatever more there is to do is the wrapper's last call, which
+/// leaves the wrapper no registers to save and no frame to unwind.
+#[inline(always)]
+pub fn acquire_busy(event: Event, requested: u64) -> u64 {
     let Event { resource, function, id, size } = event;
     let local = arch::local();
     probes::agent::alloc(resource, id, size, function, local.context.get());
-    if let Some(stream) = sites::sampled_stream(resource)
-        && let Some(ledger) = process::ready()
-        && let Some(tally) = local.tally.get()
-    {
-        let left = local.until_sample[stream].get().wrapping_sub_unsigned(size);
-        local.until_sample[stream].set(left);
-        tally.acquire(ledger, resource, size);
-        if left < 0 || rings::is_on(ledger) {
-            detail::acquired_sampled(resource, function, id, size, requested);
-        }
-        return Site::NONE;
+    let Some(ledger) = process::ready() else {
+        return acquire_first(resource, function, id, size, requested);
+    };
+    let Some(tally) = local.tally.get() else {
+        return acquire_first(resource, function, id, size, requested);
+    };
+    let is_traced = rings::is_on(ledger);
+    if tally.acquire(resource, size) || is_traced {
+        return detail::attend(resource, function, id, size, requested);
     }
-    acquire_slowly(&Event { resource, function, id, size }, requested, args)
+    id
 }
 
+/// For the first event of a thread or a process, and for threads that have no slot.
+#[cold]
 #[inline(never)]
-fn acquire_slowly(event: &Event, requested: u64, args: &[Arg<'_>]) -> Site {
-    let Event { resource, function, id, size } = *event;
-    let Some(ledger) = process::ledger() else { return Site::NONE };
-    let Some(stream) = sites::sampled_stream(resource) else {
-        shared::acquire(ledger, resource, Amount::one(size));
-        return if wants_arguments() {
-            detail::acquired(ledger, event, requested, args)
-        } else {
-            Site::NONE
-        };
-    };
+fn acquire_first(
+    resource: Resource,
+    function: Function,
+    id: u64,
+    size: u64,
+    requested: u64,
+) -> u64 {
+    let Some(ledger) = process::ledger() else { return id };
     match thread::tally(ledger) {
-        Some(tally) => tally.acquire(ledger, resource, size),
+        Some(tally) => _ = tally.acquire(resource, size),
         None => shared::acquire(ledger, resource, Amount::one(size)),
     }
-    arch::local().until_sample[stream].update(|left| left.wrapping_sub_unsigned(size));
-    detail::acquired_sampled(resource, function, id, size, requested);
-    Site::NONE
+    detail::attend(resource, function, id, size, requested)
 }
 
 /// Reports that the program no longer holds `event.id`.
-#[inline(always)]
+#[inline(never)]
 pub fn release(event: Event, site: Site, args: &[Arg<'_>]) {
     let Event { resource, function, id, size } = event;
-    let local = arch::local();
-    probes::agent::free(resource, id, size, function, local.context.get());
-    if resource == Resource::MEMORY
-        && let Some(ledger) = process::ready()
-        && let Some(tally) = local.tally.get()
-    {
-        tally.release(ledger, size);
-        if sites::may_be_sampled(id) || rings::is_on(ledger) {
-            detail::released_block(function, id, size);
-        }
-    } else {
-        release_slowly(&Event { resource, function, id, size }, site, args);
-    }
+    probes::agent::free(resource, id, size, function, arch::local().context.get());
+    let Some(ledger) = process::ledger() else { return };
+    shared::release(ledger, resource, Amount::one(size));
+    sites::release(ledger, site, sites::exactly(Amount::one(size)));
+    detail::trace(ledger, Kind::Release, &event, 0, args);
 }
 
-#[inline(never)]
-fn release_slowly(event: &Event, site: Site, args: &[Arg<'_>]) {
-    let Some(ledger) = process::ledger() else { return };
-    count_release(ledger, event);
-    if event.resource == Resource::MEMORY {
-        detail::released_block(event.function, event.id, event.size);
-    } else {
-        sites::release(ledger, site, sites::exactly(Amount::one(event.size)));
-        detail::trace(ledger, Kind::Release, event, 0, args);
+/// As [`release`], for a heap block. It gives the id back, as [`acquire_busy`] does.
+#[inline(always)]
+pub fn release_block(function: Function, id: u64, size: u64) -> u64 {
+    let local = arch::local();
+    probes::agent::free(Resource::MEMORY, id, size, function, local.context.get());
+    let Some(ledger) = process::ready() else { return release_first(function, id, size) };
+    let Some(tally) = local.tally.get() else { return release_first(function, id, size) };
+    let has_details = sites::may_be_sampled(id) | rings::is_on(ledger);
+    if tally.release(size) || has_details {
+        return detail::attend_release(function, id, size);
     }
+    id
+}
+
+#[cold]
+#[inline(never)]
+fn release_first(function: Function, id: u64, size: u64) -> u64 {
+    let Some(ledger) = process::ledger() else { return id };
+    count_release(ledger, size);
+    detail::attend_release(function, id, size)
 }
 
 #[inline(always)]
-fn count_release(ledger: &'static File, event: &Event) {
-    match (event.resource == Resource::MEMORY).then(|| thread::tally(ledger)).flatten() {
-        Some(tally) => tally.release(ledger, event.size),
-        None => shared::release(ledger, event.resource, Amount::one(event.size)),
+fn count_release(ledger: &'static File, size: u64) {
+    match thread::tally(ledger) {
+        Some(tally) if tally.release(size) => tally.settle_release(ledger),
+        Some(_) => {}
+        None => shared::release(ledger, Resource::MEMORY, Amount::one(size)),
     }
 }
 
@@ -149,7 +159,7 @@ impl Pending {
                 event.function,
                 arch::local().context.get(),
             );
-            count_release(ledger, &event);
+            count_release(ledger, event.size);
         }
         match sample {
             Some(sample) if happened => sites::release_sample(ledger, sample),

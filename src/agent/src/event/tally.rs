@@ -13,7 +13,9 @@ use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use ledger::layout::{File, Pair, Slot, Word};
 use resource::{Amount, Resource};
 
-use crate::{arch, thread};
+use crate::arch::{self, Both};
+use crate::sites::Countdown;
+use crate::thread;
 
 /// A thread flushes when it finds itself this far from its share of [`FLUSHED`], and looks
 /// again before it has gone as far once more. No allocator grants less than 8 bytes.
@@ -27,13 +29,19 @@ pub(super) static FLUSHED: Pair = Pair::new();
 /// The heap counters of one slot. Only the slot's owner writes them.
 #[repr(C, align(128))]
 pub struct Tally {
-    slot: AtomicPtr<Slot>,
     alloc: Pair,
     free: Pair,
     /// The net amount above which the peak may have moved. Signed.
     ceiling: Pair,
-    /// The freed bytes at which to look at [`FLUSHED`] again.
-    free_due: Word,
+    /// The acquired bytes at which the next sample falls. Its count is out of reach.
+    due: Pair,
+    /// The released amount at which to look at [`FLUSHED`] again.
+    free_due: Pair,
+    slot: AtomicPtr<Slot>,
+    /// The transferred bytes at which the next sample falls.
+    transfer_due: Word,
+    /// The mean that each of the two was drawn with.
+    means: [Word; 2],
     /// This slot's share of [`FLUSHED`]. Signed.
     flushed: Pair,
 }
@@ -45,7 +53,10 @@ impl Tally {
             alloc: Pair::new(),
             free: Pair::new(),
             ceiling: Pair::new(),
-            free_due: Word::new(),
+            due: Pair::new(),
+            free_due: Pair::new(),
+            transfer_due: Word::new(),
+            means: [Word::new(), Word::new()],
             flushed: Pair::new(),
         }
     }
@@ -53,15 +64,18 @@ impl Tally {
     /// Ties it to its slot, which must happen before it is given to a thread.
     pub fn set_slot(&self, slot: &'static Slot) {
         self.slot.store((&raw const *slot).cast_mut(), Relaxed);
+        self.due.count.set(i64::MAX.cast_unsigned());
     }
 
     /// Zeroes the counters. The slot stays, in case a signal handler forked in mid-count;
     /// the child's ledger lies where the parent's did.
     pub fn reset(&self) {
-        for pair in [&self.alloc, &self.free, &self.ceiling, &self.flushed] {
+        for pair in
+            [&self.alloc, &self.free, &self.ceiling, &self.due, &self.free_due, &self.flushed]
+        {
             pair.set(Amount::ZERO);
         }
-        self.free_due.set(0);
+        self.means.iter().chain([&self.transfer_due]).for_each(|word| word.set(0));
     }
 
     #[inline(always)]
@@ -76,41 +90,69 @@ impl Tally {
         self.alloc.get().wrapping_sub(self.free.get())
     }
 
+    /// Counts an acquisition, and tells whether a new peak or a sample may be due.
     #[inline(always)]
-    pub fn acquire(&self, ledger: &File, resource: Resource, size: u64) {
+    pub fn acquire(&self, resource: Resource, size: u64) -> bool {
+        let slot = self.slot();
         if resource == Resource::TRANSFER {
-            return self.transfer(size);
+            // A signal handler may also copy, at any point.
+            let due = self.transfer_due.get();
+            arch::add_in_place(&slot.transfer.count.0, 1);
+            arch::add_in_place(&slot.transfer.bytes.0, size);
+            return due.wrapping_sub(slot.transfer.bytes.get()).cast_signed() < 0;
         }
-        let alloc = self.alloc.get() + Amount::one(size);
-        self.alloc.set(alloc);
-        self.slot().alloc.set(alloc);
-        let room = (self.ceiling.get() + self.free.get()).wrapping_sub(alloc);
-        if (room.count | room.bytes).cast_signed() < 0 {
-            self.raise_peak(ledger);
+        let (limit, due) =
+            (Both::load(&self.ceiling) + Both::load(&self.free), Both::load(&self.due));
+        let alloc = Both::load(&self.alloc) + Both::one(size);
+        alloc.store(&self.alloc);
+        alloc.store(&slot.alloc);
+        ((limit - alloc) | (due - alloc)).has_negative()
+    }
+
+    /// Counts a release, and tells whether to [settle](Self::settle_release).
+    #[inline(always)]
+    pub fn release(&self, size: u64) -> bool {
+        let (slot, due) = (self.slot(), Both::load(&self.free_due));
+        let free = Both::load(&self.free) + Both::one(size);
+        free.store(&self.free);
+        free.store(&slot.free);
+        (due - free).has_negative()
+    }
+
+    /// Where the next sample of the heap or of transfers falls.
+    #[inline(always)]
+    pub fn countdown(&self, resource: Resource) -> Countdown<'_> {
+        if resource == Resource::TRANSFER {
+            Countdown {
+                position: self.slot().transfer.bytes.get(),
+                due: &self.transfer_due,
+                mean: &self.means[1],
+            }
+        } else {
+            Countdown {
+                position: self.alloc.bytes.get(),
+                due: &self.due.bytes,
+                mean: &self.means[0],
+            }
         }
     }
 
+    /// Follows the peak, if an acquisition may have raised it.
     #[inline(always)]
-    pub fn release(&self, ledger: &File, size: u64) {
-        let free = self.free.get() + Amount::one(size);
-        self.free.set(free);
-        self.slot().free.set(free);
-        if free.bytes > self.free_due.get() {
+    pub fn settle_acquisition(&self, ledger: &File) {
+        if (Both::load(&self.ceiling) + Both::load(&self.free) - Both::load(&self.alloc))
+            .has_negative()
+        {
+            self.settle(ledger, thread::tallies().len() > 1);
+        }
+    }
+
+    /// Flushes, if releases may have made this thread stray.
+    #[inline(always)]
+    pub fn settle_release(&self, ledger: &File) {
+        if (Both::load(&self.free_due) - Both::load(&self.free)).has_negative() {
             self.settle(ledger, false);
         }
-    }
-
-    /// Counts a copy or a fill, which a signal handler may also do at any point.
-    #[inline(always)]
-    fn transfer(&self, size: u64) {
-        arch::add_in_place(&self.slot().transfer.count.0, 1);
-        arch::add_in_place(&self.slot().transfer.bytes.0, size);
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn raise_peak(&self, ledger: &File) {
-        self.settle(ledger, thread::tallies().len() > 1);
     }
 
     /// Tells the other threads of all its changes.
@@ -145,6 +187,6 @@ impl Tally {
         let room = peak.get().saturating_sub(live).max(least);
         let room = Amount { count: room.count.min(BAND.count), bytes: room.bytes.min(BAND.bytes) };
         self.ceiling.set(net + room);
-        self.free_due.set(self.free.bytes.get().wrapping_add(BAND.bytes));
+        self.free_due.set(self.free.get() + BAND);
     }
 }

@@ -9,7 +9,7 @@ use preload::{Next, Object};
 use resource::{Function, Gap, Gaps, Resource};
 
 use super::Block;
-use crate::event::{self, Event, Site};
+use crate::event::{self, Event};
 use crate::table::{self, Entry};
 use crate::{arch, process};
 
@@ -147,7 +147,7 @@ pub unsafe fn count_allocation(function: Function, requested: usize, block: Bloc
         }
     };
     arch::local().last_block.set(block as usize);
-    event::acquire(block_event(function, block, size), requested as u64, &[]);
+    event::acquire_busy(block_event(function, block, size), requested as u64);
 }
 
 #[cold]
@@ -208,12 +208,11 @@ pub unsafe fn allocate(
     let block = call();
     if block.is_null() {
         count_failure(function, requested);
-    } else {
-        // SAFETY: glibc has just made the block.
-        let size = unsafe { size_in_header(block) };
-        event::acquire(block_event(function, block, size), requested as u64, &[]);
+        return block;
     }
-    block
+    // SAFETY: glibc has just made the block.
+    let size = unsafe { size_in_header(block) };
+    event::acquire_busy(block_event(function, block, size), requested as u64) as Block
 }
 
 #[inline(never)]
@@ -236,7 +235,7 @@ unsafe fn allocate_slowly(
 /// # Safety
 /// `call` must be such a call to the allocator, and must not throw.
 #[inline(always)]
-pub unsafe fn deallocate(function: Function, block: Block, call: impl FnOnce()) {
+pub unsafe fn deallocate(function: Function, block: Block, call: impl FnOnce(Block)) {
     if SIZES.load(Relaxed) != HEADER {
         // SAFETY: the caller's.
         return unsafe { deallocate_slowly(function, block, call) };
@@ -244,21 +243,20 @@ pub unsafe fn deallocate(function: Function, block: Block, call: impl FnOnce()) 
     if !block.is_null() {
         // SAFETY: the block is on its way to glibc's `free`.
         let size = unsafe { size_in_header(block) };
-        event::release(block_event(function, block, size), Site::NONE, &[]);
-        call();
+        call(event::release_block(function, block as u64, size as u64) as Block);
     }
 }
 
 #[inline(never)]
-unsafe fn deallocate_slowly(function: Function, block: Block, call: impl FnOnce()) {
+unsafe fn deallocate_slowly(function: Function, block: Block, call: impl FnOnce(Block)) {
     if block.is_null() || is_unseen() {
-        return call();
+        return call(block);
     }
     // SAFETY: the caller's.
     if let Some(size) = unsafe { take_size(block) } {
-        event::release(block_event(function, block, size), Site::NONE, &[]);
+        event::release_block(function, block as u64, size as u64);
     }
-    inside(call);
+    inside(|| call(block));
 }
 
 /// Makes and counts a call that resizes `old`: if it works, one release and one acquisition.

@@ -85,7 +85,7 @@ unsafe fn delete(
     call: impl FnOnce() -> usize,
 ) -> usize {
     // SAFETY: the call frees the block, and does not throw.
-    unsafe { deallocate(function, block as Block, || _ = call()) };
+    unsafe { deallocate(function, block as Block, |_| _ = call()) };
     0
 }
 

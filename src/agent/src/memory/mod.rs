@@ -29,7 +29,7 @@ wrap! {
     fn pvalloc(size: usize) -> Block =
         |real| allocate(function!("pvalloc"), size, move || real(size));
     fn free(block: Block) =
-        |real| deallocate(function!("free"), block, move || real(block));
+        |real| deallocate(function!("free"), block, real);
     fn realloc(block: Block, size: usize) -> Block =
         |real| reallocate(function!("realloc"), block, size, move || real(block, size));
 

@@ -1,5 +1,6 @@
 //! The `trace` level: handing every event to a recorder.
 
+mod clock;
 mod pool;
 mod ring;
 
@@ -21,7 +22,7 @@ pub fn is_on(ledger: &File) -> bool {
 pub fn wants_stack(pool: &Pool, kind: Kind, size: u64) -> bool {
     let needed = match kind {
         Kind::Acquire | Kind::Fail => flags::STACKS,
-        Kind::Outcome | Kind::Thread => return false,
+        Kind::Outcome => return false,
         _ => flags::ALL_STACKS,
     };
     let count = pool.head.size_count.get() as usize;

@@ -1,18 +1,15 @@
 //! Writing one thread's records.
 
-use core::sync::atomic::AtomicU8;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::Release;
 
 use ledger::layout::{File, Word};
-use ledger::rings::{
-    CHUNK_HEAD, CHUNK_WORDS, CHUNKS, Change, Kind, Pool, RECORD_HEAD, State, Tag, argument, flags,
-};
-use preload::Next;
+use ledger::rings::{CHUNK_HEAD, Change, Kind, Pool, RECORD_HEAD, Stack, State, Tag, argument};
 use resource::{Arg, Value};
 
+use super::clock::Clock;
 use super::pool;
 use crate::event::Event;
-use crate::stacks::{self, Captured};
+use crate::stacks::{self, Captured, Traced};
 use crate::{arch, sys};
 
 /// With the deepest stack, the longest record then fits in a chunk.
@@ -20,21 +17,17 @@ const MOST_ARGS: usize = 8;
 const LONGEST_NAME: usize = 64;
 const LONGEST_TEXT: usize = 1024;
 
-unsafe extern "C" {
-    /// glibc clears this when the first thread is made.
-    safe static __libc_single_threaded: AtomicU8;
-}
-
 /// One event, as it goes into a ring.
 pub struct Record<'a> {
     pub kind: Kind,
     pub event: &'a Event,
     pub extra: u64,
-    pub stack: Option<Captured<'a>>,
+    pub stack: Traced<'a>,
     pub args: &'a [Arg<'a>],
 }
 
 /// The writing end of a ring. All zeroes is one that has not been used.
+#[derive(Default)]
 pub struct Ring {
     /// The recorder, and the generation of the pool, that the rest is for.
     token: u64,
@@ -42,14 +35,18 @@ pub struct Ring {
     number: u64,
     /// How many chunks it has given this recorder.
     sequence: u64,
-    /// Its chunk, the words that are left in it, and its last stored state, which is 0 if it has none.
-    chunk: usize,
-    left: usize,
+    /// How many times it has joined a recorder.
+    session: u64,
+    pool: Option<&'static Pool>,
+    /// Its chunk's state, as a word and in the pool, and the words that are left in the chunk.
     state: u64,
+    entry: Option<&'static Word>,
+    left: Option<&'static [Word]>,
     /// The thread and the contexts that the recorder knows it by.
     thread: u64,
     /// How many frames of the last capture the recorder has.
     sent: usize,
+    clock: Clock,
 }
 
 impl Ring {
@@ -64,7 +61,7 @@ impl Ring {
     pub fn join(&mut self, ledger: &File) -> Option<&'static Pool> {
         let token = ledger.header.control.recorder.get();
         if self.token == token && self.generation == pool::generation() {
-            pool::current()
+            self.pool
         } else {
             self.rejoin(ledger, token)
         }
@@ -74,114 +71,164 @@ impl Ring {
     fn rejoin(&mut self, ledger: &File, token: u64) -> Option<&'static Pool> {
         let pool = pool::map(ledger).filter(|_| token != 0)?;
         if self.generation == pool::generation() {
-            self.close(pool);
+            self.close();
         } else {
             (self.generation, self.number) = (pool::generation(), pool::add_ring());
         }
+        let Self { generation, number, session, .. } = *self;
         *self = Self {
             token,
-            sequence: 0,
-            chunk: 0,
-            left: 0,
-            state: 0,
+            generation,
+            number,
+            session: session + 1,
+            pool: Some(pool),
             thread: u64::MAX,
-            sent: 0,
-            ..*self
+            ..Self::default()
         };
-        Some(pool)
+        self.pool
     }
 
-    fn close(&mut self, pool: &Pool) {
-        if self.state != 0 {
-            let closed = State { closed: true, ..State::decode(self.state) };
-            pool.entries[self.chunk % CHUNKS].state.0.store(closed.encode(), Release);
+    fn close(&mut self) {
+        if let Some(entry) = self.entry.take() {
+            entry.0.store(State { closed: true, ..State::decode(self.state) }.encode(), Release);
         }
-        (self.state, self.left) = (0, 0);
+        self.left = None;
     }
 
     #[cold]
     #[inline(never)]
-    fn next_chunk(&mut self, ledger: &File, pool: &Pool) -> Option<()> {
-        self.close(pool);
+    fn next_chunk(&mut self, ledger: &File, pool: &'static Pool) -> Option<&'static [Word]> {
+        self.close();
         let (chunk, serial) = pool::take(ledger, pool, self.token)?;
-        let head: [u64; CHUNK_HEAD] = [self.token, self.number, self.sequence];
-        pool.chunks.get(chunk)?.iter().zip(head).for_each(|(word, value)| word.set(value));
-        (self.chunk, self.left) = (chunk, CHUNK_WORDS - CHUNK_HEAD);
+        let (head, left) = pool.chunks.get(chunk)?.split_first_chunk::<CHUNK_HEAD>()?;
+        head.iter()
+            .zip([self.token, self.number, self.sequence])
+            .for_each(|(word, value)| word.set(value));
+        self.entry = Some(&pool.entries.get(chunk)?.state);
         self.state = State { serial, closed: false, used: CHUNK_HEAD }.encode();
         self.sequence += 1;
+        Some(left)
+    }
+
+    /// Takes room for a record, which [`Self::publish`] must then show to the recorder.
+    #[inline(always)]
+    fn room(
+        &mut self,
+        ledger: &File,
+        pool: &'static Pool,
+        length: usize,
+    ) -> Option<&'static [Word]> {
+        let (words, left) = match self.left.and_then(|left| left.split_at_checked(length)) {
+            Some(parts) => parts,
+            None => self.next_chunk(ledger, pool)?.split_at_checked(length)?,
+        };
+        self.left = Some(left);
+        Some(words)
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, length: usize) {
+        self.state += length as u64;
+        if let Some(entry) = self.entry {
+            entry.0.store(self.state, Release);
+        }
+    }
+
+    /// Changes whenever the recorder's knowledge of the ring starts afresh.
+    #[inline(always)]
+    pub fn session(&self) -> u64 {
+        self.session
+    }
+
+    /// Appends a record that is no event. It needs no time of its own.
+    fn tell(
+        &mut self,
+        ledger: &File,
+        pool: &'static Pool,
+        kind: Kind,
+        id: u64,
+        size: u64,
+    ) -> Option<()> {
+        let tag = Tag { kind, resource: 0, function: 0, length: RECORD_HEAD, stack: Stack::None };
+        let words = self.room(ledger, pool, RECORD_HEAD)?;
+        words
+            .iter()
+            .zip([tag.encode(), self.clock.last(), id, size])
+            .for_each(|(word, value)| word.set(value));
+        self.publish(RECORD_HEAD);
         Some(())
     }
 
-    /// Room for a record, which [`Self::publish`] then shows to the recorder.
-    #[inline(always)]
-    fn room<'a>(&mut self, ledger: &File, pool: &'a Pool, length: usize) -> Option<&'a [Word]> {
-        if self.left < length {
-            self.next_chunk(ledger, pool)?;
-        }
-        pool.chunks.get(self.chunk)?.get(CHUNK_WORDS.wrapping_sub(self.left)..)?.get(..length)
-    }
-
-    #[inline(always)]
-    fn publish(&mut self, pool: &Pool, length: usize) {
-        self.left -= length;
-        self.state += length as u64;
-        if let Some(entry) = pool.entries.get(self.chunk) {
-            entry.state.0.store(self.state, Release);
-        }
+    /// Tells the recorder the number of the last stack.
+    pub fn remember(&mut self, ledger: &File, pool: &'static Pool, number: usize) -> Option<()> {
+        self.tell(ledger, pool, Kind::Remember, number as u64, 0)
     }
 
     #[cold]
-    fn introduce(&mut self, ledger: &File, pool: &Pool) -> Option<()> {
+    fn introduce(&mut self, ledger: &File, pool: &'static Pool) -> Option<()> {
         let local = arch::local();
         // A vfork child must not leave its id behind in its parent's variables.
         if local.id.get() == 0 && !crate::process::is_borrowed() {
             local.id.set(sys::thread_id());
         }
-        let tag =
-            Tag { kind: Kind::Thread, resource: 0, function: 0, length: RECORD_HEAD, stack: None };
-        let words = self.room(ledger, pool, RECORD_HEAD)?;
-        let values = [tag.encode(), now(pool), local.id.get().into(), local.context.get().into()];
-        words.iter().zip(values).for_each(|(word, value)| word.set(value));
-        self.publish(pool, RECORD_HEAD);
+        self.tell(ledger, pool, Kind::Thread, local.id.get().into(), local.context.get().into())?;
         self.thread = thread_and_context();
         Some(())
     }
 
     /// Appends a record, unless there is no room to be had.
     #[inline(always)]
-    pub fn write(&mut self, ledger: &File, pool: &Pool, record: Record<'_>) -> Option<()> {
-        let Record { kind, event, extra, stack, args } = record;
+    pub fn write(&mut self, ledger: &File, pool: &'static Pool, record: Record<'_>) -> Option<()> {
         if self.thread != thread_and_context() {
             self.introduce(ledger, pool)?;
         }
-        let added = stack.and_then(|stack| stack.addresses.get(self.sent..)).unwrap_or_default();
+        match record.stack {
+            Traced::None => self.append(ledger, pool, record, Stack::None, &[]),
+            Traced::Known(number) => self.append(ledger, pool, record, Stack::Known(number), &[]),
+            Traced::New(Captured { addresses, truncated }) => {
+                // The innermost frame is the one that made the capture.
+                let callers = addresses.split_last().map_or(&[][..], |(_, callers)| callers);
+                let (kept, added) = callers.split_at_checked(self.sent).unwrap_or((callers, &[]));
+                let change = Change { kept: kept.len(), added: added.len(), truncated };
+                self.append(ledger, pool, record, Stack::Changed(change), added)?;
+                self.sent = callers.len();
+                Some(())
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn append(
+        &mut self,
+        ledger: &File,
+        pool: &'static Pool,
+        record: Record<'_>,
+        stack: Stack,
+        added: &[u64],
+    ) -> Option<()> {
+        let Record { kind, event, extra, args, .. } = record;
         let fixed = RECORD_HEAD + usize::from(kind.has_extra());
         let length = fixed + added.len() + if args.is_empty() { 0 } else { put_args(args, &[]) };
         let (head, rest) = self.room(ledger, pool, length)?.split_at_checked(fixed)?;
-        let change = stack.map(|stack| Change {
-            kept: self.sent,
-            added: added.len(),
-            truncated: stack.truncated,
-        });
         let tag = Tag {
             kind,
             resource: event.resource.number(),
             function: event.function.0,
             length,
-            stack: change,
+            stack,
         };
-        for (word, value) in head.iter().zip([tag.encode(), now(pool), event.id, event.size, extra])
-        {
+        let stamp = self.clock.now(pool);
+        for (word, value) in head.iter().zip([tag.encode(), stamp, event.id, event.size, extra]) {
             word.set(value);
         }
         for (word, &address) in rest.iter().zip(added) {
-            word.set(stacks::place(ledger, address).frame.0);
+            word.set(stacks::place(address).0);
         }
         if !args.is_empty() {
             put_args(args, rest.get(added.len()..)?);
         }
-        self.sent += added.len();
-        self.publish(pool, length);
+        self.publish(length);
+        self.clock.published();
         Some(())
     }
 }
@@ -218,30 +265,4 @@ fn put_args(args: &[Arg<'_>], words: &[Word]) -> usize {
         }
     }
     count
-}
-
-/// The time by which the recorder merges the rings. With several threads it must not be read
-/// before the loads by which this thread learnt of another's work.
-#[inline(always)]
-fn now(pool: &Pool) -> u64 {
-    if pool.head.flags.get() & flags::CYCLES != 0 {
-        arch::cycles(__libc_single_threaded.load(Relaxed) == 0)
-    } else {
-        monotonic()
-    }
-}
-
-/// The monotonic clock through libc's own function, which needs no system call. A preloaded
-/// one, such as libfaketime's, may lie.
-#[inline(never)]
-fn monotonic() -> u64 {
-    static CLOCK: Next = Next::new("__clock_gettime");
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: this is the function's prototype, and `time` is writable.
-    unsafe {
-        let clock: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32 =
-            core::mem::transmute(CLOCK.address());
-        clock(libc::CLOCK_MONOTONIC, &raw mut time);
-    }
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

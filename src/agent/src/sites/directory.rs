@@ -9,7 +9,7 @@ use resource::{Arg, Function, Resource, Value};
 use super::Site;
 use crate::event::Event;
 use crate::lock::Lock;
-use crate::stacks::{self, Captured, Place};
+use crate::stacks::{self, Captured};
 use crate::sys;
 
 /// Twice as many as sites, so that a search always ends, and soon.
@@ -28,9 +28,13 @@ struct Used {
 static USED: Lock<Used> = Lock::new(Used { sites: 0, frames: 0, examples: 0 });
 
 /// The program's own frames of a stack, innermost first.
-fn frames<'a>(ledger: &'a File, stack: Captured<'a>) -> impl Iterator<Item = Frame> + 'a {
-    let places = stack.addresses.iter().rev().map(|&address| stacks::place(ledger, address));
-    places.filter_map(|Place { frame, is_own }| (!is_own).then_some(frame))
+fn frames(stack: Captured<'_>) -> impl Iterator<Item = Frame> {
+    stack
+        .addresses
+        .iter()
+        .rev()
+        .map(|&address| stacks::place(address))
+        .filter(|frame| !frame.is_own())
 }
 
 fn mix(hash: u64, word: u64) -> u64 {
@@ -45,7 +49,7 @@ pub fn find(ledger: &File, event: &Event, stack: Option<Captured<'_>>) -> Site {
     let own = stack.and_then(|stack| {
         let add =
             |hash, frame: Frame| mix(hash, stacks::identity(frame).wrapping_add(frame.address()));
-        let hash = frames(ledger, stack).take(SITE_DEPTH).fold(overflow, add);
+        let hash = frames(stack).take(SITE_DEPTH).fold(overflow, add);
         let hash = mix(hash, event.function.0.into());
         search(ledger, hash)
             .ok()
@@ -93,10 +97,10 @@ fn enter(
     let entry = ledger.sites.0.get(used.sites).filter(|_| used.sites < room)?;
     sys::reserve_next(entry).ok()?;
     if let Some(stack) = stack {
-        let depth = frames(ledger, stack).take(SITE_DEPTH + 1).count();
+        let depth = frames(stack).take(SITE_DEPTH + 1).count();
         let words = ledger.frames.0.get(used.frames..used.frames + depth.min(SITE_DEPTH))?;
         sys::reserve_next(words).ok()?;
-        words.iter().zip(frames(ledger, stack)).for_each(|(word, frame)| word.set(frame.0));
+        words.iter().zip(frames(stack)).for_each(|(word, frame)| word.set(frame.0));
         let truncated = stack.truncated || depth > SITE_DEPTH || depth == 0;
         entry
             .stack

@@ -12,7 +12,7 @@ use ledger::layout::{COUNT_SCALE, File, Pair, SITES};
 use resource::{Amount, Level, Resource, env};
 
 pub use directory::{find, illustrate};
-pub use sampler::Sampler;
+pub use sampler::{Countdown, Sampler};
 
 use crate::table::{Entry, Table};
 use crate::{arch, event, process};
@@ -51,36 +51,20 @@ pub fn is_on(ledger: &File) -> bool {
     ledger.header.control.level.get() != Level::Count as u64
 }
 
-/// Which of a thread's countdowns a resource uses, if it is sampled.
-#[inline(always)]
-pub fn sampled_stream(resource: Resource) -> Option<usize> {
-    match resource {
-        Resource::MEMORY => Some(0),
-        Resource::TRANSFER => Some(1),
-        _ => None,
-    }
-}
-
 /// The weight of an acquisition that is to be sampled.
 #[inline(always)]
-pub fn sample(ledger: &File, resource: Resource, size: u64) -> Option<Amount> {
-    let stream =
-        sampled_stream(resource).filter(|&stream| arch::local().until_sample[stream].get() < 0)?;
-    expire(ledger, stream, size)
+pub fn sample(ledger: &File, countdown: Countdown<'_>, size: u64) -> Option<Amount> {
+    if countdown.has_expired() { expire(ledger, &countdown, size) } else { None }
 }
 
 #[cold]
 #[inline(never)]
-fn expire(ledger: &File, stream: usize, size: u64) -> Option<Amount> {
+fn expire(ledger: &File, countdown: &Countdown<'_>, size: u64) -> Option<Amount> {
     static THREADS: ledger::layout::Word = ledger::layout::Word::new();
-    let local = arch::local();
     let mean = ledger.header.control.sample_bytes.get().clamp(1, env::MOST_SAMPLE_BYTES);
     let seed =
         || ledger.header.identity.id.get() ^ THREADS.add(1).wrapping_mul(0xd134_2543_de82_ef95);
-    local
-        .sampler
-        .expire(stream, &local.until_sample[stream % 2], size, mean, seed)
-        .filter(|_| is_on(ledger))
+    arch::local().sampler.expire(countdown, size, mean, seed).filter(|_| is_on(ledger))
 }
 
 /// The weight of an amount that is not sampled.

@@ -7,17 +7,42 @@
 
 use core::cell::Cell;
 
-use ledger::layout::COUNT_SCALE;
-use resource::Amount;
+use ledger::layout::{COUNT_SCALE, Word};
+use resource::{Amount, Resource};
 
 const ONE: u64 = 1 << 32;
 const LN_2: u64 = 2_977_044_472;
 
-/// One thread's random numbers, and the mean that each of its two countdowns was drawn with.
+/// Where the next sample point lies in one stream of acquired bytes.
+pub struct Countdown<'a> {
+    /// How far the stream has come.
+    pub position: u64,
+    /// The position that a block must pass to be sampled.
+    pub due: &'a Word,
+    /// The mean that this was drawn with, or 0 if it never was.
+    pub mean: &'a Word,
+}
+
+impl Countdown<'_> {
+    /// Advances the stream that the threads without a slot share. They may race, which
+    /// costs a sample at worst.
+    #[cold]
+    pub fn without_slot(resource: Resource, size: u64) -> Self {
+        static STREAMS: [[Word; 3]; 2] = [const { [const { Word::new() }; 3] }; 2];
+        let [position, due, mean] = &STREAMS[usize::from(resource == Resource::TRANSFER)];
+        Self { position: position.add(size).wrapping_add(size), due, mean }
+    }
+
+    #[inline(always)]
+    pub fn has_expired(&self) -> bool {
+        self.due.get().wrapping_sub(self.position).cast_signed() < 0
+    }
+}
+
+/// One thread's random numbers.
 #[derive(Default)]
 pub struct Sampler {
     state: Cell<u64>,
-    means: [Cell<u64>; 2],
 }
 
 impl Sampler {
@@ -26,12 +51,11 @@ impl Sampler {
         self.state.set(0);
     }
 
-    /// Called when a block of `size` has taken the countdown `left` below zero. Winds that up
-    /// again, and gives the block's weight, unless the countdown had only never been drawn.
+    /// Winds up a countdown that a block of `size` has made expire, and gives the block's
+    /// weight, unless the countdown had only never been drawn.
     pub fn expire(
         &self,
-        stream: usize,
-        left: &Cell<i64>,
+        countdown: &Countdown<'_>,
         size: u64,
         mean: u64,
         seed: impl FnOnce() -> u64,
@@ -39,15 +63,18 @@ impl Sampler {
         if self.state.get() == 0 {
             self.state.set(seed());
         }
-        let mut drawn_with = self.means[stream % 2].replace(mean);
+        let mut drawn_with = countdown.mean.get();
+        countdown.mean.set(mean);
         if drawn_with == 0 {
-            left.set(self.distance(mean).wrapping_sub_unsigned(size));
-            if left.get() >= 0 {
+            countdown
+                .due
+                .set(countdown.position.wrapping_sub(size).wrapping_add(self.distance(mean)));
+            if !countdown.has_expired() {
                 return None;
             }
             drawn_with = mean;
         }
-        left.set(self.distance(mean));
+        countdown.due.set(countdown.position.wrapping_add(self.distance(mean)));
         Some(weight(size, drawn_with))
     }
 
@@ -60,7 +87,7 @@ impl Sampler {
     }
 
     /// The whole bytes before the next sample point: `-mean * ln(u)` for a uniform `u`.
-    fn distance(&self, mean: u64) -> i64 {
+    fn distance(&self, mean: u64) -> u64 {
         const BITS: u32 = 24;
         let uniform = self.random() | 1;
         // Each squaring of the mantissa, which is from 1 to 2, shows one bit of its logarithm.
@@ -72,7 +99,7 @@ impl Sampler {
             mantissa = square >> (31 + (square >> 63));
         }
         let minus_log2 = (u64::from(uniform.leading_zeros() + 1) << BITS) - fraction;
-        ((((minus_log2 * LN_2) >> 32) * mean) >> BITS) as i64
+        (((minus_log2 * LN_2) >> 32) * mean) >> BITS
     }
 }
 
@@ -103,13 +130,14 @@ mod tests {
 
     /// The estimates for each of `sizes`, which are acquired in turn `rounds` times.
     fn estimate(seed: u64, sizes: &[u64], rounds: u64) -> Vec<Amount> {
-        let (sampler, left) = (Sampler::default(), Cell::new(0i64));
+        let (sampler, due, mean) = (Sampler::default(), Word::new(), Word::new());
+        let mut countdown = Countdown { position: 0, due: &due, mean: &mean };
         let mut totals = vec![Amount::ZERO; sizes.len()];
         for _ in 0..rounds {
             for (&size, total) in sizes.iter().zip(&mut totals) {
-                left.update(|left| left - size as i64);
-                if left.get() < 0 {
-                    *total += sampler.expire(0, &left, size, MEAN, || seed).unwrap_or_default();
+                countdown.position += size;
+                if countdown.has_expired() {
+                    *total += sampler.expire(&countdown, size, MEAN, || seed).unwrap_or_default();
                 }
             }
         }

@@ -15,38 +15,37 @@ use crate::lock::Lock;
 use crate::{process, sys};
 
 const CACHED_PAGES: usize = 2048;
-const OWN: u64 = 1 << 15;
 const LONGEST_PATH: usize = 448;
 
-/// Each is a page's number, and in its low 16 bits its library's number and [`OWN`].
+/// Each is a page's number, and in its low 16 bits its library's number.
 static CACHE: [AtomicU64; CACHED_PAGES] = [const { AtomicU64::new(0) }; CACHED_PAGES];
+/// For each library, what to add to an address in it to get its [`Frame`].
+static SHIFTS: [AtomicU64; LIBRARIES] = [const { AtomicU64::new(0) }; LIBRARIES];
 static CACHE_USED: AtomicBool = AtomicBool::new(false);
 /// For each library, a hash of what makes it the same one in another process.
 static IDENTITIES: [AtomicU64; LIBRARIES] = [const { AtomicU64::new(0) }; LIBRARIES];
 /// Guards the ledger's list, and holds the path that is being put together.
 static NAMING: Lock<[u8; LONGEST_PATH]> = Lock::new([0; LONGEST_PATH]);
 
-/// Where an address is.
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub frame: Frame,
-    /// Whether that is one of rtrace's own libraries.
-    pub is_own: bool,
-}
-
 /// Where an address of a running frame is.
 #[inline(always)]
-pub fn place(ledger: &File, address: u64) -> Place {
+pub fn place(address: u64) -> Frame {
     let page = address / PAGE as u64;
     let cached = CACHE[page as usize % CACHED_PAGES].load(Acquire);
-    let found =
-        if cached >> 16 == page && cached != 0 { Some(cached) } else { look_up(ledger, address) };
-    let Some(entry) = found else {
-        return Place { frame: Frame::new(None, address), is_own: false };
-    };
-    let number = entry as usize % LIBRARIES;
-    let in_file = address.wrapping_sub(ledger.libraries.0[number].bias.get());
-    Place { frame: Frame::new(Some(number), in_file), is_own: entry & OWN != 0 }
+    if cached >> 16 == page && page != 0 {
+        Frame(address.wrapping_add(SHIFTS[cached as usize % LIBRARIES].load(Relaxed)))
+    } else {
+        place_slowly(address)
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn place_slowly(address: u64) -> Frame {
+    match process::ready().and_then(|ledger| look_up(ledger, address)) {
+        Some(number) => Frame(address.wrapping_add(SHIFTS[number % LIBRARIES].load(Relaxed))),
+        None => Frame::new(None, address),
+    }
 }
 
 /// A hash of a frame's library that does not depend on the process.
@@ -60,18 +59,19 @@ fn named(ledger: &File) -> impl Iterator<Item = &Library> {
 
 #[cold]
 #[inline(never)]
-fn look_up(ledger: &File, address: u64) -> Option<u64> {
+fn look_up(ledger: &File, address: u64) -> Option<usize> {
     let library = unwind::library(address)?;
     let is_it = |known: &Library| {
         known.start.get() == library.start && has_build_id(known, library.build_id)
     };
     let number = named(ledger).position(is_it).or_else(|| name(ledger, &library))?;
     let page = address / PAGE as u64;
-    let entry =
-        page << 16 | number as u64 | if is_own_library(library.path.to_bytes()) { OWN } else { 0 };
+    let own = if is_own_library(library.path.to_bytes()) { Frame::OWN } else { 0 };
+    SHIFTS[number % LIBRARIES]
+        .store((Frame::new(Some(number), 0).0 | own).wrapping_sub(library.bias), Relaxed);
     CACHE_USED.store(true, Relaxed);
-    CACHE[page as usize % CACHED_PAGES].store(entry, Release);
-    Some(entry)
+    CACHE[page as usize % CACHED_PAGES].store(page << 16 | number as u64, Release);
+    Some(number)
 }
 
 fn has_build_id(known: &Library, build_id: &[u8]) -> bool {

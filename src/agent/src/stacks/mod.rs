@@ -7,8 +7,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, compiler_fence};
 
 use ledger::layout::{File, SLOTS};
+use ledger::rings::Pool;
+use unwind::{Found, Memo};
 
-pub use libraries::{Place, begin_child, forget_unloaded, identity, name_all_libraries, place};
+pub use libraries::{begin_child, forget_unloaded, identity, name_all_libraries, place};
 
 use crate::arena::{self, Zeroed};
 use crate::rings::Ring;
@@ -16,16 +18,30 @@ use crate::{arch, sys, thread};
 
 /// How many can be lent at once.
 const SPARES: usize = 256;
+/// Only a busy thread is worth a memo's memory.
+const CAPTURES_BEFORE_MEMO: u64 = 1000;
+/// A stack is remembered when it comes twice in a row, and else with these odds against: often
+/// enough for those that keep coming, and seldom enough for those that never do.
+const MEMO_ODDS: u64 = 7;
 
 /// What one thread needs in order to capture stacks and write records.
 #[repr(C)]
 pub struct Scratch {
     pub ring: Ring,
+    /// How many stacks have been walked for records.
+    captures: u64,
+    memo: Option<&'static mut Memo>,
+    /// The session of the ring in which the recorder learnt the memo's numbers.
+    memo_session: u64,
     stack: unwind::Stack,
 }
 
-// SAFETY: both parts start as all zeroes.
+// SAFETY: every part starts as all zeroes.
 unsafe impl Zeroed for Scratch {}
+// SAFETY: its description says so.
+unsafe impl Zeroed for Memo {}
+
+const _: () = assert!(unwind::MEMO_SIZE <= ledger::rings::REMEMBERED);
 
 /// A stack that was just captured.
 #[derive(Clone, Copy)]
@@ -35,28 +51,59 @@ pub struct Captured<'a> {
     pub truncated: bool,
 }
 
+/// A stack for a record.
+#[derive(Clone, Copy)]
+pub enum Traced<'a> {
+    None,
+    New(Captured<'a>),
+    /// The recorder knows it by this number.
+    Known(usize),
+}
+
 impl Scratch {
     /// Captures the stack of the function that this is inlined into.
     #[inline(always)]
     pub fn capture(&mut self) -> Captured<'_> {
-        self.capture_with_ring().0
-    }
-
-    /// The same, for a record.
-    #[inline(always)]
-    pub fn capture_for_ring(&mut self) -> (Option<Captured<'_>>, &mut Ring) {
-        let (stack, ring) = self.capture_with_ring();
-        (Some(stack), ring)
-    }
-
-    #[inline(always)]
-    fn capture_with_ring(&mut self) -> (Captured<'_>, &mut Ring) {
         let capture = self.stack.capture(sys::is_readable);
         self.ring.keep_frames(capture.kept);
-        (
-            Captured { addresses: self.stack.addresses(), truncated: capture.truncated },
-            &mut self.ring,
-        )
+        Captured { addresses: self.stack.addresses(), truncated: capture.truncated }
+    }
+
+    /// The same for a record, and whether to [remember](Self::remember) it once that is written.
+    #[inline(always)]
+    pub fn capture_for_ring(&mut self) -> (Traced<'_>, &mut Ring, bool) {
+        let memo = self.memo.as_deref_mut().filter(|_| self.memo_session == self.ring.session());
+        match self.stack.recall(memo, sys::is_readable) {
+            Found::Known(number) => (Traced::Known(number), &mut self.ring, false),
+            Found::New(capture) => {
+                self.ring.keep_frames(capture.kept);
+                self.captures += 1;
+                let addresses = self.stack.addresses();
+                let is_likely =
+                    capture.kept == addresses.len() || self.captures.is_multiple_of(MEMO_ODDS);
+                let stack = Traced::New(Captured { addresses, truncated: capture.truncated });
+                (stack, &mut self.ring, is_likely && self.captures > CAPTURES_BEFORE_MEMO)
+            }
+        }
+    }
+
+    /// Keeps the stack that was just written, and tells the recorder its number.
+    #[inline(never)]
+    pub fn remember(&mut self, ledger: &File, pool: &'static Pool) {
+        if self.memo.is_none() {
+            self.memo = arena::one();
+        }
+        let Some(memo) = self.memo.as_deref_mut() else { return };
+        if core::mem::replace(&mut self.memo_session, self.ring.session()) != self.ring.session() {
+            memo.clear();
+        }
+        if self
+            .stack
+            .remember(memo)
+            .is_some_and(|number| self.ring.remember(ledger, pool, number).is_none())
+        {
+            memo.clear();
+        }
     }
 }
 

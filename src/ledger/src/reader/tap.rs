@@ -159,6 +159,11 @@ impl Tap {
         Ok(field!(head, Head, command).all().iter().take(length).copied().collect())
     }
 
+    /// Has the threads read the time afresh.
+    pub fn tick(&self, stamp: u64) {
+        let _ = self.put(HEAD + offset_of!(Head, tick), stamp);
+    }
+
     /// How far the process has come.
     pub fn progress(&self) -> Result<Progress, Fault> {
         let mut buffer = [0; size_of::<Status>()];

@@ -90,7 +90,7 @@ fn claim(ledger: &'static File) -> Option<&'static Tally> {
     let index = left.or_else(|| OWNERS.iter().position(take))? % SLOTS;
     let (tally, slot) = (&TALLIES[index], &ledger.slots[index]);
     let beside_header = (&raw const *slot).addr() - (&raw const *ledger).addr() < arch::PAGE;
-    if !beside_header && sys::reserve(&slot.spare).is_err() {
+    if !beside_header && !tally.is_used() && sys::reserve(&slot.free.count).is_err() {
         OWNERS[index].store(0, Release);
         return None;
     }
@@ -110,9 +110,11 @@ extern "C" fn on_exit(_: *mut c_void) {
     let local = arch::local();
     local.barred.set(true);
     local.scratch.set(None);
-    let Some(ledger) = crate::process::ledger() else { return };
-    if let Some(tally) = local.tally.take() {
-        tally.flush(ledger);
+    // In a child that was forked unseen, this is what makes the thread forget its parent's slot.
+    if crate::process::ledger().is_some()
+        && let Some(tally) = local.tally.take()
+    {
+        tally.settle(true);
         OWNERS[slot_of(tally)].store(0, Release);
     }
 }

@@ -96,6 +96,19 @@ impl Both {
         unsafe { (&raw const *pair).cast::<__m128i>().cast_mut().write_volatile(self.0) }
     }
 
+    /// The larger of each part, for parts that are 0 or near 2^62. Taken as floating-point
+    /// numbers those are all ordinary ones, so no flag is raised and no mode matters.
+    #[inline(always)]
+    pub fn max_biased(self, other: Self) -> Self {
+        // SAFETY: every x86-64 processor has SSE2.
+        Self(unsafe {
+            simd::_mm_castpd_si128(simd::_mm_max_pd(
+                simd::_mm_castsi128_pd(self.0),
+                simd::_mm_castsi128_pd(other.0),
+            ))
+        })
+    }
+
     /// Whether either part is negative.
     #[inline(always)]
     pub fn has_negative(self) -> bool {

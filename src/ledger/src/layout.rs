@@ -35,6 +35,9 @@ pub const FRAMES: usize = 96 << 10;
 pub const EXAMPLES: usize = 1024;
 /// A site's counts are estimates, kept in this fraction of an object.
 pub const COUNT_SCALE: u64 = 256;
+/// What is added to the peak in a slot. The sums compare as floating-point numbers just as
+/// they do as integers, which lets one instruction keep both maxima.
+pub const PEAK_BIAS: Amount = Amount { count: 1 << 62, bytes: 1 << 62 };
 /// The size of a page.
 pub const PAGE: usize = 4096;
 
@@ -325,8 +328,8 @@ pub struct Slot {
     pub alloc: Pair,
     /// Copies and fills.
     pub transfer: Pair,
-    /// Written to reserve the slot's page.
-    pub spare: Word,
+    /// The highest live heap of the whole process that its owners have seen, plus [`PEAK_BIAS`].
+    pub peak: Pair,
 }
 
 /// A resource that the process declared.

@@ -16,14 +16,14 @@ pub fn attend(resource: Resource, function: Function, id: u64, size: u64, reques
     let Some(ledger) = process::ready() else { return id };
     let event = Event { resource, function, id, size };
     let tally = arch::local().tally.get();
-    if let Some(tally) = tally {
-        tally.settle_acquisition(ledger);
-    }
     record(ledger, Kind::Acquire, &event, requested, &[]);
     let countdown = tally
         .map_or_else(|| Countdown::without_slot(resource, size), |tally| tally.countdown(resource));
     if let Some(weight) = sites::sample(ledger, countdown, size) {
         sampled(ledger, Event { resource, function, id, size }, weight);
+    }
+    if let Some(tally) = tally {
+        tally.settle_acquisition();
     }
     // If the compiler saw that this is the argument, the wrapper would keep that instead.
     core::hint::black_box(id)
@@ -63,7 +63,7 @@ fn locate(ledger: &'static File, event: &Event) -> Site {
 pub fn attend_release(function: Function, id: u64, size: u64) -> u64 {
     let Some(ledger) = process::ready() else { return id };
     if let Some(tally) = arch::local().tally.get() {
-        tally.settle_release(ledger);
+        tally.settle_release();
     }
     if let Some(sample) = sites::take_sample(id) {
         sites::release_sample(ledger, sample);

@@ -116,7 +116,7 @@ fn release_first(function: Function, id: u64, size: u64) -> u64 {
 #[inline(always)]
 fn count_release(ledger: &'static File, size: u64) {
     match thread::tally(ledger) {
-        Some(tally) if tally.release(size) => tally.settle_release(ledger),
+        Some(tally) if tally.release(size) => tally.settle_release(),
         Some(_) => {}
         None => shared::release(ledger, Resource::MEMORY, Amount::one(size)),
     }

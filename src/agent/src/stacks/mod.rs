@@ -20,8 +20,8 @@ use crate::{arch, sys, thread};
 const SPARES: usize = 256;
 /// Only a busy thread is worth a memo's memory.
 const CAPTURES_BEFORE_MEMO: u64 = 1000;
-/// A stack is remembered when it comes twice in a row, and else with these odds against: often
-/// enough for those that keep coming, and seldom enough for those that never do.
+/// A stack is remembered when it comes twice in a row, or when the last one was of use. Else it
+/// is once in this many times: enough for those that keep coming, and cheap if none does.
 const MEMO_ODDS: u64 = 7;
 
 /// What one thread needs in order to capture stacks and write records.
@@ -33,6 +33,9 @@ pub struct Scratch {
     memo: Option<&'static mut Memo>,
     /// The session of the ring in which the recorder learnt the memo's numbers.
     memo_session: u64,
+    /// The last stack that went into the memo, and whether it has been recalled.
+    last_remembered: usize,
+    last_paid_off: bool,
     stack: unwind::Stack,
 }
 
@@ -74,13 +77,17 @@ impl Scratch {
     pub fn capture_for_ring(&mut self) -> (Traced<'_>, &mut Ring, bool) {
         let memo = self.memo.as_deref_mut().filter(|_| self.memo_session == self.ring.session());
         match self.stack.recall(memo, sys::is_readable) {
-            Found::Known(number) => (Traced::Known(number), &mut self.ring, false),
+            Found::Known(number) => {
+                self.last_paid_off |= number == self.last_remembered;
+                (Traced::Known(number), &mut self.ring, false)
+            }
             Found::New(capture) => {
                 self.ring.keep_frames(capture.kept);
                 self.captures += 1;
                 let addresses = self.stack.addresses();
-                let is_likely =
-                    capture.kept == addresses.len() || self.captures.is_multiple_of(MEMO_ODDS);
+                let is_likely = self.last_paid_off
+                    || capture.kept == addresses.len()
+                    || self.captures.is_multiple_of(MEMO_ODDS);
                 let stack = Traced::New(Captured { addresses, truncated: capture.truncated });
                 (stack, &mut self.ring, is_likely && self.captures > CAPTURES_BEFORE_MEMO)
             }
@@ -97,11 +104,10 @@ impl Scratch {
         if core::mem::replace(&mut self.memo_session, self.ring.session()) != self.ring.session() {
             memo.clear();
         }
-        if self
-            .stack
-            .remember(memo)
-            .is_some_and(|number| self.ring.remember(ledger, pool, number).is_none())
-        {
+        self.last_paid_off = false;
+        let Some(number) = self.stack.remember(memo) else { return };
+        self.last_remembered = number;
+        if self.ring.remember(ledger, pool, number).is_none() {
             memo.clear();
         }
     }

@@ -252,6 +252,8 @@ impl Snapshot {
             let heap = &mut self.built_in[Resource::MEMORY.index()];
             heap.free += field!(slot, Slot, free).pair();
             heap.alloc += field!(slot, Slot, alloc).pair();
+            heap.peak =
+                heap.peak.max(field!(slot, Slot, peak).pair().saturating_sub(layout::PEAK_BIAS));
             self.built_in[Resource::TRANSFER.index()].alloc += field!(slot, Slot, transfer).pair();
         }
     }

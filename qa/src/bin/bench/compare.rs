@@ -35,11 +35,11 @@ pub enum Target {
 }
 
 /// Seconds that the rounds of one way took.
-struct Times {
-    min: f64,
+pub struct Times {
+    pub min: f64,
     median: f64,
     /// The mean processor time of the command and all that it waited for.
-    cpu: f64,
+    pub cpu: f64,
 }
 
 impl Bench {
@@ -100,7 +100,7 @@ fn duration(seconds: f64) -> String {
 }
 
 /// Runs every command once in each round, so that a slow spell of the machine falls on all alike.
-fn interleave(commands: &[Cmd], rounds: usize) -> Vec<Times> {
+pub fn interleave(commands: &[Cmd], rounds: usize) -> Vec<Times> {
     let mut samples = vec![(Vec::new(), 0.0); commands.len()];
     for round in 0..rounds {
         // Each takes its turn at going first.

@@ -8,6 +8,7 @@
 mod compare;
 mod fetch;
 mod overhead;
+mod record;
 mod report;
 mod transfer;
 
@@ -24,6 +25,7 @@ const SECTIONS: &[Section] = &[
     ("memcpy", "The cost of counting a copy", transfer::memcpy),
     ("start", "The cost of a new process", overhead::start),
     ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
+    ("record", "The cost of a full trace, beside heaptrack", record::record),
     ("report", "Writing and reading a trace", report::synthetic),
 ];
 

@@ -308,6 +308,27 @@ fn a_raw_fork_leaves_the_parents_counts_alone() {
 }
 
 #[test]
+fn a_sanitized_program_that_a_script_starts_runs_and_is_reported() {
+    let scratch = Scratch::new();
+    let program = scratch.program("leak.c", &["-fsanitize=address"]).arg("0");
+    let stat = scratch.stat(&program.under(scratch.shell("\"$@\" && echo survived").arg("-")));
+    assert!(stat.output.stdout.contains("survived"), "{}", stat.output);
+    assert_eq!(stat.incomplete().named("leak")[0].gaps(), ["own-allocator"]);
+}
+
+#[test]
+fn each_caller_gets_the_version_of_a_function_that_it_was_linked_against() {
+    let scratch = Scratch::new();
+    scratch.shell("echo 'exit 0' >script && chmod +x script").succeed();
+    let [old, new] = [("old", &["-DOLD"][..]), ("new", &[])].map(|(name, flags)| {
+        let program = scratch.command(scratch.compile("hazards/versions.c", name, flags));
+        scratch.stat(&program).named(name)[0].has("file.fp", &[("alloc.count", 1)]);
+        scratch.same_when_traced(&program).stdout
+    });
+    assert_eq!([old, new], ["end 8, spawn 0\n", "end 3, spawn 8\n"]);
+}
+
+#[test]
 fn the_launcher_explains_address_sanitizer() {
     let scratch = Scratch::new();
     let program = scratch.program("leak.c", &["-fsanitize=address"]).arg("0");

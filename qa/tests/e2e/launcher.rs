@@ -136,3 +136,18 @@ fn mistakes_are_named_and_nothing_runs() {
     let untraced = std::process::id().to_string();
     assert!(!scratch.rtrace(&["stat", "-p", &untraced]).output().says(&untraced).status.success());
 }
+
+#[test]
+fn keep_puts_the_agent_back_into_a_cleared_environment() {
+    let scratch = Scratch::new();
+    let program = scratch.program("leak.c", &[]).arg("9");
+    let cleared = program.under(scratch.command("env").args(["-i", "LD_PRELOAD=libm.so.6"]));
+    assert_eq!(scratch.stat(&cleared).incomplete().only().gaps(), ["untraced-exec"]);
+
+    let kept = scratch.stat(&cleared.under(scratch.rtrace(&["run", "--keep", "--"])));
+    kept.complete().named("leak")[0].has("memory", &[("live.count", 9)]);
+    let env = scratch.rtrace(&["run", "--keep", "env", "-i", "A=b", "LD_PRELOAD=libm.so.6", "env"]);
+    let shown = env.succeed().stdout;
+    let others: Vec<&str> = shown.lines().filter(|line| !line.starts_with("RTRACE_")).collect();
+    assert_eq!(others, [&format!("LD_PRELOAD={}:libm.so.6", scratch.agent().display()), "A=b"]);
+}

@@ -20,6 +20,7 @@ mod event;
 mod file;
 mod lock;
 mod memory;
+mod once;
 mod process;
 mod rings;
 mod shmposix;
@@ -29,6 +30,7 @@ mod stacks;
 mod sys;
 mod table;
 mod thread;
+mod versions;
 mod x86_64;
 
 use x86_64 as arch;

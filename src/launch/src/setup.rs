@@ -23,6 +23,8 @@ pub struct Setup {
     pub level: Option<Level>,
     /// The program name to count under.
     pub name: Option<OsString>,
+    /// Whether the agent stays in programs that are started with a cleared environment.
+    pub keep: bool,
 }
 
 /// A command that is ready to run.
@@ -82,6 +84,7 @@ impl Setup {
         }
         command.envs(self.level.map(|level| (env::LEVEL, level.name())));
         command.envs(self.name.as_ref().map(|name| (env::NAME, name)));
+        command.envs(self.keep.then_some((env::KEEP, "1")));
         command.env_remove(env::OFF);
         Ok(())
     }

@@ -7,13 +7,19 @@ use crate::{Definition, Object};
 /// The first definition of a name after this library, found when it is first needed.
 pub struct Next {
     name: &'static str,
+    is_old: bool,
     address: AtomicUsize,
 }
 
 impl Next {
     /// Stands for the next definition of `name`.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self { name, is_old: false, address: AtomicUsize::new(0) }
+    }
+
+    /// The same, preferring the version that only programs linked long ago bind to.
+    pub const fn old(name: &'static str) -> Self {
+        Self { is_old: true, ..Self::new(name) }
     }
 
     /// The name.
@@ -23,7 +29,9 @@ impl Next {
 
     /// Looks the definition up afresh.
     pub fn find(&self) -> Option<Definition> {
-        Object::own()?.following().find_map(|object| object.define(self.name()))
+        Object::own()?
+            .following()
+            .find_map(|object| object.define_version(self.name(), self.is_old))
     }
 
     /// The function's address. If nothing defines it, that of one that fails with `ENOSYS`.

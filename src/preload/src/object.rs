@@ -22,6 +22,7 @@ const DT_JMPREL: i64 = 23;
 const DT_GNU_HASH: i64 = 0x6fff_fef5;
 const DT_VERSYM: i64 = 0x6fff_fff0;
 const DT_RELACOUNT: i64 = 0x6fff_fff9;
+const DT_VERNEED: i64 = 0x6fff_fffe;
 const STT_GNU_IFUNC: u8 = 10;
 const OLD_VERSION: u16 = 0x8000;
 
@@ -83,6 +84,14 @@ impl Object {
     pub fn all() -> impl Iterator<Item = Self> {
         // SAFETY: the loader fills `_r_debug` in before any other code runs.
         Self::from(unsafe { _r_debug.first })
+    }
+
+    /// The object with this `struct link_map`.
+    ///
+    /// # Safety
+    /// The pointer must be null or come from the loader.
+    pub unsafe fn from_link_map(map: *const core::ffi::c_void) -> Option<Self> {
+        NonNull::new(map.cast_mut().cast()).map(Self)
     }
 
     /// The library that this code is part of.
@@ -174,6 +183,34 @@ impl Object {
 
     /// Its definition of `name`: the default version, or else an old one.
     pub fn define(self, name: &[u8]) -> Option<Definition> {
+        self.define_version(name, false)
+    }
+
+    /// Whether it asks for versions of symbols, and this one is not among them.
+    pub fn lacks_version(self, version: &[u8]) -> bool {
+        /// The members of a list that is linked by the offset in one of their 32-bit words.
+        unsafe fn linked(first: *const u32, link: usize) -> impl Iterator<Item = *const u32> {
+            core::iter::successors(Some(first), move |&entry| {
+                // SAFETY: the caller gives a list that the loader has walked in the same way.
+                unsafe {
+                    (*entry.add(link) != 0).then(|| entry.byte_add(*entry.add(link) as usize))
+                }
+            })
+        }
+        let (files, strings) = (self.table::<u32>(DT_VERNEED), self.table::<c_char>(DT_STRTAB));
+        // SAFETY: in both `Verneed` and `Vernaux` the link is word 3. Word 2 is the offset of a
+        // file's versions, and of a version's name.
+        !files.is_null()
+            && unsafe {
+                let mut versions = linked(files, 3)
+                    .flat_map(|file| linked(file.byte_add(*file.add(2) as usize), 3));
+                versions.all(|entry| {
+                    CStr::from_ptr(strings.add(*entry.add(2) as usize)).to_bytes() != version
+                })
+            }
+    }
+
+    pub(crate) fn define_version(self, name: &[u8], prefers_old: bool) -> Option<Definition> {
         let mut old = None;
         let mut default = None;
         self.candidates(name, &mut |index| {
@@ -187,7 +224,8 @@ impl Object {
                 }
             }
         });
-        default.or(old).map(|symbol| Definition { object: self, symbol })
+        (if prefers_old { old.or(default) } else { default.or(old) })
+            .map(|symbol| Definition { object: self, symbol })
     }
 
     /// Visits the symbols that hash as `name` does.

@@ -50,8 +50,18 @@ macro_rules! private_mem_functions {
     };
 }
 
+/// A call, as [`intercept!`](crate::intercept) lays it out.
+#[repr(C)]
+pub struct Call {
+    /// The integer arguments.
+    pub arguments: [usize; 6],
+    vector_count: usize,
+    /// Where it returns to.
+    pub return_address: usize,
+}
+
 /// Defines an exported function that leaves no frame of its own behind. It calls
-/// `$hook: extern "C" fn(&[usize; 6]) -> usize` with the integer arguments, then jumps to the
+/// `$hook: extern "C" fn(&Call) -> usize`, and then jumps to the
 /// address that this returns, with the arguments and the stack as they came.
 ///
 /// That suits a function which returns twice (`vfork`) or looks at its caller (`dlopen`).

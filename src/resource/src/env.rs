@@ -24,3 +24,5 @@ pub const DEFAULT_SAMPLE_BYTES: u64 = 512 << 10;
 pub const MOST_SAMPLE_BYTES: u64 = 64 << 20;
 /// How `rtrace record` asks for a trace: its token, its flags and any sizes, separated by commas.
 pub const RECORDER: &str = "RTRACE_RECORDER";
+/// If set and not empty, the agent stays in programs that are started with a cleared environment.
+pub const KEEP: &str = "RTRACE_KEEP";

@@ -29,7 +29,7 @@ mod trail;
 mod x86_64;
 
 pub use image::Library;
-pub use loader::{is_loaded, library};
+pub use loader::{is_loaded, library, object};
 pub use memo::{MEMO_SIZE, Memo};
 pub use stack::{Found, Stack, forget_rules};
 pub use trail::{CAPACITY, Capture};

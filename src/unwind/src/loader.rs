@@ -49,6 +49,20 @@ pub fn library(address: u64) -> Option<Library> {
     image.library(unsafe { CStr::from_ptr(path) })
 }
 
+/// The loader's entry for the object that holds `address`.
+pub fn object(address: u64) -> Option<Object> {
+    let Some(finder) = finder() else {
+        let (_, path) = find_at_start(address)?;
+        return Object::all().find(|object| object.path().as_ptr() == path);
+    };
+    let mut found = MaybeUninit::<Found>::uninit();
+    // SAFETY: on success the call has filled in the object's link map.
+    unsafe {
+        (finder(address, found.as_mut_ptr()) == 0)
+            .then(|| Object::from_link_map((*found.as_ptr()).object.cast()))?
+    }
+}
+
 /// Whether any object holds `address`. It reads no object, so that one may be on its way out.
 pub fn is_loaded(address: u64) -> bool {
     let mut found = MaybeUninit::<Found>::uninit();

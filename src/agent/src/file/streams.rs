@@ -9,6 +9,7 @@ use resource::{Arg, Function, Module, Resource};
 use super::text;
 use super::tracker::{self, closing, failed};
 use crate::event::{self, Event, remembered};
+use crate::versions::wrap_versions;
 use crate::{function, process};
 
 type Text = *const c_char;
@@ -80,10 +81,22 @@ openers! {
     fn tmpfile() = "tmpfile", "file";
     fn tmpfile64() = "tmpfile", "file";
     fn fdopen(fd: c_int, mode: Text) = "fdopen", "", Arg::int("fd", fd.into()), text("mode", mode);
-    fn fmemopen(buffer: Any, size: usize, mode: Text) = "fmemopen", "", text("mode", mode);
     fn open_memstream(buffer: Any, size: Any) = "open_memstream", "";
     fn open_wmemstream(buffer: Any, size: Any) = "open_wmemstream", "";
     fn fopencookie(cookie: Any, mode: Text, functions: CookieFunctions) = "fopencookie", "", text("mode", mode);
+}
+
+// The old one has a binary mode, and seeks from another end.
+wrap_versions! {
+    fn fmemopen(buffer: Any, size: usize, mode: Text) -> *mut FILE, since b"GLIBC_2.22" = |real| {
+        let stream = real(buffer, size, mode);
+        if stream.is_null() {
+            failed(Resource::STREAM, function!("fmemopen"));
+        } else {
+            hold(function!("fmemopen"), stream, &[text("mode", mode)]);
+        }
+        stream
+    };
 }
 
 /// Reports that a stream is about to be closed, which it is even if that fails.

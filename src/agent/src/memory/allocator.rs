@@ -48,6 +48,9 @@ pub fn start() -> Gaps {
     let allocator = object();
     let defines =
         |name: &str| allocator.is_some_and(|object| object.define(name.as_bytes()).is_some());
+    if defines("__asan_init") {
+        return Gaps(0).with(Gap::OwnAllocator);
+    }
     let sizes = if defines("gnu_get_libc_version") {
         UNPROVEN
     } else if defines("malloc_usable_size") {

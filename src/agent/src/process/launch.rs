@@ -8,38 +8,44 @@ use core::ptr::null;
 
 use preload::{Object, gather_arguments, wrap};
 
+use super::bequest::with_environment;
 use super::settings::{self, Strings};
 use crate::sys;
+use crate::versions::wrap_versions;
 
-/// The most variables of an environment that can be extended on the stack.
-const MOST_VARIABLES: usize = 512;
-
-/// Counts a launch of `path`, and takes that back if `failed`. An exec that works never returns.
+/// Makes and counts a launch of `path`, with the environment that it is to have.
 ///
 /// # Safety
 /// `path` and `environment` must be valid, or null.
-pub unsafe fn launch<T: Copy>(
+unsafe fn launch<T: Copy>(
     path: *const c_char,
     environment: Strings,
     call: impl FnOnce(Strings) -> T,
     failed: impl FnOnce(T) -> bool,
 ) -> T {
-    let status = super::ledger().map(|ledger| &ledger.header.status);
     // SAFETY: the caller's.
-    let untraced = u64::from(status.is_some() && !unsafe { will_count(environment) });
-    if let Some(status) = status {
-        status.launches.add(1);
-        status.untraced_launches.add(untraced);
-        // SAFETY: the caller's.
-        status.last_launch.set(settings::base_name(unsafe { settings::bytes(path) }));
+    unsafe {
+        with_environment(environment, |environment| {
+            count(path, environment, || call(environment), failed)
+        })
     }
-    let result = if sys::is_sealed() {
-        // SAFETY: the caller's.
-        unsafe { with_agent_off(environment, call) }
-    } else {
-        call(environment)
-    };
-    if let Some(status) = status.filter(|_| failed(result)) {
+}
+
+/// Counts a launch, and takes that back if it `failed`. An exec that works never returns.
+unsafe fn count<T: Copy>(
+    path: *const c_char,
+    environment: Strings,
+    call: impl FnOnce() -> T,
+    failed: impl FnOnce(T) -> bool,
+) -> T {
+    let Some(status) = super::ledger().map(|ledger| &ledger.header.status) else { return call() };
+    // SAFETY: the caller vouches for both.
+    let (untraced, path) = unsafe { (u64::from(!will_count(environment)), settings::bytes(path)) };
+    status.launches.add(1);
+    status.untraced_launches.add(untraced);
+    status.last_launch.set(settings::base_name(path));
+    let result = call();
+    if failed(result) {
         status.launches.add(1u64.wrapping_neg());
         status.untraced_launches.add(untraced.wrapping_neg());
     }
@@ -53,23 +59,6 @@ unsafe fn will_count(environment: Strings) -> bool {
     asked
         && Object::own().is_some_and(|agent| sys::may_access(agent.path(), libc::R_OK))
         && sys::may_access(settings::directory(), libc::W_OK)
-}
-
-/// A seccomp filter outlives exec, and the next agent would know nothing of it.
-#[inline(never)]
-unsafe fn with_agent_off<T>(environment: Strings, call: impl FnOnce(Strings) -> T) -> T {
-    let mut extended = [null(); MOST_VARIABLES + 2];
-    // SAFETY: the caller vouches for the environment.
-    let mut members =
-        [c"RTRACE_OFF=1".as_ptr()].into_iter().chain(unsafe { settings::members(environment) });
-    extended
-        .iter_mut()
-        .take(MOST_VARIABLES + 1)
-        .zip(&mut members)
-        .for_each(|(to, from)| *to = from);
-    // SAFETY: as above.
-    let fits = members.next().is_none() && unsafe { settings::passes_agent_on(environment) };
-    call(if fits { extended.as_ptr() } else { environment })
 }
 
 wrap! {
@@ -86,18 +75,22 @@ wrap! {
     fn execvp(file: *const c_char, argv: Strings) -> c_int =
         |_| exec_search(file, argv);
 
-    fn posix_spawn(pid: *mut c_void, path: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int =
-        |real| launch(path, envp, |envp| real(pid, path, actions, attributes, argv, envp), |error| error != 0);
-    fn posix_spawnp(pid: *mut c_void, file: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int =
-        |real| launch(file, envp, |envp| real(pid, file, actions, attributes, argv, envp), |error| error != 0);
     fn system(command: *const c_char) -> c_int =
         |real| launch_shell(|| real(command), |status| status == -1);
+}
+
+// The old ones hand a script without `#!` to the shell.
+wrap_versions! {
+    fn posix_spawn(pid: *mut c_void, path: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, since b"GLIBC_2.15" =
+        |real| launch(path, envp, |envp| real(pid, path, actions, attributes, argv, envp), |error| error != 0);
+    fn posix_spawnp(pid: *mut c_void, file: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, since b"GLIBC_2.15" =
+        |real| launch(file, envp, |envp| real(pid, file, actions, attributes, argv, envp), |error| error != 0);
 }
 
 /// Counts the shell that libc starts by itself for `system` and `popen`.
 pub fn launch_shell<T: Copy>(call: impl FnOnce() -> T, failed: impl FnOnce(T) -> bool) -> T {
     // SAFETY: the name is a C string, and the environment is the process's own.
-    unsafe { launch(c"sh".as_ptr(), settings::current_environment(), |_| call(), failed) }
+    unsafe { count(c"sh".as_ptr(), settings::current_environment(), call, failed) }
 }
 
 // The forms without an environment go on to the next `execve` or `execvpe`, as they do in libc.

@@ -2,10 +2,11 @@
 //!
 //! The loader searches by its caller's path, so the opening calls leave no frame of their own.
 
+use preload::x86_64::Call;
 use preload::{Next, intercept, wrap};
 use resource::Gap;
 
-extern "C" fn before_dlopen(&[_, flags, ..]: &[usize; 6]) -> usize {
+extern "C" fn before_dlopen(&Call { arguments: [_, flags, ..], .. }: &Call) -> usize {
     static NEXT: Next = Next::new("dlopen");
     if flags as i32 & libc::RTLD_DEEPBIND != 0 {
         super::flag(Gap::DeepBind);
@@ -13,7 +14,7 @@ extern "C" fn before_dlopen(&[_, flags, ..]: &[usize; 6]) -> usize {
     NEXT.address()
 }
 
-extern "C" fn before_dlmopen(&[namespace, _, flags, ..]: &[usize; 6]) -> usize {
+extern "C" fn before_dlmopen(&Call { arguments: [namespace, _, flags, ..], .. }: &Call) -> usize {
     static NEXT: Next = Next::new("dlmopen");
     if namespace as libc::Lmid_t != libc::LM_ID_BASE || flags as i32 & libc::RTLD_DEEPBIND != 0 {
         super::flag(Gap::DeepBind);
@@ -31,3 +32,10 @@ wrap! {
 
 intercept!(dlopen, before_dlopen);
 intercept!(dlmopen, before_dlmopen);
+
+/// AddressSanitizer ends a program in which another library comes before it, unless told not to.
+/// The launcher leaves the agent out of such a command, but cannot see what a command starts.
+#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}

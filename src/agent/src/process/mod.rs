@@ -1,5 +1,6 @@
 //! The life of a process image: its start, its forks, what it launches, and its end.
 
+mod bequest;
 mod launch;
 mod ledger_file;
 mod loader;

@@ -6,6 +6,7 @@
 use core::ffi::{c_int, c_long};
 
 use libc::{sock_filter, sock_fprog};
+use preload::x86_64::Call;
 use preload::{Next, intercept, next, wrap};
 use resource::Gap;
 
@@ -104,7 +105,7 @@ wrap! {
 
 static SYSCALL: Next = Next::new("syscall");
 
-extern "C" fn before_syscall(&[number, operation, ..]: &[usize; 6]) -> usize {
+extern "C" fn before_syscall(&Call { arguments: [number, operation, ..], .. }: &Call) -> usize {
     let installs = match number as c_int as c_long {
         libc::SYS_seccomp => operation as u32 <= libc::SECCOMP_SET_MODE_FILTER,
         libc::SYS_prctl => operation as c_int == libc::PR_SET_SECCOMP,

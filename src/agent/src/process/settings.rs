@@ -1,6 +1,5 @@
 //! What the environment asks of the agent.
 
-use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -8,6 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use preload::Object;
 use resource::{Gap, Gaps, Level, Modules, env};
 
+use crate::once::Once;
 use crate::sys;
 
 /// A null-terminated array of C strings, or null.
@@ -18,13 +18,8 @@ unsafe extern "C" {
     static __libc_stack_end: *const usize;
 }
 
-struct Directory(UnsafeCell<[u8; libc::PATH_MAX as usize]>);
-
-// SAFETY: it is written once, by the thread that begins the program, before there is a ledger.
-unsafe impl Sync for Directory {}
-
 /// A copy of the path, since programs overwrite their environment.
-static DIRECTORY: Directory = Directory(UnsafeCell::new([0; _]));
+static DIRECTORY: Once<[u8; libc::PATH_MAX as usize]> = Once::new([0; _]);
 static OFFERED: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
 static NEEDS_VARIABLE: AtomicBool = AtomicBool::new(false);
 
@@ -46,15 +41,21 @@ impl Settings {
         let environment = environment();
         // SAFETY: `getauxval` has no preconditions.
         let trusted = unsafe { libc::getauxval(libc::AT_SECURE) } == 0;
-        // SAFETY: this is the process's own environment, and no value is kept.
-        let get =
-            |name| unsafe { variable(environment, name) }.filter(|v| trusted && !v.is_empty());
+        let get = |name: &str| {
+            // SAFETY: this is the process's own environment, and no value is kept.
+            unsafe { variable(environment, name.as_bytes()) }.filter(|v| trusted && !v.is_empty())
+        };
         if get(env::OFF).is_some() {
             return None;
         }
         keep_directory(get(env::DIR).unwrap_or(env::DEFAULT_DIR.as_bytes()));
         // SAFETY: as above.
         NEEDS_VARIABLE.store(unsafe { preloads_agent(environment) }, Relaxed);
+
+        if get(env::KEEP).is_some() {
+            // SAFETY: as above.
+            unsafe { super::bequest::keep(environment) };
+        }
 
         let level =
             get(env::LEVEL).map(|name| Level::from_name(name).filter(|&l| l < Level::Trace));
@@ -96,7 +97,7 @@ pub fn parse_number(digits: &[u8]) -> Option<u64> {
 
 fn keep_directory(path: &[u8]) {
     // SAFETY: nothing reads the buffer before the settings have been read.
-    let buffer = unsafe { &mut *DIRECTORY.0.get() };
+    let buffer = unsafe { DIRECTORY.get_mut() };
     // A relative path must survive `chdir`.
     let (start, slash) = match path {
         [b'/', ..] => (0, None),
@@ -109,8 +110,7 @@ fn keep_directory(path: &[u8]) {
 
 /// The directory of the ledgers.
 pub fn directory() -> &'static CStr {
-    // SAFETY: the buffer is no longer written.
-    sys::c_string(unsafe { &*DIRECTORY.0.get() })
+    sys::c_string(DIRECTORY.get())
 }
 
 /// Tells of the environment before libc has set `environ`.
@@ -170,23 +170,34 @@ pub unsafe fn members(list: Strings) -> impl Iterator<Item = *const c_char> {
     indexes.map(move |index| unsafe { *list.add(index) }).take_while(|member| !member.is_null())
 }
 
+/// The value of a variable.
+///
 /// # Safety
 /// `environment` must be valid for as long as the result is used.
-unsafe fn variable<'a>(environment: Strings, name: &str) -> Option<&'a [u8]> {
+pub unsafe fn variable<'a>(environment: Strings, name: &[u8]) -> Option<&'a [u8]> {
     // SAFETY: the caller's.
     unsafe {
-        members(environment)
-            .find_map(|entry| bytes(entry).strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        members(environment).find_map(|entry| bytes(entry).strip_prefix(name)?.strip_prefix(b"="))
     }
+}
+
+/// The paths in `LD_PRELOAD`.
+///
+/// # Safety
+/// `environment` must be valid for as long as the result is used.
+pub unsafe fn preloads<'a>(environment: Strings) -> impl Iterator<Item = &'a [u8]> {
+    // SAFETY: the caller's.
+    unsafe { variable(environment, b"LD_PRELOAD") }
+        .unwrap_or_default()
+        .split(|&byte| byte == b':' || byte == b' ')
 }
 
 /// # Safety
 /// `environment` must be valid.
 unsafe fn preloads_agent(environment: Strings) -> bool {
-    // SAFETY: the caller's.
-    let list = unsafe { variable(environment, "LD_PRELOAD") }.unwrap_or_default();
     let own = Object::own().map(|own| base_name(own.path().to_bytes()));
-    list.split(|&byte| byte == b':' || byte == b' ').any(|path| Some(base_name(path)) == own)
+    // SAFETY: the caller's.
+    unsafe { preloads(environment) }.any(|path| Some(base_name(path)) == own)
 }
 
 /// Whether a program that is started with `environment` will be asked to load the agent.

@@ -3,6 +3,7 @@
 //! Such a child has the parent's agent and even its thread's variables, but descriptors of its
 //! own. What it does to those must not count. Its heap blocks and mappings are the parent's.
 
+use preload::x86_64::Call;
 use preload::{Next, intercept};
 
 use crate::{arch, sys};
@@ -42,13 +43,13 @@ fn lend(to: Borrower) {
     }
 }
 
-extern "C" fn before_vfork(_: &[usize; 6]) -> usize {
+extern "C" fn before_vfork(_: &Call) -> usize {
     static NEXT: Next = Next::new("vfork");
     lend(Borrower::WhileSuspended);
     NEXT.address()
 }
 
-extern "C" fn before_clone(&[_, _, flags, ..]: &[usize; 6]) -> usize {
+extern "C" fn before_clone(&Call { arguments: [_, _, flags, ..], .. }: &Call) -> usize {
     static NEXT: Next = Next::new("clone");
     let has = |flag| flags as i32 & flag != 0;
     if has(libc::CLONE_VM) && !has(libc::CLONE_FILES) {

@@ -18,13 +18,16 @@ pub struct Args {
     /// Count under this program name, in place of each command's own
     #[arg(long)]
     name: Option<OsString>,
+    /// Keep the agent in programs that are started with a cleared environment
+    #[arg(long)]
+    keep: bool,
     /// The command and its arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let setup = Setup { name: args.name, ..args.agent.setup() };
+    let setup = Setup { name: args.name, keep: args.keep, ..args.agent.setup() };
     let mut prepared = setup.prepare(&args.command[0], &args.command[1..])?;
     prepared.warnings.iter().for_each(output::say);
     Err(launch::become_program(&mut prepared.command).into())

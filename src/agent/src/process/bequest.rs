@@ -1,0 +1,115 @@
+//! The environment that a launched program gets.
+//!
+//! It is the one that the program asked for, but for two cases. With `RTRACE_KEEP`, what loads
+//! and sets up the agent is put back if it was taken out. And a seccomp filter outlives exec,
+//! so a sealed process turns the next agent off, which would know nothing of it.
+
+use core::ffi::{CStr, c_char};
+use core::ptr::null;
+
+use ledger::layout::is_own_library;
+use resource::env;
+
+use super::settings::{self, Strings};
+use crate::buffer::Buffer;
+use crate::once::Once;
+use crate::sys;
+
+/// The most variables of an environment that can be rewritten on the stack.
+const MOST_VARIABLES: usize = 512;
+const PRELOAD: &[u8] = b"LD_PRELOAD=";
+
+/// With `RTRACE_KEEP`: rtrace's part of `LD_PRELOAD`, and then its variables, each with a NUL.
+static KEPT: Once<Buffer<8192>> = Once::new(Buffer::new());
+
+/// Copies what is to be kept, since programs overwrite their environment.
+///
+/// # Safety
+/// `environment` must be valid, and this must be the start of the program.
+pub unsafe fn keep(environment: Strings) {
+    // SAFETY: the caller's.
+    let (kept, entries) = unsafe {
+        (KEPT.get_mut(), settings::members(environment).map(|entry| settings::bytes(entry)))
+    };
+    // SAFETY: the caller's.
+    let preloads = unsafe { settings::preloads(environment) };
+    for path in preloads.filter(|path| is_own_library(path)) {
+        let separator = if kept.bytes().is_empty() { PRELOAD } else { b":" };
+        kept.text(separator).text(path);
+    }
+    kept.text(b"\0");
+    entries
+        .filter(|entry| entry.starts_with(b"RTRACE_"))
+        .for_each(|entry| _ = kept.text(entry).text(b"\0"));
+}
+
+/// The whole entries of [`KEPT`].
+fn kept() -> impl Iterator<Item = &'static CStr> {
+    KEPT.get().bytes().split_inclusive(|&byte| byte == 0).map(sys::c_string)
+}
+
+/// Gives `call` the environment for a program that is asked to start with `environment`.
+///
+/// # Safety
+/// `environment` must be valid, or null.
+#[inline(always)]
+pub unsafe fn with_environment<T>(environment: Strings, call: impl FnOnce(Strings) -> T) -> T {
+    // SAFETY: the caller's.
+    unsafe {
+        let is_intact = || {
+            settings::passes_agent_on(environment)
+                && settings::variable(environment, env::KEEP.as_bytes()).is_some()
+        };
+        let restores = !KEPT.get().bytes().is_empty() && !is_intact();
+        if restores || sys::is_sealed() { rewritten(environment, call) } else { call(environment) }
+    }
+}
+
+#[inline(never)]
+unsafe fn rewritten<T>(environment: Strings, call: impl FnOnce(Strings) -> T) -> T {
+    let mut list = [null(); MOST_VARIABLES + 1];
+    let mut preload = Buffer::<2048>::new();
+    // SAFETY: the caller vouches for the environment.
+    let fits = unsafe { rewrite(environment, &mut list, &mut preload) };
+    call(if fits { list.as_ptr() } else { environment })
+}
+
+/// Fills `list` in, and tells whether it is complete and to be used.
+#[inline(never)]
+unsafe fn rewrite(
+    environment: Strings,
+    list: &mut [*const c_char],
+    preload: &mut Buffer<2048>,
+) -> bool {
+    // SAFETY: the caller vouches for the environment.
+    let (has_agent, mut entries) =
+        unsafe { (settings::passes_agent_on(environment), settings::members(environment)) };
+    // SAFETY: as above.
+    let value = |name: &[u8]| unsafe { settings::variable(environment, name) };
+    let mut places = list.iter_mut().take(MOST_VARIABLES);
+    let mut put = |entry: *const c_char| places.next().map(|place| *place = entry).is_some();
+    if sys::is_sealed() {
+        return has_agent && put(c"RTRACE_OFF=1".as_ptr()) && entries.all(put);
+    }
+    let mut kept = kept();
+    if let Some(ours) = kept.next().filter(|ours| !has_agent && !ours.is_empty()) {
+        preload.text(ours.to_bytes());
+        value(b"LD_PRELOAD").into_iter().for_each(|theirs| _ = preload.text(b":").text(theirs));
+        let entry = sys::c_string(preload.text(b"\0").bytes());
+        if entry.is_empty() || !put(entry.as_ptr()) {
+            return false;
+        }
+    }
+    let is_missing = |entry: &&CStr| {
+        entry
+            .to_bytes()
+            .split(|&byte| byte == b'=')
+            .next()
+            .is_some_and(|name| !name.is_empty() && value(name).is_none())
+    };
+    let stays = |&entry: &*const c_char| {
+        // SAFETY: as above.
+        has_agent || !unsafe { settings::bytes(entry) }.starts_with(PRELOAD)
+    };
+    kept.filter(is_missing).map(CStr::as_ptr).chain(entries.filter(stays)).all(put)
+}

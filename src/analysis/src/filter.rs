@@ -106,9 +106,7 @@ impl Filter {
     }
 
     fn has_function(&self, function: &[u8]) -> bool {
-        let is_part =
-            |part: &[u8]| part.is_empty() || function.windows(part.len()).any(|at| at == part);
-        self.functions.iter().any(|part| is_part(part.as_bytes()))
+        self.functions.iter().any(|part| crate::names::contains(function, part.as_bytes()))
     }
 }
 

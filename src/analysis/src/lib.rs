@@ -8,15 +8,19 @@
 
 mod block;
 mod book;
+pub mod calltree;
 mod filter;
+pub mod flame;
 mod live;
+pub mod names;
 pub mod range;
 mod replay;
 pub mod report;
 pub mod sites;
+pub mod subject;
 mod totals;
 
 pub use block::{Argument, ArgumentValue, Block, Site, SiteId};
 pub use filter::{Filter, FilterError};
 pub use replay::{Change, Fold, Replayed, Step, replay};
-pub use totals::{Requested, Totals, Weight};
+pub use totals::{OVERHEAD, Requested, Totals, Weight};

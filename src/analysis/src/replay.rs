@@ -64,7 +64,13 @@ pub trait Fold {
     fn note(&mut self, _image: ImageId, _time: u64, _note: &Note) {}
 }
 
+impl Fold for () {
+    #[inline(always)]
+    fn step(&mut self, _step: &Step) {}
+}
+
 impl<A: Fold, B: Fold> Fold for (A, B) {
+    #[inline(always)]
     fn step(&mut self, step: &Step) {
         self.0.step(step);
         self.1.step(step);

@@ -7,7 +7,7 @@ use resource::{Gap, Resource, Shape};
 use trace::{Catalog, Ending, Image, ImageId, Library, StackId, Trace};
 
 use crate::sites::{SiteFigures, Sites};
-use crate::{Filter, Totals, replay};
+use crate::{Filter, Fold, Replayed, Totals, replay};
 
 /// The figures of a trace.
 #[derive(Debug)]
@@ -113,9 +113,20 @@ impl Report {
         filter: &Filter,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self, trace::Error> {
+        Self::along(trace, filter, (), progress).map(|(report, ..)| report)
+    }
+
+    /// As [`Self::new`], with another fold in the same pass.
+    pub fn along<F: Fold>(
+        trace: &Trace,
+        filter: &Filter,
+        fold: F,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<(Self, F, Replayed), trace::Error> {
         let catalog = trace.catalog();
-        let mut sites = Sites::default();
-        let replayed = replay(trace, filter, &mut sites, progress)?;
+        let mut folds = (Sites::default(), fold);
+        let replayed = replay(trace, filter, &mut folds, progress)?;
+        let (sites, fold) = folds;
         let mut sites = sites.finish(&replayed);
         sites.sort_by_key(|at| {
             (at.site.image, at.site.resource, Reverse((at.live.requested, at.live.count)))
@@ -139,7 +150,7 @@ impl Report {
         });
         let mut report = Self { images: images.collect(), sites, warnings: Vec::new() };
         report.warnings = report.find_warnings(trace, filter);
-        Ok(report)
+        Ok((report, fold, replayed))
     }
 
     fn find_warnings(&self, trace: &Trace, filter: &Filter) -> Vec<Warning> {

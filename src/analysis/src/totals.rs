@@ -7,6 +7,9 @@ use trace::Image;
 
 use crate::Filter;
 
+/// The bytes that glibc's allocator keeps before each heap block, beside those that it grants.
+pub const OVERHEAD: u64 = 8;
+
 /// A number of objects with both their sizes. Sums wrap, as counters do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {

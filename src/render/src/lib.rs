@@ -2,8 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+pub mod calltree;
 pub mod json;
 pub mod report;
+pub mod scene;
 pub mod stack;
 pub mod summary;
 pub mod table;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use analysis::names::{self, base_name};
 use trace::{Catalog, FrameId, SourceFrame, StackId};
 
 use crate::json::{Object, Value};
@@ -10,17 +11,9 @@ use crate::text::{counted, escape, shorten};
 /// Text shortens a function's name beyond this.
 const MAX_NAME: usize = 240;
 
-fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
-}
-
 /// The function, or the library and offset if that has no name.
 pub fn function(call: &SourceFrame) -> String {
-    match (&call.location.function[..], call.library) {
-        ([], Some(library)) => format!("{}+{:#x}", escape(base_name(&library.path)), call.address),
-        ([], None) => format!("{:#x}", call.address),
-        (name, _) => shorten(escape(name), MAX_NAME),
-    }
+    shorten(escape(&names::function(call)), MAX_NAME)
 }
 
 fn line(call: &SourceFrame, file: &[u8]) -> String {

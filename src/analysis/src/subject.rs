@@ -1,0 +1,82 @@
+//! What a chart is about: one type of resource, summed over the images that have it.
+
+use resource::{Resource, Shape};
+use trace::{Catalog, ImageId};
+
+use crate::Replayed;
+
+/// A type of resource. Declared ones are the same across images if their names are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    /// Its number, below [`Subjects::count`].
+    pub index: usize,
+    /// Its name in filters.
+    pub name: Vec<u8>,
+    /// Its shape.
+    pub shape: Shape,
+}
+
+impl Subject {
+    /// Whether it is the heap, whose blocks have an overhead.
+    pub fn is_heap(&self) -> bool {
+        self.index == Resource::MEMORY.index()
+    }
+}
+
+/// The types of resource that a trace can have.
+#[derive(Clone, Debug)]
+pub struct Subjects {
+    all: Vec<Subject>,
+    by_image: Vec<[u32; Resource::LIMIT]>,
+}
+
+impl Subjects {
+    /// Numbers the built-in resources as their table does, and then the declared ones.
+    pub fn new(catalog: &Catalog) -> Self {
+        let built_in = Resource::built_in().map(|(resource, info)| Subject {
+            index: resource.index(),
+            name: info.name.into(),
+            shape: info.shape,
+        });
+        let mut all: Vec<_> = built_in.collect();
+        let mut known = foldhash::HashMap::default();
+        let mut by_image = Vec::new();
+        for image in catalog.images() {
+            let mut places = std::array::from_fn(|index| index as u32);
+            for resource in (Resource::FIRST_CUSTOM..).map_while(Resource::from_number) {
+                let key = (image.resource_name(resource), image.shape(resource));
+                places[resource.index()] = *known.entry(key).or_insert_with_key(|(name, shape)| {
+                    all.push(Subject { index: all.len(), name: name.clone(), shape: *shape });
+                    all.len() as u32 - 1
+                });
+            }
+            by_image.push(places);
+        }
+        Self { all, by_image }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    /// The number of the type that a resource of an image has.
+    #[inline]
+    pub fn index(&self, image: ImageId, resource: Resource) -> usize {
+        self.by_image[image.index()][resource.index()] as usize
+    }
+
+    /// Those of which a replay saw an acquisition, the heap first.
+    pub fn acquired(&self, replayed: &Replayed) -> Vec<Subject> {
+        let mut is_used = vec![false; self.count()];
+        for (&(image, resource), totals) in &replayed.totals {
+            is_used[self.index(image, resource)] |= totals.counts.alloc.count > 0;
+        }
+        self.all.iter().filter(|subject| is_used[subject.index]).cloned().collect()
+    }
+
+    /// Whether a resource of an image is one of `chosen`.
+    pub fn is_among(&self, image: ImageId, resource: Resource, chosen: &[Subject]) -> bool {
+        chosen.iter().any(|subject| subject.index == self.index(image, resource))
+    }
+}

@@ -54,6 +54,10 @@ pub fn generation() -> u64 {
 /// user or root is no obstacle.
 #[cold]
 pub fn map(ledger: &File) -> Option<&'static Pool> {
+    // A signal handler may have interrupted the holder of the lock.
+    if let Some(pool) = current() {
+        return Some(pool);
+    }
     let _guard = GROWING.lock()?;
     if current().is_none() {
         let last_page = (&raw const *ledger).addr() + POOL_OFFSET - PAGE;

@@ -42,6 +42,8 @@ pub enum Warning {
     Superseded(ImageId, Resource, u64),
     /// A library's frames have no names.
     Unnamed(Library, symbols::Error),
+    /// The trace has no process: none could be recorded.
+    NoProcess,
     /// The trace has no events.
     NoEvents,
     /// The filter selects none of them.
@@ -171,7 +173,9 @@ impl Report {
             self.images.iter().flat_map(|image| image.resources.values()).map(|at| at.counts);
         let is_idle =
             counts.all(|at| at.alloc.count | at.free.count | at.fails | at.refs | at.unrefs == 0);
-        if trace.catalog().events() == 0 {
+        if trace.catalog().images().is_empty() {
+            warnings.push(Warning::NoProcess);
+        } else if trace.catalog().events() == 0 {
             warnings.push(Warning::NoEvents);
         } else if is_idle && *filter != Filter::default() {
             warnings.push(Warning::NoMatch);
@@ -186,7 +190,10 @@ impl Report {
     /// Whether the figures rest on every event that there was.
     pub fn is_complete(&self) -> bool {
         !self.warnings.iter().any(|warning| {
-            matches!(warning, Warning::Ending(_) | Warning::Gap(..) | Warning::Lost(..))
+            matches!(
+                warning,
+                Warning::Ending(_) | Warning::Gap(..) | Warning::Lost(..) | Warning::NoProcess
+            )
         })
     }
 

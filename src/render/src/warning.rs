@@ -36,6 +36,7 @@ pub fn describe(warning: &Warning, catalog: &Catalog) -> String {
         Warning::Unnamed(ref library, ref error) => {
             format!("no names for {}: {error}", escape(&library.path))
         }
+        Warning::NoProcess => "the trace has no process: none could be recorded".into(),
         Warning::NoEvents => "the trace has no events".into(),
         Warning::NoMatch => "no event matches the filters".into(),
         Warning::NoStacks => {

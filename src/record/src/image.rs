@@ -25,6 +25,8 @@ pub struct Image {
     pub id: ImageId,
     pub pid: u32,
     pub tap: Tap,
+    /// The path of an attached process's program, which it cannot find out after a change of root.
+    program: Vec<u8>,
     merge: Merge,
     stacks: Stacks,
     /// Each library that the agent has named, and where it was last said to be.
@@ -62,8 +64,11 @@ pub fn describe(ledger: &Ledger, pid: u32, origin: Origin, mut command: Vec<u8>)
 
 impl Image {
     pub fn begin(start: Start, time: u64, tap: Tap, lost_before: u64, shared: &mut Shared) -> Self {
+        let link = (start.origin == Origin::Attach).then(|| format!("/proc/{}/exe", start.pid));
+        let program = link.and_then(|link| std::fs::read_link(link).ok()).unwrap_or_default();
         Self {
             pid: start.pid,
+            program: program.into_os_string().into_encoded_bytes(),
             id: shared.writer.start(time, start),
             tap,
             merge: Merge::default(),
@@ -124,6 +129,7 @@ impl Image {
         for (number, named) in ledger.libraries()?.into_iter().enumerate() {
             let ledger::Library { path, build_id, start, end, bias } = named;
             if number == self.libraries.len() {
+                let path = if path.is_empty() { self.program.clone() } else { path };
                 let library = trace::Library { path, build_id };
                 let id = shared.writer.library(&library);
                 if !is_own_library(&library.path) {

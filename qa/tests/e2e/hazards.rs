@@ -50,10 +50,11 @@ fn hooks_use_at_most_2_kib_of_stack() {
     let depth = |cmd: &Cmd| cmd.succeed().stdout.trim().parse::<i64>().unwrap();
     let added = ["thread", "handler", "fork", "_Fork"].map(|place| {
         let cmd = program.clone().arg(place);
-        (place, depth(&scratch.traced(&cmd)) - depth(&cmd))
+        let recorded = cmd.under(scratch.rtrace(&["record", "-A", "--"]));
+        (place, [scratch.traced(&cmd), recorded].map(|traced| depth(&traced) - depth(&cmd)))
     });
-    println!("bytes of stack added: {added:?}");
-    assert!(added.iter().all(|&(_, bytes)| bytes <= 2048));
+    println!("bytes of stack added when sampling and tracing: {added:?}");
+    assert!(added.iter().flat_map(|(_, bytes)| bytes).all(|&bytes| bytes <= 2048));
 }
 
 #[test]
@@ -201,8 +202,11 @@ fn counting_goes_on_under_a_fatal_seccomp_filter() {
     let program = hazard(&scratch, "seccomp");
     for (way, gaps) in [("prctl", &["sandboxed"][..]), ("syscall", &["sandboxed"]), ("raw", &[])] {
         let cmd = program.clone().arg(way);
-        assert_eq!(scratch.traced(&cmd).succeed().stdout, "survived\n");
-        let stat = scratch.stat(&cmd);
+        // A new site takes a system call, which only a filter that the agent sees can stop.
+        let level = if way == "raw" { "count" } else { "sample" };
+        let run = cmd.under(scratch.rtrace(&["run", "--level", level, "--"]));
+        assert_eq!(run.succeed().stdout, "survived\n");
+        let stat = scratch.report(&["stat", "--level", level], Some(&cmd));
         stat.only().has("memory", &[("alloc.count", 200_000), ("live.count", 100_000)]);
         assert_eq!(stat.only().gaps(), gaps, "{way}");
     }

@@ -20,6 +20,7 @@ mod pmda_input;
 mod private_pmcd;
 mod probes;
 mod real_programs;
+mod record;
 mod separate_modules;
 mod shared_memory;
 mod valgrind;

@@ -13,11 +13,14 @@ mod filter;
 pub mod flame;
 mod live;
 pub mod names;
+pub mod plot;
 pub mod range;
 mod replay;
 pub mod report;
 pub mod sites;
+pub mod sizes;
 pub mod subject;
+pub mod timeline;
 mod totals;
 
 pub use block::{Argument, ArgumentValue, Block, Site, SiteId};

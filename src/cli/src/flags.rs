@@ -27,3 +27,13 @@ fn level() -> impl TypedValueParser<Value = Level> {
     PossibleValuesParser::new(names)
         .try_map(|name| Level::from_name(name.as_bytes()).ok_or("no such level"))
 }
+
+/// A parser that takes the name of one of `all`.
+pub fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
+    all: [T; N],
+    name: fn(T) -> &'static str,
+) -> impl clap::builder::TypedValueParser<Value = T> {
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    PossibleValuesParser::new(all.map(name))
+        .try_map(move |word| all.into_iter().find(|&at| name(at) == word).ok_or("no such choice"))
+}

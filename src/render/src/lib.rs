@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod calltree;
+pub mod chart;
 pub mod json;
 pub mod report;
 pub mod scene;

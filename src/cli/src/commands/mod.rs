@@ -3,6 +3,7 @@
 mod libraries;
 mod module;
 mod pcp;
+mod plot;
 mod record;
 mod report;
 mod run;
@@ -17,6 +18,7 @@ pub enum Command {
     Stat(stat::Args),
     Record(record::Args),
     Report(report::Args),
+    Plot(plot::Args),
     Pcp(pcp::Args),
     Module(module::Args),
     #[command(hide = true)]
@@ -30,6 +32,7 @@ impl Command {
             Self::Stat(args) => stat::run(args),
             Self::Record(args) => record::run(args),
             Self::Report(args) => report::run(args),
+            Self::Plot(args) => plot::run(args),
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),
             Self::Libraries(args) => libraries::run(args),

@@ -1,10 +1,13 @@
 //! A call tree as DOT or as a picture.
 
 mod dot;
+mod layout;
+mod picture;
 
 use analysis::calltree::{CallTree, Label, Measure, Node};
 
 pub use dot::write_dot;
+pub use picture::draw;
 
 use crate::text::{counted, escape, shorten, size};
 

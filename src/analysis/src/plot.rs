@@ -1,0 +1,129 @@
+//! The figures for each kind of picture.
+
+use symbols::Shims;
+use trace::Trace;
+
+use crate::calltree::{self, CallTree, Calls};
+use crate::flame::{self, Flame};
+use crate::report::Report;
+use crate::sizes::{Distribution, Sizes};
+use crate::subject::{Subject, Subjects};
+use crate::timeline::{Groups, Split, Timeline, Times};
+use crate::{Filter, Fold, Replayed, replay};
+
+/// A trace, and which part of it to draw.
+pub struct Source<'a> {
+    /// The trace.
+    pub trace: &'a Trace,
+    /// Its selected part.
+    pub filter: &'a Filter,
+    /// Takes every selected resource that was acquired, not only the first.
+    pub every_subject: bool,
+    /// As for [`Trace::read`], in each pass.
+    pub progress: &'a mut dyn FnMut(u64),
+}
+
+/// Figures, with the report of the same pass.
+pub struct Plot<T> {
+    /// The figures.
+    pub figures: T,
+    /// The report, which has the warnings.
+    pub report: Report,
+    /// What the figures are about.
+    pub subjects: Vec<Subject>,
+    /// What else was acquired.
+    pub left_out: Vec<Subject>,
+}
+
+type Outcome<T> = Result<Plot<T>, trace::Error>;
+
+impl<'a> Source<'a> {
+    fn run<F: Fold, T>(
+        self,
+        fold: F,
+        finish: impl FnOnce(F, &[Subject], &Report, &Replayed) -> T,
+    ) -> Outcome<T> {
+        let (report, fold, replayed) = Report::along(self.trace, self.filter, fold, self.progress)?;
+        let mut subjects = Subjects::new(self.trace.catalog()).acquired(&replayed);
+        let left_out =
+            subjects.split_off(subjects.len().min(if self.every_subject { usize::MAX } else { 1 }));
+        Ok(Plot {
+            figures: finish(fold, &subjects, &report, &replayed),
+            report,
+            subjects,
+            left_out,
+        })
+    }
+
+    fn times<'b>(&mut self, slice: u64, split: Option<(Split, &'b Shims)>) -> Result<Times<'b>, trace::Error> where 'a: 'b {
+        let catalog = self.trace.catalog();
+        let mut groups = split.map(|(split, shims)| Groups::new(catalog, split, shims));
+        if let Some(groups) = &mut groups {
+            replay(self.trace, self.filter, groups, self.progress)?;
+        }
+        Ok(Times::new(catalog, self.filter, slice, groups))
+    }
+
+    /// The length of a slice that gives `number` of them, or the trace's time step if that is longer.
+    pub fn slice(&self, number: u64) -> u64 {
+        let step = u64::from(self.trace.header().time_step).max(1);
+        Times::duration(self.trace.catalog(), self.filter)
+            .div_ceil(number)
+            .div_ceil(step)
+            .saturating_mul(step)
+    }
+
+    /// The history in slices of `slice` nanoseconds. A split takes a second pass.
+    pub fn timeline(mut self, slice: u64, split: Option<(Split, &Shims)>) -> Outcome<Timeline> {
+        let times = self.times(slice, split)?;
+        self.run(times, |times, chosen, _, _| times.finish(chosen))
+    }
+
+    /// The sizes and lifetimes.
+    pub fn sizes(self) -> Outcome<Vec<Distribution>> {
+        let sizes = Sizes::new(self.trace.catalog());
+        self.run(sizes, |sizes, chosen, _, _| sizes.finish(chosen))
+    }
+
+    /// The history split by site, and the sizes and lifetimes.
+    pub fn overview(mut self, shims: &Shims) -> Outcome<(Timeline, Vec<Distribution>)> {
+        let folds = (
+            self.times(self.slice(400), Some((Split::Site, shims)))?,
+            Sizes::new(self.trace.catalog()),
+        );
+        self.run(folds, |(times, sizes), chosen, _, _| (times.finish(chosen), sizes.finish(chosen)))
+    }
+
+    /// The call tree.
+    pub fn call_tree(self, options: calltree::Options) -> Outcome<CallTree> {
+        let catalog = self.trace.catalog();
+        let subjects = Subjects::new(catalog);
+        self.run(Calls::new(options), |calls, chosen, _, replayed| {
+            calls.finish(catalog, replayed, |site| {
+                subjects.is_among(site.image, site.resource, chosen)
+            })
+        })
+    }
+
+    /// The flame graph, without the frames that are too narrow to see.
+    pub fn flame(self, measure: flame::Measure) -> Outcome<Flame> {
+        let catalog = self.trace.catalog();
+        self.run((), |(), chosen, report, _| flame_of(catalog, report, chosen, measure, 0.001))
+    }
+}
+
+/// The flame graph of `chosen` in a report, without the frames below `share` of the whole.
+pub fn flame_of(
+    catalog: &trace::Catalog,
+    report: &Report,
+    chosen: &[Subject],
+    measure: flame::Measure,
+    share: f64,
+) -> Flame {
+    let subjects = Subjects::new(catalog);
+    let sites =
+        report.sites.iter().filter(|at| subjects.is_among(at.site.image, at.site.resource, chosen));
+    let mut flame = Flame::new(catalog, &sites.collect::<Vec<_>>(), measure);
+    flame.prune(share, 6000);
+    flame
+}

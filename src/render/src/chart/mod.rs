@@ -1,0 +1,86 @@
+//! Charts of a trace. Each adds panels to a [`Sheet`].
+
+mod axis;
+mod flame;
+mod sizes;
+mod timeline;
+
+pub use flame::{flame, flame_colour};
+pub use sizes::{histogram, lifetime};
+pub use timeline::{activity, totals};
+
+use analysis::Weight;
+use analysis::subject::Subject;
+use trace::Catalog;
+
+use crate::scene::{Colour, Point, Scene, Type, font};
+use crate::summary::title;
+use crate::text::{counted, escape, size};
+
+pub(crate) const MARGIN: f64 = 20.0;
+
+/// A picture that grows downwards.
+pub struct Sheet {
+    /// What is drawn so far.
+    pub scene: Scene,
+    panel_height: f64,
+}
+
+impl Sheet {
+    /// The usual width, and the usual height of a panel's plotting area.
+    pub const SIZE: Point = (1000.0, 340.0);
+
+    /// An empty sheet of a width, for panels of a height.
+    pub fn new((width, panel_height): Point) -> Self {
+        Self { scene: Scene::new(width.max(400.0), MARGIN), panel_height: panel_height.max(80.0) }
+    }
+
+    /// Adds a line of text, cut to the width.
+    pub fn line(&mut self, text: &str, style: Type) {
+        let text = font::fit(text, style.size, self.scene.width - 2.0 * MARGIN);
+        self.scene.height += (style.size * 1.55).round();
+        self.scene.text((MARGIN, self.scene.height - 12.0), text, style);
+    }
+
+    pub(crate) fn heading(&mut self, heading: &str, notes: &[String]) {
+        self.line(heading, Type::TITLE);
+        notes.iter().for_each(|note| self.line(note, Type { size: 12.0, ..Type::SMALL }));
+    }
+
+    fn legend(&mut self, entries: &[(String, Colour)]) {
+        let (scene, mut x) = (&mut self.scene, axis::LEFT);
+        for (name, colour) in entries {
+            let name = font::fit(name, 12.0, 290.0);
+            let width = font::width(&name, 12.0) + 36.0;
+            if x + width > scene.width {
+                (x, scene.height) = (axis::LEFT, scene.height + 18.0);
+            }
+            scene.rect((x, scene.height), 11.0, 11.0, *colour);
+            scene.text((x + 16.0, scene.height + 10.0), name, Type::BODY);
+            x += width;
+        }
+        scene.height += 44.0;
+    }
+}
+
+/// Which processes a picture is of.
+pub fn caption(catalog: &Catalog, report: &analysis::report::Report) -> String {
+    let Some(first) = report.images.first() else { return String::new() };
+    let start = &catalog.image(first.image).start;
+    let more = match report.images.len() as u64 - 1 {
+        0 => String::new(),
+        more => format!(" and {}", counted(more, "more process image")),
+    };
+    let state = if report.is_complete() { "" } else { "; the trace is incomplete" };
+    format!("{}{more}{state}", title(&start.name, start.pid))
+}
+
+/// The names of subjects.
+pub fn names(subjects: &[Subject]) -> String {
+    subjects.iter().map(|subject| escape(&subject.name)).collect::<Vec<_>>().join(", ")
+}
+
+fn amount(subject: &Subject, weight: Weight) -> String {
+    let number = counted(weight.count, "allocation");
+    if subject.shape.sized { format!("{} in {number}", size(weight.requested)) } else { number }
+}

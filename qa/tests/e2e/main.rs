@@ -15,6 +15,7 @@ mod launcher;
 mod numbers;
 mod own_modules;
 mod packages;
+mod plots;
 mod pmda;
 mod pmda_input;
 mod private_pmcd;

@@ -13,6 +13,7 @@ mod filter;
 pub mod flame;
 mod live;
 pub mod names;
+pub mod overview;
 pub mod plot;
 pub mod range;
 mod replay;

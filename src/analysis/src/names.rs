@@ -44,7 +44,8 @@ pub fn contains(whole: &[u8], part: &[u8]) -> bool {
 
 /// Numbers values from 0 in the order of their first use.
 #[derive(Debug)]
-pub(crate) struct Numbered<T> {
+pub struct Numbered<T> {
+    /// The values, by number.
     pub values: Vec<T>,
     numbers: foldhash::HashMap<T, usize>,
 }
@@ -56,6 +57,7 @@ impl<T> Default for Numbered<T> {
 }
 
 impl<T: Clone + Eq + Hash> Numbered<T> {
+    /// The number of a value, which is new if the value is.
     pub fn number(&mut self, value: T) -> usize {
         *self.numbers.entry(value).or_insert_with_key(|value| {
             self.values.push(value.clone());

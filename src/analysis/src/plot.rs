@@ -55,7 +55,14 @@ impl<'a> Source<'a> {
         })
     }
 
-    fn times<'b>(&mut self, slice: u64, split: Option<(Split, &'b Shims)>) -> Result<Times<'b>, trace::Error> where 'a: 'b {
+    fn times<'b>(
+        &mut self,
+        slice: u64,
+        split: Option<(Split, &'b Shims)>,
+    ) -> Result<Times<'b>, trace::Error>
+    where
+        'a: 'b,
+    {
         let catalog = self.trace.catalog();
         let mut groups = split.map(|(split, shims)| Groups::new(catalog, split, shims));
         if let Some(groups) = &mut groups {

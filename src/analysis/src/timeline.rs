@@ -201,6 +201,11 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// The same with only the track at a place.
+    pub fn only(&self, at: usize) -> Self {
+        Self { tracks: vec![self.tracks[at].clone()], resident: self.resident.clone(), ..*self }
+    }
+
     /// The middle of each window of two slices, with the rate each second of a figure in it.
     pub fn rates(&self, track: &Track, figure: impl Fn(&Slice) -> u64) -> Vec<(u64, f64)> {
         let width = track.slices.len().min(2);

@@ -4,6 +4,7 @@
 
 pub mod calltree;
 pub mod chart;
+pub mod html;
 pub mod json;
 pub mod report;
 pub mod scene;

@@ -8,6 +8,7 @@
 mod compare;
 mod fetch;
 mod overhead;
+mod plot;
 mod record;
 mod report;
 mod transfer;
@@ -27,6 +28,7 @@ const SECTIONS: &[Section] = &[
     ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
     ("record", "The cost of a full trace, beside heaptrack", record::record),
     ("report", "Writing and reading a trace", report::synthetic),
+    ("plot", "Pictures of 30 million events", plot::charts),
 ];
 
 /// What a section works with.

@@ -35,6 +35,9 @@ enum Kind {
         /// Add the running count of allocations
         #[arg(long)]
         cumulative: bool,
+        /// Leave out the resident size, which can dwarf the heap
+        #[arg(long)]
+        no_resident: bool,
         #[command(flatten)]
         common: Common,
     },
@@ -307,17 +310,20 @@ fn call_tree(tree: Tree, common: Common) -> anyhow::Result<ExitCode> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.kind {
-        Kind::Totals { by, cumulative, common } => {
+        Kind::Totals { by, cumulative, no_resident, common } => {
             let (slices, shims) = (common.width.min(4000) / 2, Shims::from_env());
             let mut job = Job {
                 every_subject: true,
                 needs_stacks: by == Some(Split::Site),
                 ..Job::new(common, false)?
             };
-            let plot = job.analyse(|source| {
+            let mut plot = job.analyse(|source| {
                 let slice = source.slice(slices.into());
                 source.timeline(slice, by.map(|by| (by, &shims)))
             })?;
+            if no_resident {
+                plot.figures.resident.clear();
+            }
             chart::totals(&mut job.sheet, &plot.figures, cumulative);
             job.finish()
         }

@@ -4,11 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use analysis::overview::Overview;
+use analysis::plot::Source;
 use analysis::report::{Order, Report};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use render::report::View;
 use symbols::Shims;
 
+use crate::flags::choice;
 use crate::output;
 use crate::traces::{Filters, Input};
 
@@ -20,8 +22,11 @@ pub struct Args {
     /// Write JSON with every site to FILE in place of the text; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Write one page with charts, a flame graph and a table of sites to FILE in place of the text
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// The lists of sites to show [default: all]
-    #[arg(long, value_name = "ORDERS", value_delimiter = ',', value_parser = order())]
+    #[arg(long, value_name = "ORDERS", value_delimiter = ',', value_parser = choice(Order::ALL, Order::name))]
     by: Vec<Order>,
     /// How many sites to show in each list
     #[arg(short = 'n', long, value_name = "N", default_value_t = 5)]
@@ -36,23 +41,30 @@ pub struct Args {
     filters: Filters,
 }
 
-fn order() -> impl TypedValueParser<Value = Order> {
-    PossibleValuesParser::new(Order::ALL.map(Order::name)).try_map(|name| {
-        Order::ALL.into_iter().find(|order| order.name() == name).ok_or("no such order")
-    })
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let filter = args.filters.filter();
     let mut input = Input::open(&args.trace, &filter)?;
     let json = args.json.map(|path| input.output(&path)).transpose()?;
-    let mut report = input.analyse(|trace, progress| Report::new(trace, &filter, progress))?;
-    report.warnings.append(&mut input.warnings);
-
+    let html = args.html.map(|path| input.output(&path)).transpose()?;
     let mut shims = Shims::from_env();
     args.shim.iter().for_each(|list| shims.add(list));
+    let (mut report, overview) = input.analyse(|trace, progress| {
+        if html.is_none() {
+            return Ok((Report::new(trace, &filter, progress)?, None));
+        }
+        let source = Source { trace, filter: &filter, every_subject: true, progress };
+        Overview::new(source, &shims).map(|plot| (plot.report, Some(plot.figures)))
+    })?;
+    report.warnings.append(&mut input.warnings);
+
     let view = View { report: &report, catalog: input.trace.catalog(), shims: &shims };
+    let is_paged = html.is_some();
+    if let Some((html, overview)) = html.zip(overview) {
+        let time_step = input.trace.header().time_step.into();
+        html.write(|out| render::html::write(out, &view, &overview, time_step))?;
+    }
     let written = match json {
+        None if is_paged => Ok(()),
         Some(json) => json.write(|out| view.write_json(out)),
         None => {
             let orders = if args.by.is_empty() { &Order::ALL } else { &args.by[..] };

@@ -53,6 +53,12 @@ pub fn lay_out(widths: &[f64], edges: &[(usize, usize)]) -> Layout {
     for &(upper, lower, _) in downward.iter().filter(|edge| edge.0 != edge.1) {
         places[lower].0 = places[lower].0.max(places[upper].0 + 1);
     }
+    // A node with no edge from above sinks to the row over its nearest neighbour.
+    let mut sunk = vec![usize::MAX; widths.len()];
+    for &(upper, lower, _) in downward.iter().filter(|at| at.0 != at.1 && places[at.0].0 == 0) {
+        sunk[upper] = sunk[upper].min(places[lower].0 - 1);
+    }
+    places.iter_mut().zip(sunk).filter(|at| at.1 < usize::MAX).for_each(|at| at.0.0 = at.1);
     let mut routes = Vec::new();
     for (upper, lower, points_up) in downward {
         let first = places.len();

@@ -66,13 +66,13 @@ pub fn totals(sheet: &mut Sheet, timeline: &Timeline, running_count: bool) {
                 &format!("{name}: live over time"),
                 &[
                     format!(
-                        "Peak: {} at {}, of {} until then",
+                        "Peak: {} at {}; allocated until then: {}",
                         amount(track.peak),
                         seconds(track.peak_time),
                         amount(track.acquired_at_peak)
                     ),
                     format!(
-                        "Never released: {}, of {}",
+                        "Never released: {}; allocated in all: {}",
                         amount(track.unreleased),
                         amount(track.acquired)
                     ),

@@ -1,0 +1,77 @@
+//! The figures of the HTML report, bounded however many sites a trace has.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use symbols::Shims;
+
+use crate::flame::{Flame, Measure};
+use crate::plot::{Plot, Source};
+use crate::sizes::Distribution;
+use crate::subject::Subjects;
+use crate::timeline::Timeline;
+
+/// How many sites are kept of each subject for each figure.
+const TOP: usize = 500;
+
+/// A place in [`Report::sites`](crate::report::Report::sites).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SiteRow(pub usize);
+
+/// The stacks of one subject.
+pub struct Part {
+    /// A flame graph for each measure.
+    pub flames: [Flame; 4],
+    /// The sites that lead by any figure.
+    pub sites: BTreeSet<SiteRow>,
+    /// How many others there are.
+    pub more_sites: usize,
+}
+
+/// Everything on the page. Its lists have a member for each subject.
+#[allow(missing_docs)]
+pub struct Overview {
+    pub timeline: Timeline,
+    pub sizes: Vec<Distribution>,
+    pub parts: Vec<Part>,
+}
+
+impl Overview {
+    /// Reads a trace twice.
+    pub fn new(source: Source, shims: &Shims) -> Result<Plot<Self>, trace::Error> {
+        let catalog = source.trace.catalog();
+        let Plot { figures: (timeline, sizes), report, subjects, left_out } =
+            source.overview(shims)?;
+        let all = Subjects::new(catalog);
+        let parts = subjects.iter().map(|subject| {
+            let mut sites: Vec<_> = report.sites.iter().zip((0..).map(SiteRow)).collect();
+            sites.retain(|(at, _)| all.index(at.site.image, at.site.resource) == subject.index);
+            let figures: Vec<_> = sites.iter().map(|at| at.0).collect();
+            let flames = Measure::ALL.map(|measure| {
+                let mut flame = Flame::new(catalog, &figures, measure);
+                flame.prune(0.0, 8000);
+                flame
+            });
+            let mut kept = BTreeSet::new();
+            for column in 0..6 {
+                sites.sort_by_key(|(at, _)| {
+                    let (live, alloc) = (at.live, at.alloc);
+                    Reverse(
+                        [
+                            live.requested,
+                            live.count,
+                            at.peak.requested,
+                            alloc.requested,
+                            alloc.count,
+                            at.temporary,
+                        ][column],
+                    )
+                });
+                kept.extend(sites.iter().take(TOP).map(|at| at.1));
+            }
+            Part { flames, more_sites: sites.len() - kept.len(), sites: kept }
+        });
+        let figures = Self { timeline, sizes, parts: parts.collect() };
+        Ok(Plot { figures, report, subjects, left_out })
+    }
+}

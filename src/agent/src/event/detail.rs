@@ -1,5 +1,7 @@
 //! What the levels above `count` add to an event: its stack, its site and its record.
 
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
 use ledger::layout::File;
 use ledger::rings::Kind;
 use resource::{Amount, Arg, Function, Resource};
@@ -78,15 +80,22 @@ pub fn attend_release(function: Function, id: u64, size: u64) -> u64 {
     id
 }
 
-/// Traces a release that may still fail, and tells whether it did. The outcome must follow in
-/// the same ring, so a thread that has none of its own does not.
+/// Traces a release that may still fail, and tells whether it did. Without another thread that
+/// could get the address there is no need. And the outcome must follow in the same ring, so a
+/// thread that has none of its own does not.
 #[inline(never)]
 pub fn announce(ledger: &'static File, event: &Event) -> bool {
-    let has_ring = crate::thread::tally(ledger).is_some() && !arch::local().in_scratch.get();
-    if has_ring {
+    unsafe extern "C" {
+        /// glibc clears this when the first thread is made.
+        safe static __libc_single_threaded: AtomicU8;
+    }
+    let announces = __libc_single_threaded.load(Relaxed) == 0
+        && crate::thread::tally(ledger).is_some()
+        && !arch::local().in_scratch.get();
+    if announces {
         trace_now(ledger, Kind::Releasing, event, 0, &[]);
     }
-    has_ring
+    announces
 }
 
 /// Traces an event, if a recorder is attached.

@@ -20,6 +20,8 @@ mod pmda;
 mod pmda_input;
 mod private_pmcd;
 mod probes;
+mod profile;
+mod profile_kernel;
 mod real_programs;
 mod record;
 mod separate_modules;

@@ -6,6 +6,7 @@ pub mod calltree;
 pub mod chart;
 pub mod html;
 pub mod json;
+pub mod profile;
 pub mod report;
 pub mod scene;
 pub mod stack;

@@ -9,6 +9,7 @@ mod compare;
 mod fetch;
 mod overhead;
 mod plot;
+mod profile;
 mod record;
 mod report;
 mod transfer;
@@ -29,6 +30,7 @@ const SECTIONS: &[Section] = &[
     ("record", "The cost of a full trace, beside heaptrack", record::record),
     ("report", "Writing and reading a trace", report::synthetic),
     ("plot", "Pictures of 30 million events", plot::charts),
+    ("profile", "The cost of sampling the processor", profile::sampling),
 ];
 
 /// What a section works with.

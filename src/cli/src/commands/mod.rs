@@ -4,6 +4,7 @@ mod libraries;
 mod module;
 mod pcp;
 mod plot;
+mod profile;
 mod record;
 mod report;
 mod run;
@@ -19,6 +20,7 @@ pub enum Command {
     Record(record::Args),
     Report(report::Args),
     Plot(plot::Args),
+    Profile(profile::Args),
     Pcp(pcp::Args),
     Module(module::Args),
     #[command(hide = true)]
@@ -33,6 +35,7 @@ impl Command {
             Self::Record(args) => record::run(args),
             Self::Report(args) => report::run(args),
             Self::Plot(args) => plot::run(args),
+            Self::Profile(args) => profile::run(args),
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),
             Self::Libraries(args) => libraries::run(args),

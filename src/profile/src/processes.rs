@@ -1,0 +1,185 @@
+//! Which file each process has at each executable address, as that changes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+use std::{fs, io};
+
+use crate::{Name, hex};
+
+/// The kernel's name for the library that it maps into every process.
+pub const VDSO: &[u8] = b"[vdso]";
+
+/// A mapped file. One that is replaced keeps its path and gets another inode.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    pub path: Name,
+    pub inode: u64,
+}
+
+impl FileId {
+    /// `None` for anonymous memory. `start` is where the mapping is.
+    pub fn new(path: &[u8], inode: u64, start: u64) -> Option<Self> {
+        if path == VDSO {
+            // The vDSO has no inode. This tells ours, as 0, from that of 32-bit programs.
+            return Some(Self { path: path.into(), inode: (start < 1 << 32).into() });
+        }
+        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        (inode != 0 && path.starts_with(b"/")).then(|| Self { path: path.into(), inode })
+    }
+}
+
+/// A range of executable memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// The place in the file that `start` shows.
+    pub offset: u64,
+    pub file: Option<FileId>,
+}
+
+impl Mapping {
+    /// A line of /proc/PID/maps, if it is executable.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut range = fields.next()?.split(|&byte| byte == b'-').map(hex);
+        let (start, end) = (range.next()??, range.next()??);
+        fields.next().filter(|access| access.contains(&b'x'))?;
+        let offset = hex(fields.next()?)?;
+        let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
+        let file = FileId::new(fields.next().unwrap_or_default().trim_ascii_start(), inode, start);
+        Some(Self { start, end, offset, file })
+    }
+}
+
+/// The executable mappings that /proc/`process`/maps lists.
+pub fn mappings_of(process: &str) -> io::Result<Vec<Mapping>> {
+    let text = fs::read(format!("/proc/{process}/maps"))?;
+    Ok(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+}
+
+fn numbers_in(directory: &str) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn all_pids() -> Vec<u32> {
+    numbers_in("/proc")
+}
+
+pub fn threads_of(pid: u32) -> Vec<u32> {
+    numbers_in(&format!("/proc/{pid}/task"))
+}
+
+#[derive(Default)]
+struct Process {
+    /// By start. They do not overlap, and a forked child shares them until either changes.
+    mappings: Rc<BTreeMap<u64, Mapping>>,
+    threads: HashSet<u32>,
+}
+
+/// The processes that are alive at the time of the record in hand.
+#[derive(Default)]
+pub struct Processes(HashMap<u32, Process>);
+
+impl Processes {
+    /// Takes these processes from /proc, and tells how many of them the user may not look into.
+    pub fn read(&mut self, pids: &[u32]) -> usize {
+        let mut denied = 0;
+        for &pid in pids {
+            let threads = threads_of(pid);
+            // A first thread that has ended shows no mappings, though the others run on.
+            let shown = threads.iter().map(|tid| mappings_of(&format!("{pid}/task/{tid}")));
+            match shown.take(2).find(|found| !found.as_ref().is_ok_and(Vec::is_empty)) {
+                Some(Ok(mappings)) => {
+                    let mappings = Rc::new(mappings.into_iter().map(|at| (at.start, at)).collect());
+                    self.0.insert(pid, Process { mappings, threads: HashSet::from_iter(threads) });
+                }
+                Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => denied += 1,
+                _ => {}
+            }
+        }
+        denied
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.0.keys().copied().collect()
+    }
+
+    /// Forgets the processes that are gone, for when the records of their ends may be lost.
+    pub fn sweep(&mut self) {
+        self.0.retain(|pid, _| fs::exists(format!("/proc/{pid}")).unwrap_or(true));
+    }
+
+    /// Adds a mapping in place of whatever it covers. The kernel does not report unmapping.
+    pub fn map(&mut self, pid: u32, new: Mapping) {
+        let mappings = Rc::make_mut(&mut self.0.entry(pid).or_default().mappings);
+        let before = mappings.range(..new.end).rev().map(|entry| entry.1);
+        let covered: Vec<_> = before.take_while(|old| old.end > new.start).cloned().collect();
+        for old in covered {
+            mappings.remove(&old.start);
+            if old.end > new.end {
+                let offset = old.offset.wrapping_add(new.end - old.start);
+                mappings.insert(new.end, Mapping { start: new.end, offset, ..old.clone() });
+            }
+            if old.start < new.start {
+                mappings.insert(old.start, Mapping { end: new.start, ..old });
+            }
+        }
+        mappings.insert(new.start, new);
+    }
+
+    pub fn exec(&mut self, pid: u32) {
+        self.0.insert(pid, Process { threads: [pid].into(), ..Process::default() });
+    }
+
+    pub fn fork(&mut self, parent: u32, pid: u32, tid: u32) {
+        if pid != parent {
+            let mappings = self.0.get(&parent).map(|parent| parent.mappings.clone());
+            self.0.insert(
+                pid,
+                Process { mappings: mappings.unwrap_or_default(), threads: [].into() },
+            );
+        }
+        self.0.entry(pid).or_default().threads.insert(tid);
+    }
+
+    pub fn exit(&mut self, pid: u32, tid: u32) {
+        let Some(process) = self.0.get_mut(&pid) else { return };
+        if process.threads.remove(&tid) && process.threads.is_empty() {
+            self.0.remove(&pid);
+        }
+    }
+
+    pub fn find(&self, pid: u32, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.0.get(&pid)?.mappings.range(..=address).next_back()?;
+        (address < mapping.end).then_some(mapping)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_replaces_what_it_covers_in_its_own_process_only() {
+        let mapping = |line: &str| Mapping::parse(line.as_bytes()).unwrap();
+        let mut processes = Processes::default();
+        processes.exec(1);
+        processes.map(1, mapping("1000-9000 r-xp 00002000 fe:00 7    /a b (deleted)"));
+        processes.fork(1, 2, 2);
+        processes.fork(2, 2, 3);
+        processes.map(2, mapping("3000-4000 rwxp 00000000 00:00 0 "));
+        processes.exit(2, 2);
+        let place = |pid, address| {
+            let found = processes.find(pid, address)?;
+            Some((found.file.clone()?.path, address - found.start + found.offset))
+        };
+        let at = |offset| Some((Name::from(*b"/a b"), offset));
+        let places = [0xfff, 0x2fff, 0x3000, 0x4000, 0x9000].map(|address| place(2, address));
+        assert_eq!(places, [None, at(0x3fff), None, at(0x5000), None]);
+        assert_eq!(place(1, 0x3000), at(0x4000));
+        processes.exit(2, 3);
+        assert_eq!(processes.pids(), [1]);
+    }
+}

@@ -18,6 +18,20 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// Creates a trace. Only `force` lets it take the place of a file.
+pub fn create_trace(path: &Path, force: bool) -> io::Result<File> {
+    // A device or a pipe has nothing to lose.
+    let may_exist = force || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+    (if may_exist { File::create(path) } else { File::create_new(path) }).map_err(|error| {
+        let cause = if error.kind() == io::ErrorKind::AlreadyExists && !path.is_dir() {
+            "it exists; --force overwrites it".into()
+        } else {
+            error.to_string()
+        };
+        io::Error::new(error.kind(), format!("{}: {cause}", path.display()))
+    })
+}
+
 /// A file that a flag names, or standard output for `-`.
 pub struct Output {
     path: PathBuf,

@@ -7,6 +7,7 @@ pub mod chart;
 pub mod html;
 pub mod json;
 pub mod profile;
+pub mod mmaps;
 pub mod report;
 pub mod scene;
 pub mod stack;

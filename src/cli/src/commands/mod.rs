@@ -1,6 +1,7 @@
 //! The verbs. Each has a module with its `Args` and a `run`.
 
 mod libraries;
+mod mmaps;
 mod module;
 mod pcp;
 mod plot;
@@ -21,6 +22,7 @@ pub enum Command {
     Report(report::Args),
     Plot(plot::Args),
     Profile(profile::Args),
+    Mmaps(mmaps::Args),
     Pcp(pcp::Args),
     Module(module::Args),
     #[command(hide = true)]
@@ -36,6 +38,7 @@ impl Command {
             Self::Report(args) => report::run(args),
             Self::Plot(args) => plot::run(args),
             Self::Profile(args) => profile::run(args),
+            Self::Mmaps(args) => mmaps::run(args),
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),
             Self::Libraries(args) => libraries::run(args),

@@ -132,28 +132,17 @@ fn conclude(outcome: &Outcome, path: &Path, quiet: bool) {
 /// Creates the trace, and leaves its name in `path`.
 fn create(args: &Args, name: &std::ffi::OsStr, path: &mut PathBuf) -> io::Result<File> {
     let mut number = 0;
-    let result = loop {
+    loop {
         *path = args.output.clone().unwrap_or_else(|| {
             let mut name = name.to_owned();
             name.push(if number == 0 { ".rtrace".to_owned() } else { format!(".{number}.rtrace") });
             name.into()
         });
-        // A device or a pipe has nothing to lose.
-        let may_exist = args.force
-            || (args.output.is_some() && path.metadata().is_ok_and(|file| !file.is_file()));
-        match if may_exist { File::create(&*path) } else { File::create_new(&*path) } {
+        match output::create_trace(path, args.force) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists && args.output.is_none() => {
                 number += 1
             }
             result => break result,
         }
-    };
-    result.map_err(|error| {
-        let cause = if error.kind() == io::ErrorKind::AlreadyExists {
-            "it exists; --force overwrites it".into()
-        } else {
-            error.to_string()
-        };
-        io::Error::new(error.kind(), format!("{}: {cause}", path.display()))
-    })
+    }
 }

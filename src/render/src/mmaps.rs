@@ -1,0 +1,259 @@
+//! The calls and the summary of `rtrace mmaps`.
+
+use std::io::{self, Write};
+
+use mmaps::{Call, Image, Label, Mapping, Recording, Request, Thread, Usage};
+use serde_json::json;
+use trace::End;
+
+use crate::json::{self, Value};
+use crate::table::{Align, Table};
+use crate::text::{count, escape, seconds, size};
+
+/// The names of bits. These values are the same on x86-64 and aarch64, but for `32BIT`.
+const MAP_FLAGS: &[(i32, &str)] = &[
+    (0x1, "SHARED"),
+    (0x2, "PRIVATE"),
+    (0x10, "FIXED"),
+    (0x20, "ANONYMOUS"),
+    (0x40, "32BIT"),
+    (0x100, "GROWSDOWN"),
+    (0x800, "DENYWRITE"),
+    (0x1000, "EXECUTABLE"),
+    (0x2000, "LOCKED"),
+    (0x4000, "NORESERVE"),
+    (0x8000, "POPULATE"),
+    (0x1_0000, "NONBLOCK"),
+    (0x2_0000, "STACK"),
+    (0x4_0000, "HUGETLB"),
+    (0x8_0000, "SYNC"),
+    (0x10_0000, "FIXED_NOREPLACE"),
+];
+const REMAP_FLAGS: &[(i32, &str)] = &[(1, "MAYMOVE"), (2, "FIXED"), (4, "DONTUNMAP")];
+
+fn flag_names(flags: i32, names: &[(i32, &str)]) -> String {
+    let set = names.iter().filter(|(bit, _)| flags & bit != 0);
+    let mut words: Vec<String> = set.map(|&(_, name)| name.into()).collect();
+    match names.iter().fold(flags, |rest, (bit, _)| rest & !bit) {
+        0 if words.is_empty() => return "0".into(),
+        0 => {}
+        rest => words.push(format!("{rest:#x}")),
+    }
+    words.join("|")
+}
+
+/// As in `r-x`.
+fn access(prot: i32) -> String {
+    let letters = [(1, 'r'), (2, 'w'), (4, 'x')].into_iter();
+    let text: String =
+        letters.map(|(bit, name)| if prot & bit != 0 { name } else { '-' }).collect();
+    if prot & !7 == 0 { text } else { format!("{text}|{:#x}", prot & !7) }
+}
+
+fn pointer(address: u64) -> String {
+    if address == 0 { "0".into() } else { format!("{address:#x}") }
+}
+
+fn arguments(request: Request) -> String {
+    match request {
+        Request::Mmap { hint, length, prot, flags, fd, offset } => {
+            let (prot, flags) = (access(prot), flag_names(flags, MAP_FLAGS));
+            format!("{}, {length}, {prot}, {flags}, {fd}, {}", pointer(hint), pointer(offset))
+        }
+        Request::Munmap { address, length } => format!("{}, {length}", pointer(address)),
+        Request::Mremap { address, old_length, length, flags, target } => {
+            let target = if flags & 2 != 0 { format!(", {target:#x}") } else { String::new() };
+            let flags = flag_names(flags, REMAP_FLAGS);
+            format!("{}, {old_length}, {length}, {flags}{target}", pointer(address))
+        }
+        Request::Mprotect { address, length, prot, key } => {
+            let key = key.map(|key| format!(", {key}")).unwrap_or_default();
+            format!("{}, {length}, {}{key}", pointer(address), access(prot))
+        }
+        Request::Brk { address } | Request::Shmdt { address } => pointer(address),
+        Request::Shmat { id, hint, flags } => format!("{id}, {}, {flags:#x}", pointer(hint)),
+    }
+}
+
+fn path(label: &Label) -> Option<String> {
+    label.path.as_deref().map(escape)
+}
+
+/// A line of the list: the purpose, what happened, and the file.
+fn write_line(
+    out: &mut dyn Write,
+    label: Option<&Label>,
+    what: std::fmt::Arguments,
+) -> io::Result<()> {
+    write!(out, "  {:19}  {what}", label.map_or("", |label| label.purpose.name()))?;
+    match label.and_then(path) {
+        Some(path) => writeln!(out, "  {path}"),
+        None => writeln!(out),
+    }
+}
+
+/// Writes each thread's life: its start, its calls and its end.
+pub fn write_calls(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
+    let mut images_shown = 0;
+    for (thread, calls) in recording.threads.iter().zip(recording.calls_by_thread()) {
+        let (Thread { tid, pid, .. }, image) = (thread, &recording.images[thread.image]);
+        let (name, started) = (escape(&image.name), seconds(thread.started));
+        writeln!(out, "thread {tid} of {name} ({pid}) starts at {started}")?;
+        if thread.image == images_shown {
+            images_shown += 1;
+            for Mapping { span, prot, label } in &image.at_exec {
+                let (length, prot) = (span.end - span.start, access(*prot));
+                let what = format_args!("at exec: {length}, {prot} at {:#x}", span.start);
+                write_line(out, Some(label), what)?;
+            }
+        }
+        for Call { request, result, label, .. } in calls {
+            let result = match *result {
+                Ok(value) => pointer(value),
+                Err(errno) => format!("failed: {}", io::Error::from_raw_os_error(errno)),
+            };
+            let (name, arguments) = (request.name(), arguments(*request));
+            write_line(out, label.as_ref(), format_args!("{name}({arguments}) = {result}"))?;
+        }
+        let end = match thread.end {
+            End::Exit(status) => format!("exits with status {status}"),
+            End::Signal(signal) => format!("is killed by signal {signal}"),
+            End::Exec => "ends in an exec".into(),
+            End::Detach | End::Unknown => "still runs".into(),
+        };
+        writeln!(out, "thread {tid} {end} at {}\n", seconds(thread.ended))?;
+    }
+    Ok(())
+}
+
+/// Writes a table by file and purpose for each address space.
+pub fn write_summary(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
+    for (place, image) in recording.images.iter().enumerate() {
+        let (gap, fork) = (if place > 0 { "\n" } else { "" }, ", forked");
+        let fork = if image.forked { fork } else { "" };
+        writeln!(out, "{gap}address space of {} ({}){fork}", escape(&image.name), image.pid)?;
+        let figures = ["maps", "sum of lengths", "at peak", "at end", "resident"];
+        let columns = figures.map(|title| (title, Align::Right)).into_iter();
+        let mut table =
+            Table::new(columns.chain([("purpose", Align::Left), ("file", Align::Left)]));
+        let mut push = |usage: Usage, purpose: &str, file: Option<String>| {
+            let sizes = [usage.requested, usage.peak, usage.live].map(size);
+            let resident = if image.inspected { size(usage.resident) } else { String::new() };
+            let rest = [resident, purpose.into(), file.unwrap_or_default()];
+            table.push([count(usage.count)].into_iter().chain(sizes).chain(rest));
+        };
+        image
+            .rows
+            .iter()
+            .for_each(|row| push(row.usage, row.label.purpose.name(), path(&row.label)));
+        push(image.total, "total", None);
+        table.write(out, "  ")?;
+    }
+    Ok(())
+}
+
+/// Writes the JSON document, an item to a line, so that a long run needs no second copy in memory.
+pub fn write_json(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
+    let Recording { calls, threads, images, warnings, .. } = recording;
+    write!(out, "{{")?;
+    for (key, value) in json::document(warnings.is_empty(), warnings) {
+        write!(out, "\"{key}\": {value},\n ")?;
+    }
+    let lists: [(&str, &mut dyn Iterator<Item = Value>, &str); 3] = [
+        ("calls", &mut calls.iter().map(|call| call_json(call, &threads[call.thread])), ",\n "),
+        ("threads", &mut threads.iter().map(thread_json), ",\n "),
+        ("processes", &mut images.iter().map(image_json), "}\n"),
+    ];
+    for (key, items, after) in lists {
+        write!(out, "\"{key}\": [")?;
+        for (place, item) in items.enumerate() {
+            write!(out, "{}\n  {item}", if place > 0 { "," } else { "" })?;
+        }
+        write!(out, "]{after}")?;
+    }
+    Ok(())
+}
+
+fn call_json(call: &Call, thread: &Thread) -> Value {
+    let mut value = json!({
+        "tid": thread.tid,
+        "process": thread.image,
+        "time": call.time,
+        "name": call.request.name(),
+        "address": call.address,
+        "length": call.length,
+        "fd": call.request.fd().unwrap_or(-1),
+        "path": call.label.as_ref().and_then(path),
+        "purpose": call.label.as_ref().map(|label| label.purpose.name()),
+        "errno": call.result.err().unwrap_or(0),
+    });
+    value["arguments"] = match call.request {
+        Request::Mmap { hint, length, prot, flags, fd, offset } => {
+            json!([hint, length, prot, flags, fd, offset])
+        }
+        Request::Munmap { address, length } => json!([address, length]),
+        Request::Mremap { address, old_length, length, flags, target } => {
+            json!([address, old_length, length, flags, target])
+        }
+        Request::Mprotect { address, length, prot, key: None } => json!([address, length, prot]),
+        Request::Mprotect { address, length, prot, key } => json!([address, length, prot, key]),
+        Request::Brk { address } | Request::Shmdt { address } => json!([address]),
+        Request::Shmat { id, hint, flags } => json!([id, hint, flags]),
+    };
+    value
+}
+
+fn thread_json(thread: &Thread) -> Value {
+    let Thread { tid, pid, image, started, ended, .. } = thread;
+    let (end, status) = match thread.end {
+        End::Exit(status) => ("exit", Some(status)),
+        End::Signal(signal) => ("signal", Some(signal)),
+        End::Exec => ("exec", None),
+        End::Detach | End::Unknown => ("running", None),
+    };
+    json!({
+        "tid": tid, "pid": pid, "process": image,
+        "started": started, "ended": ended, "end": end, "status": status,
+    })
+}
+
+fn image_json(image: &Image) -> Value {
+    let metrics = |prefix: &str, usage: Usage| -> json::Object {
+        let figures = [
+            ("alloc.count", usage.count),
+            ("alloc.requested", usage.requested),
+            ("peak.bytes", usage.peak),
+            ("live.bytes", usage.live),
+        ];
+        let resident = image.inspected.then_some(("resident.bytes", usage.resident));
+        let all = figures.into_iter().chain(resident);
+        all.map(|(leaf, value)| (format!("{prefix}{leaf}"), value.into())).collect()
+    };
+    let mappings = |list: &[Mapping]| -> Value {
+        let each = list.iter().map(|Mapping { span, prot, label }| {
+            json!({
+                "address": span.start, "length": span.end - span.start, "access": access(*prot),
+                "path": path(label), "purpose": label.purpose.name(),
+            })
+        });
+        each.collect()
+    };
+    let rows = image.rows.iter().map(|row| {
+        let (path, purpose) = (path(&row.label), row.label.purpose.name());
+        json!({"path": path, "purpose": purpose, "metrics": metrics("", row.usage)})
+    });
+    let mut totals = metrics("mapping.", image.total);
+    if image.inspected {
+        totals.insert("mapping.unexplained.bytes".into(), image.unexplained.into());
+    }
+    json!({
+        "pid": image.pid,
+        "ppid": image.ppid,
+        "name": escape(&image.name),
+        "forked": image.forked,
+        "metrics": totals,
+        "summary": rows.collect::<Value>(),
+        "at_exec": mappings(&image.at_exec),
+        "at_end": mappings(&image.at_end),
+    })
+}

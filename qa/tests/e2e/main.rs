@@ -12,6 +12,8 @@ mod hazards;
 mod heap;
 mod install;
 mod launcher;
+mod mmaps;
+mod mmaps_harm;
 mod numbers;
 mod own_modules;
 mod packages;

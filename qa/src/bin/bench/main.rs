@@ -7,6 +7,7 @@
 
 mod compare;
 mod fetch;
+mod mmaps;
 mod overhead;
 mod plot;
 mod profile;
@@ -31,6 +32,7 @@ const SECTIONS: &[Section] = &[
     ("report", "Writing and reading a trace", report::synthetic),
     ("plot", "Pictures of 30 million events", plot::charts),
     ("profile", "The cost of sampling the processor", profile::sampling),
+    ("mmaps", "Following mapping calls, beside strace", mmaps::mmaps),
 ];
 
 /// What a section works with.

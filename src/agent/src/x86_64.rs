@@ -4,7 +4,8 @@ use core::arch::x86_64::{self as simd, __m128i};
 use core::arch::{asm, global_asm};
 use core::sync::atomic::AtomicU64;
 
-use ledger::layout::Pair;
+use ledger::layout::{Pair, Word};
+use ledger::rings::SAVED_REGISTERS;
 
 use crate::thread::Local;
 
@@ -49,6 +50,27 @@ pub fn thread_pointer() -> usize {
     // SAFETY: the ABI keeps the thread pointer in the first word that it points to.
     unsafe { asm!("mov {0}, fs:0", out(reg) pointer, options(pure, nomem, nostack)) };
     pointer
+}
+
+/// Stores the registers that a call preserves, and gives the stack pointer.
+#[inline(always)]
+pub fn save_registers(words: &[Word; SAVED_REGISTERS]) -> u64 {
+    let stack_pointer;
+    // SAFETY: the six words are cells, and an aligned store is atomic.
+    unsafe {
+        asm!(
+            "mov [rax], rbx",
+            "mov [rax + 8], rbp",
+            "mov [rax + 16], r12",
+            "mov [rax + 24], r13",
+            "mov [rax + 32], r14",
+            "mov [rax + 40], r15",
+            "mov rax, rsp",
+            inout("rax") words.as_ptr() as u64 => stack_pointer,
+            options(nostack),
+        )
+    };
+    stack_pointer
 }
 
 /// Adds to a word that only this thread writes, in one instruction that a signal cannot split.

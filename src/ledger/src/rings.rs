@@ -48,9 +48,36 @@ pub struct Head {
     /// The length of the command line, if the agent started the recording.
     pub command_length: Word,
     /// That command line, with a zero byte after each word.
-    pub command: Text<470>,
+    pub command: Text<456>,
+    /// Used as the process exits.
+    pub hold: Hold,
     /// Written to reserve the page.
     pub spare: Word,
+}
+
+const _: () = assert!(size_of::<Head>() == PAGE);
+
+/// How many registers a call preserves: rbx, rbp and r12 to r15.
+pub const SAVED_REGISTERS: usize = 6;
+
+/// Under [`flags::HOLD`], a process stands still after its last destructor, or in `_exit`.
+///
+/// The exiting thread fills this in, `waiting` last. It sleeps until the recorder answers, dies or
+/// detaches, or leaves [`Head::tick`] unchanged for 20 seconds. Other threads run on.
+#[repr(C)]
+pub struct Hold {
+    /// The recorder's token, for as long as the thread waits.
+    pub waiting: Word,
+    /// The recorder writes its token here to let it go.
+    pub answer: Word,
+    /// The thread's id.
+    pub thread: Word,
+    /// Its stack pointer. All that its callers keep is at or above this, or in `registers`.
+    pub stack_pointer: Word,
+    /// Its thread pointer.
+    pub thread_pointer: Word,
+    /// The registers that a call preserves.
+    pub registers: [Word; SAVED_REGISTERS],
 }
 
 /// The bits of [`Head::flags`].
@@ -63,6 +90,8 @@ pub mod flags {
     pub const CYCLES: u64 = 4;
     /// Forked children are recorded too.
     pub const FOLLOW: u64 = 8;
+    /// A process waits at its exit: see [`super::Hold`].
+    pub const HOLD: u64 = 16;
 }
 
 /// The state of one chunk, on a cache line of its own.

@@ -7,8 +7,10 @@
 
 mod clock;
 mod image;
+mod inspect;
 mod libraries;
 mod merge;
+mod pages;
 mod recorder;
 mod ring;
 mod stacks;

@@ -12,6 +12,7 @@ use trace::{End, Header, ImageId, Note, Origin};
 use crate::Writer;
 use crate::clock::Clock;
 use crate::image::{Image, Shared, describe};
+use crate::inspect::Inspection;
 use crate::libraries::Libraries;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -32,6 +33,8 @@ pub struct Options {
     pub sizes: Vec<u64>,
     /// Whether releases get a stack too.
     pub release_stacks: bool,
+    /// Whether to take a page map of each process as it exits, or as its tracing ends.
+    pub page_map: bool,
 }
 
 /// How much has been recorded.
@@ -66,6 +69,7 @@ struct Ended {
 pub struct Recorder {
     pub request: Request,
     shared: Shared,
+    inspection: Inspection,
     /// By the serial numbers of their ledgers. `None` stands for one that was given up.
     images: HashMap<u64, Option<Image>>,
     /// For each ledger's id, the image and the command line that its forked children have.
@@ -84,11 +88,17 @@ fn title(ledger: &Ledger) -> String {
     format!("{} (pid {})", ledger.image().command.escape_ascii(), ledger.image().pid)
 }
 
+fn about(ledger: &Ledger, problems: Vec<String>) -> impl Iterator<Item = String> {
+    problems.into_iter().map(|problem| format!("{}: {problem}", title(ledger)))
+}
+
 impl Recorder {
     /// Begins a trace. With `follow`, forked children are recorded too.
     pub fn new(options: &Options, token: u64, follow: bool, file: File) -> io::Result<Self> {
         let (writer, clock) = (Writer::new(file, Header::now())?, Clock::start());
+        let inspection = Inspection::new(options);
         let wanted = [
+            (flags::HOLD, inspection.is_wanted()),
             (flags::STACKS, options.depth > 0),
             (flags::ALL_STACKS, options.depth > 0 && options.release_stacks),
             (flags::CYCLES, clock.counts_cycles),
@@ -105,6 +115,7 @@ impl Recorder {
         };
         Ok(Self {
             request,
+            inspection,
             shared: Shared { writer, clock, libraries: Libraries::default(), depth: options.depth },
             images: HashMap::new(),
             parents: HashMap::new(),
@@ -185,6 +196,11 @@ impl Recorder {
             let Some(Some(image)) = self.images.get_mut(&ledger.serial()) else { continue };
             let mut result =
                 image.drain(ledger, false, &mut self.shared).map(|drained| bytes += drained);
+            result = result.and_then(|()| {
+                let problems = self.inspection.at_exit(image, ledger, &mut self.shared)?;
+                self.warnings.extend(about(ledger, problems));
+                Ok(())
+            });
             if measures {
                 image.note_resident(&mut self.shared);
             }
@@ -245,6 +261,8 @@ impl Recorder {
         let ended = Ended { id: image.id, pid: image.pid, time: self.shared.clock.now() };
         match end {
             Some(end) => {
+                let problems = self.inspection.inspect(&image, None, &mut self.shared);
+                self.warnings.extend(about(ledger, problems));
                 image.tap.free_chunks();
                 self.write_end(&ended, end);
             }

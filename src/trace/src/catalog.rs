@@ -256,7 +256,7 @@ impl Catalog {
             Note::Function(function, name) => drop(image.functions.insert(function, name)),
             Note::Context(bit, name) => drop(image.contexts.insert(bit, name)),
             Note::Load(load) => return self.libraries.get(load.library.0 as usize).map(drop),
-            Note::Unload(_) | Note::Resident(_) => {}
+            Note::Unload(_) | Note::Resident(_) | Note::Area(_) | Note::PageMap(_) => {}
             Note::Gaps(gaps) => image.gaps.0 |= gaps.0,
             Note::Lost(events) => image.lost = image.lost.saturating_add(events),
             Note::End(end) => image.end = Some((time, end)),

@@ -3,7 +3,7 @@
 use resource::{Amount, Function, Gaps, MAX_CONTEXTS, Modules, Resource, Rule, Shape};
 
 use crate::wire::{Cursor, Put, skip_record};
-use crate::{Damage, ImageId, LibraryId};
+use crate::{Area, Damage, ImageId, LibraryId, PageMap};
 
 /// How an image came to be traced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,6 +98,10 @@ pub enum Note {
     Lost(u64),
     /// This many bytes of its memory are resident.
     Resident(u64),
+    /// A mapping of its next page map, or more pages of one that has the same start.
+    Area(Area),
+    /// Its areas since the last such note make a page map. See [`crate::Writer::page_map`].
+    PageMap(PageMap),
     /// Its tracing ends. No event follows.
     End(End),
 }
@@ -117,6 +121,8 @@ impl Note {
             Self::Lost(_) => 8,
             Self::End(_) => 9,
             Self::Resident(_) => 10,
+            Self::Area(_) => 64,
+            Self::PageMap(_) => 65,
         }
     }
 
@@ -126,6 +132,8 @@ impl Note {
             out.number(time);
             match self {
                 Self::Start(start) => start.encode(out),
+                Self::Area(area) => area.encode(out),
+                Self::PageMap(map) => map.encode(out),
                 Self::Resource(custom) => {
                     out.number(custom.resource.number());
                     out.text(&custom.name);
@@ -206,6 +214,8 @@ impl Note {
                 (4, _) => End::Detach,
                 _ => End::Unknown,
             }),
+            64 => Self::Area(Area::decode(&mut fields)?),
+            65 => Self::PageMap(PageMap::decode(&mut fields)?),
             _ => return skip_record(tag).map(|()| None),
         };
         Ok(Some((image, time, note)))

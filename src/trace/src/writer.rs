@@ -10,7 +10,9 @@ use crate::chunk::{Chunk, Column, Packer};
 use crate::definition::Definition;
 use crate::event_codec::Encoder;
 use crate::wire::Put;
-use crate::{Event, Frame, FrameId, Header, ImageId, Library, LibraryId, Note, StackId, Start};
+use crate::{
+    Area, Event, Frame, FrameId, Header, ImageId, Library, LibraryId, Note, PageMap, StackId, Start,
+};
 
 /// A chunk is written once it has this many events, or about this many bytes.
 const CHUNK_EVENTS: u64 = 1 << 17;
@@ -72,6 +74,18 @@ impl<W: Write> Writer<W> {
     pub fn note(&mut self, image: ImageId, time: u64, note: &Note) {
         self.encoder.note(image, time, note, &mut self.chunk);
         self.write_if_large();
+    }
+
+    /// Adds a page map, which belongs with the resources that are live at this place.
+    pub fn page_map(&mut self, image: ImageId, time: u64, map: PageMap, areas: &[Area]) {
+        for area in areas {
+            let none = area.runs.is_empty().then_some(&[][..]);
+            for runs in area.runs.chunks(Area::MOST_RUNS).chain(none) {
+                let part = Area { line: area.line.clone(), runs: runs.into(), ..*area };
+                self.note(image, time, &Note::Area(part));
+            }
+        }
+        self.note(image, time, &Note::PageMap(map));
     }
 
     /// Adds an event.

@@ -1,6 +1,7 @@
 //! The life of a process image: its start, its forks, what it launches, and its end.
 
 mod bequest;
+mod hold;
 mod launch;
 mod ledger_file;
 mod loader;
@@ -215,6 +216,7 @@ extern "C" fn on_exit() {
     };
     // A vfork child that calls `exit` gets here too.
     if sys::pid() == Ok(identity.pid.get()) {
+        hold::schedule();
         let kept = !sweep::remove_own(identity.id.get());
         if kept
             && counts(Module::File)

@@ -5,7 +5,7 @@ mod pool;
 mod ring;
 
 use ledger::layout::File;
-use ledger::rings::{Kind, MOST_SIZES, Pool, flags};
+use ledger::rings::{Head, Kind, MOST_SIZES, Pool, flags};
 
 pub use ring::{Record, Ring};
 
@@ -15,6 +15,11 @@ use crate::process::{self, parse_number};
 #[inline(always)]
 pub fn is_on(ledger: &File) -> bool {
     ledger.header.control.recorder.get() != 0
+}
+
+/// What the recorder has asked for, even if no event has come since it attached.
+pub fn head(ledger: &File) -> Option<&'static Head> {
+    pool::current().or_else(|| pool::map(ledger)).map(|pool| &pool.head)
 }
 
 /// Whether the recorder wants the stack of an event of this size.

@@ -23,8 +23,10 @@ use crate::output;
 #[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
     /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv]
-    #[arg(short = 'e', long, value_name = "MODULES")]
-    modules: Option<Selection>,
+    ///
+    /// `pagemap` adds a page map for `rtrace pagemap`. It is the only one that goes with -p.
+    #[arg(short = 'e', long, value_name = "MODULES", value_parser = Enabled::parse)]
+    modules: Option<Enabled>,
     /// The most frames that a stack keeps; 0 for no stacks
     #[arg(short = 'b', long, default_value_t = 128, value_parser = clap::value_parser!(u16).range(..=record::MOST_FRAMES as i64))]
     depth: u16,
@@ -44,7 +46,7 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
     /// A process that was started with `rtrace run`
-    #[arg(short, long, group = "subject", conflicts_with = "modules")]
+    #[arg(short, long, group = "subject")]
     pid: Option<u32>,
     /// With -p, stop after this long: seconds, or a time such as 500ms
     #[arg(long, value_name = "TIME", conflicts_with = "command", value_parser = analysis::range::time)]
@@ -54,7 +56,31 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+/// What `-e` names: the agent's modules, and the page map, which the recorder takes.
+#[derive(Clone, Default)]
+struct Enabled {
+    selection: Option<Selection>,
+    page_map: bool,
+}
+
+impl Enabled {
+    fn parse(list: &str) -> Result<Self, <Selection as std::str::FromStr>::Err> {
+        let (maps, others): (Vec<_>, Vec<_>) =
+            resource::Modules::words(list.as_bytes()).partition(|&word| word == b"pagemap");
+        let (page_map, others) = (!maps.is_empty(), others.join(&b','));
+        let selection =
+            (!page_map || !others.is_empty()).then(|| String::from_utf8_lossy(&others).parse());
+        Ok(Self { selection: selection.transpose()?, page_map })
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Enabled { selection, page_map } = args.modules.clone().unwrap_or_default();
+    if args.pid.is_some() && selection.is_some() {
+        let cause = "-e cannot be used with -p, except for pagemap: a process keeps the modules \
+                     that it started with\n";
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, cause).exit();
+    }
     ensure!(
         args.sizes.len() <= record::MOST_SIZES,
         "-M takes at most {} sizes",
@@ -64,6 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         depth: args.depth.into(),
         sizes: args.sizes.clone(),
         release_stacks: args.release_stacks,
+        page_map,
     };
     let bar = ProgressBar::with_draw_target(
         None,
@@ -85,7 +112,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         record::record_process(pid, duration, &options, create, &mut show)
             .map(|outcome| (None, outcome))
     } else {
-        let setup = Setup { selection: args.modules.clone(), ..Setup::default() };
+        let setup = Setup { selection, ..Setup::default() };
         let prepared = setup.prepare(&args.command[0], &args.command[1..])?;
         let name = Path::new(&args.command[0]).file_name().unwrap_or("trace".as_ref());
         let file = create(&args, name, &mut path).context("cannot write the trace")?;

@@ -21,5 +21,5 @@ pub use names::Library;
 pub use owner::Owner;
 pub use sites::{Example, Site};
 pub use snapshot::{CustomResource, Image, Row, Snapshot};
-pub use tap::{Piece, Progress, Request, Tap, new_token};
+pub use tap::{Held, Piece, Progress, Request, Tap, new_token};
 pub use watcher::Watcher;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::mem::offset_of;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
 
@@ -14,8 +14,8 @@ use super::directory::lock_byte;
 use super::{Fault, Ledger};
 use crate::layout::{Header, Status, Word};
 use crate::rings::{
-    CHUNK_HEAD, CHUNK_WORDS, CHUNKS, Entry, Head, LENGTH_WITH_POOL, MOST_SIZES, POOL_OFFSET, Pool,
-    State,
+    CHUNK_HEAD, CHUNK_WORDS, CHUNKS, Entry, Head, Hold, LENGTH_WITH_POOL, MOST_SIZES, POOL_OFFSET,
+    Pool, SAVED_REGISTERS, State,
 };
 
 const WORD: usize = size_of::<Word>();
@@ -58,6 +58,16 @@ pub struct Progress {
     pub lost: u64,
     /// Grows when the list of libraries changes.
     pub library_changes: u64,
+}
+
+/// A thread that waits at the exit of its process, with the fields of [`Hold`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Held {
+    pub thread: u32,
+    pub stack_pointer: u64,
+    pub thread_pointer: u64,
+    pub registers: [u64; SAVED_REGISTERS],
 }
 
 /// New words of one ring.
@@ -162,6 +172,32 @@ impl Tap {
     /// Has the threads read the time afresh.
     pub fn tick(&self, stamp: u64) {
         let _ = self.put(HEAD + offset_of!(Head, tick), stamp);
+    }
+
+    /// The thread that waits for this recorder, if one does and has not been released.
+    pub fn held(&self) -> Result<Option<Held>, Fault> {
+        if self.word(HEAD + offset_of!(Head, hold.waiting))? != self.token {
+            return Ok(None);
+        }
+        let mut buffer = [0; size_of::<Hold>()];
+        let hold = read(&self.file, HEAD + offset_of!(Head, hold), &mut buffer)?;
+        let mut registers = field!(hold, Hold, registers).items::<Word>().map(|word| word.word());
+        Ok((field!(hold, Hold, answer).word() != self.token).then(|| Held {
+            thread: field!(hold, Hold, thread).word() as u32,
+            stack_pointer: field!(hold, Hold, stack_pointer).word(),
+            thread_pointer: field!(hold, Hold, thread_pointer).word(),
+            registers: std::array::from_fn(|_| registers.next().unwrap_or(0)),
+        }))
+    }
+
+    /// Lets a held process end. If this fails, it does so when its patience runs out.
+    pub fn release(&self) {
+        let _ = self.put(HEAD + offset_of!(Head, hold.answer), self.token);
+    }
+
+    /// The inode of the ledger, by which its mappings can be known.
+    pub fn inode(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.ino())
     }
 
     /// How far the process has come.

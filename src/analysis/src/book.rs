@@ -57,6 +57,10 @@ impl Book {
         }
     }
 
+    pub fn live(&self) -> impl Iterator<Item = (u64, &Block)> {
+        self.live.iter()
+    }
+
     /// Hands over what is still live, and frees the tables.
     pub fn close(&mut self, fold: &mut impl Fold) {
         for (id, block) in mem::take(&mut self.live).iter() {

@@ -47,7 +47,15 @@ impl Filter {
 
     /// Finds names that cannot match, which are likely to be misspelt.
     pub fn check(&self, catalog: &Catalog) -> Result<(), FilterError> {
-        let images = || catalog.images().iter();
+        self.check_among([catalog].into_iter())
+    }
+
+    /// The same for several traces, of which one is enough to have a name.
+    pub fn check_among<'a>(
+        &self,
+        catalogs: impl Iterator<Item = &'a Catalog> + Clone,
+    ) -> Result<(), FilterError> {
+        let images = || catalogs.clone().flat_map(Catalog::images);
         let check =
             |kind, names: &[String], known: BTreeSet<Vec<u8>>, fits: fn(&str, &[u8]) -> bool| {
                 match names.iter().find(|name| !known.iter().any(|known| fits(name, known))) {

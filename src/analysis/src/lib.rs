@@ -9,11 +9,14 @@
 mod block;
 mod book;
 pub mod calltree;
+pub mod diff;
 mod filter;
 pub mod flame;
+pub mod history;
 mod live;
 pub mod names;
 pub mod overview;
+pub mod pages;
 pub mod plot;
 pub mod range;
 mod replay;

@@ -60,6 +60,9 @@ pub trait Fold {
     /// image or the trace ends, or when its id is acquired again. The order is arbitrary.
     fn unreleased(&mut self, _id: u64, _block: &Block, _args: &[Argument]) {}
 
+    /// Takes each live block of an image, just before the note that completes a page map of it.
+    fn mapped(&mut self, _id: u64, _block: &Block) {}
+
     /// Takes a note about a selected image. An image's end comes after its unreleased blocks.
     fn note(&mut self, _image: ImageId, _time: u64, _note: &Note) {}
 }
@@ -79,6 +82,11 @@ impl<A: Fold, B: Fold> Fold for (A, B) {
     fn unreleased(&mut self, id: u64, block: &Block, args: &[Argument]) {
         self.0.unreleased(id, block, args);
         self.1.unreleased(id, block, args);
+    }
+
+    fn mapped(&mut self, id: u64, block: &Block) {
+        self.0.mapped(id, block);
+        self.1.mapped(id, block);
     }
 
     fn note(&mut self, image: ImageId, time: u64, note: &Note) {
@@ -174,6 +182,12 @@ impl<F: Fold> Sink for Replay<'_, F> {
             }
         }
         if time <= self.until && self.shared.selector.filter.has_image(self.catalog.image(image)) {
+            if matches!(note, Note::PageMap(_)) {
+                let books = self.places[image.index()].map(|place| self.books.get(place as usize));
+                for (id, block) in books.into_iter().flatten().flat_map(Book::live) {
+                    self.shared.fold.mapped(id, block);
+                }
+            }
             self.shared.fold.note(image, time, note);
         }
     }

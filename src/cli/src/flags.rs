@@ -12,7 +12,7 @@ pub struct Agent {
     #[arg(short = 'e', long, value_name = "MODULES")]
     modules: Option<Selection>,
     /// How much to keep: exact totals, or also totals for each call site
-    #[arg(long, value_parser = level())]
+    #[arg(long, value_parser = choice([Level::Count, Level::Sample], Level::name))]
     level: Option<Level>,
 }
 
@@ -22,18 +22,11 @@ impl Agent {
     }
 }
 
-fn level() -> impl TypedValueParser<Value = Level> {
-    let names = [Level::Count, Level::Sample].map(Level::name);
-    PossibleValuesParser::new(names)
-        .try_map(|name| Level::from_name(name.as_bytes()).ok_or("no such level"))
-}
-
 /// A parser that takes the name of one of `all`.
 pub fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
     all: [T; N],
     name: fn(T) -> &'static str,
-) -> impl clap::builder::TypedValueParser<Value = T> {
-    use clap::builder::{PossibleValuesParser, TypedValueParser};
+) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.map(name))
         .try_map(move |word| all.into_iter().find(|&at| name(at) == word).ok_or("no such choice"))
 }

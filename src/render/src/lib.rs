@@ -4,9 +4,12 @@
 
 pub mod calltree;
 pub mod chart;
+pub mod diff;
+pub mod export;
 pub mod html;
 pub mod json;
 pub mod mmaps;
+pub mod pages;
 pub mod profile;
 pub mod report;
 pub mod scene;

@@ -134,7 +134,8 @@ impl Process {
     }
 }
 
-pub(crate) fn title(name: &[u8], pid: u32) -> String {
+/// How a process is named.
+pub fn title(name: &[u8], pid: u32) -> String {
     format!("{} (pid {pid})", escape(name))
 }
 

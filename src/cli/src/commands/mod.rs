@@ -1,8 +1,11 @@
 //! The verbs. Each has a module with its `Args` and a `run`.
 
+mod diff;
+mod export;
 mod libraries;
 mod mmaps;
 mod module;
+mod pagemap;
 mod pcp;
 mod plot;
 mod profile;
@@ -23,6 +26,9 @@ pub enum Command {
     Plot(plot::Args),
     Profile(profile::Args),
     Mmaps(mmaps::Args),
+    Pagemap(pagemap::Args),
+    Diff(diff::Args),
+    Export(export::Args),
     Pcp(pcp::Args),
     Module(module::Args),
     #[command(hide = true)]
@@ -39,6 +45,9 @@ impl Command {
             Self::Plot(args) => plot::run(args),
             Self::Profile(args) => profile::run(args),
             Self::Mmaps(args) => mmaps::run(args),
+            Self::Pagemap(args) => pagemap::run(args),
+            Self::Diff(args) => diff::run(args),
+            Self::Export(args) => export::run(args),
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),
             Self::Libraries(args) => libraries::run(args),

@@ -1,0 +1,280 @@
+//! What grew from one trace to the next.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use trace::{Catalog, FrameId, SourceFrame, StackId, Trace};
+
+use crate::names::{self, Numbered};
+use crate::report::Report;
+use crate::{Argument, Block, Filter, Fold, Site, SiteId, Step, Weight};
+
+/// The figures of one trace.
+#[derive(Debug)]
+pub struct Run {
+    /// Its report.
+    pub report: Report,
+    /// What was never released, by resource and requested size.
+    sizes: BTreeMap<(Vec<u8>, u64), Weight>,
+}
+
+#[derive(Default)]
+struct Sizes(foldhash::HashMap<(SiteId, u64), Weight>);
+
+impl Fold for Sizes {
+    #[inline(always)]
+    fn step(&mut self, _step: &Step) {}
+
+    fn unreleased(&mut self, _id: u64, block: &Block, _args: &[Argument]) {
+        *self.0.entry((block.site, block.requested)).or_default() += block.weight();
+    }
+}
+
+impl Run {
+    /// Reads a trace. `progress` is as for [`Trace::read`].
+    pub fn new(
+        trace: &Trace,
+        filter: &Filter,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self, trace::Error> {
+        let (report, by_site, replayed) = Report::along(trace, filter, Sizes::default(), progress)?;
+        let mut sizes = BTreeMap::new();
+        for ((site, size), weight) in by_site.0 {
+            let Site { image, resource, .. } = replayed.sites[site.index()];
+            let image = trace.catalog().image(image);
+            if image.shape(resource).sized {
+                *sizes.entry((image.resource_name(resource), size)).or_default() += weight;
+            }
+        }
+        Ok(Self { report, sizes })
+    }
+}
+
+/// How a figure moves through the traces, the most suspect first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trend {
+    /// It gains about the same with each repeat, whose numbers were given.
+    Proportional,
+    /// Each trace has more than the one before, and the last a quarter more than the first.
+    Growing,
+    /// Each has more, by less than that.
+    Creeping,
+    /// The last has more than the first, but not every step is up.
+    Uneven,
+    /// The last has less than the first.
+    Shrinking,
+    /// The last has as much as the first.
+    Steady,
+}
+
+impl Trend {
+    /// Its name in reports.
+    pub fn name(self) -> &'static str {
+        ["proportional", "growing", "creeping", "uneven", "shrinking", "steady"][self as usize]
+    }
+
+    fn of(figures: &[u64], repeats: &[u64]) -> Self {
+        let (Some(&first), Some(&last)) = (figures.first(), figures.last()) else {
+            return Self::Steady;
+        };
+        let slope = |figures: &[u64], repeats: &[u64]| {
+            let rise = |list: &[u64]| list[list.len() - 1] as f64 - list[0] as f64;
+            rise(figures) / rise(repeats)
+        };
+        let is_straight = || {
+            let mut steps = figures.windows(2).zip(repeats.windows(2));
+            steps.all(|step| (slope(step.0, step.1) / slope(figures, repeats) - 1.0).abs() <= 0.25)
+        };
+        match () {
+            () if last == first => Self::Steady,
+            () if last < first => Self::Shrinking,
+            () if !figures.is_sorted_by(|a, b| a < b) => Self::Uneven,
+            () if repeats.len() > 2 && is_straight() => Self::Proportional,
+            () if last - first >= first / 4 => Self::Growing,
+            () => Self::Creeping,
+        }
+    }
+}
+
+/// What one site, size or resource never released in each trace.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    /// The resource's name.
+    pub resource: Vec<u8>,
+    /// Whether it has a size.
+    pub sized: bool,
+    /// A figure for each trace.
+    pub live: Vec<Weight>,
+    /// The more suspect of the trends of the count and of the requested bytes.
+    pub trend: Trend,
+}
+
+impl Series {
+    fn new(resource: &[u8], sized: bool, traces: usize) -> Self {
+        let live = vec![Weight::default(); traces];
+        Self { resource: resource.into(), sized, live, trend: Trend::Steady }
+    }
+
+    /// One figure of the last trace, less that of the first.
+    pub fn growth(&self, figure: fn(&Weight) -> u64) -> i64 {
+        let [first, last] = [self.live.first(), self.live.last()].map(|at| at.map_or(0, figure));
+        last.wrapping_sub(first).cast_signed()
+    }
+
+    fn judge(&mut self, repeats: &[u64]) {
+        let trend = |figure: fn(&Weight) -> u64| {
+            Trend::of(&self.live.iter().map(figure).collect::<Vec<_>>(), repeats)
+        };
+        self.trend = trend(|at| at.count).min(trend(|at| at.requested));
+    }
+
+    fn rank(&self) -> impl Ord + use<> {
+        let (bytes, count) = (self.growth(|at| at.requested), self.growth(|at| at.count));
+        (self.trend, Reverse((bytes.unsigned_abs(), count.unsigned_abs())))
+    }
+}
+
+/// The sites of all traces and images that have the same resource, function and calls.
+#[derive(Debug)]
+pub struct Matched {
+    /// Their figures.
+    pub series: Series,
+    /// The last trace that has one of them, by its place.
+    pub trace: usize,
+    /// That one.
+    pub site: Site,
+}
+
+/// The comparison of some traces. Each list has the most suspect first.
+#[derive(Debug)]
+pub struct Diff {
+    /// The repeats of the use case in each trace, if they are known.
+    pub repeats: Vec<u64>,
+    /// By resource.
+    pub totals: Vec<Series>,
+    /// Every site that held anything at the end of any trace.
+    pub sites: Vec<Matched>,
+    /// By requested size.
+    pub sizes: Vec<(u64, Series)>,
+}
+
+impl Diff {
+    /// Compares runs. `repeats` is empty, or rises and has a number for each.
+    pub fn new(runs: &[(&Catalog, &Run)], repeats: &[u64]) -> Self {
+        let (mut paths, mut keys) = (Paths::default(), Numbered::default());
+        let (mut totals, mut sites, mut sizes) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
+        for (trace, &(catalog, run)) in runs.iter().enumerate() {
+            let stacks = paths.number_stacks(catalog);
+            for figures in run.report.sites.iter().filter(|figures| figures.live.count > 0) {
+                let (site, image) = (figures.site, catalog.image(figures.site.image));
+                let (name, shape) =
+                    (image.resource_name(site.resource), image.shape(site.resource));
+                let empty = || Series::new(&name, shape.sized, runs.len());
+                let function = image.function_name(site.function);
+                let place = keys.number((
+                    name.clone(),
+                    function,
+                    stacks[site.stack.0 as usize],
+                    offset(catalog, site.stack),
+                ));
+                if place == sites.len() {
+                    sites.push(Matched { series: empty(), trace, site });
+                }
+                let matched = &mut sites[place];
+                (matched.trace, matched.site) = (trace, site);
+                matched.series.live[trace] += figures.live;
+                totals.entry(name.clone()).or_insert_with(empty).live[trace] += figures.live;
+            }
+            for (key, &weight) in &run.sizes {
+                let empty = || (key.1, Series::new(&key.0, true, runs.len()));
+                sizes.entry(key).or_insert_with(empty).1.live[trace] = weight;
+            }
+        }
+        let (totals, sizes) = (totals.into_values().collect(), sizes.into_values().collect());
+        let mut diff = Self { repeats: repeats.into(), totals, sites, sizes };
+        rank(&mut diff.totals, repeats, |series| series);
+        rank(&mut diff.sites, repeats, |matched| &mut matched.series);
+        rank(&mut diff.sizes, repeats, |size| &mut size.1);
+        diff
+    }
+
+    /// The growth of a figure for each repeat, if their numbers are known.
+    pub fn per_repeat(&self, series: &Series, figure: fn(&Weight) -> u64) -> Option<f64> {
+        let repeats = self.repeats.last()? - self.repeats.first()?;
+        Some(series.growth(figure) as f64 / repeats as f64)
+    }
+}
+
+fn rank<T>(list: &mut Vec<T>, repeats: &[u64], series: fn(&mut T) -> &mut Series) {
+    let ranked = list.drain(..).map(|mut item| {
+        series(&mut item).judge(repeats);
+        (series(&mut item).rank(), item)
+    });
+    let mut ranked: Vec<_> = ranked.collect();
+    ranked.sort_by(|a, b| a.0.cmp(&b.0));
+    list.extend(ranked.into_iter().map(|item| item.1));
+}
+
+/// A function and a place in it, which do not depend on where its library was loaded.
+type Call = (Vec<u8>, Vec<u8>, u32);
+
+/// Numbers for stacks that are the same in every trace.
+#[derive(Default)]
+struct Paths {
+    calls: Numbered<Call>,
+    /// By the path of the callers and the innermost call.
+    paths: Numbered<(usize, usize)>,
+}
+
+impl Paths {
+    /// Each stack's number, by its own.
+    fn number_stacks(&mut self, catalog: &Catalog) -> Vec<usize> {
+        const ROOTS: usize = 2;
+        let frames = (0..catalog.frame_count()).map(|frame| {
+            let calls = catalog.calls(FrameId(frame as u32));
+            calls.map(|call| self.calls.number(identify(&call))).collect::<Vec<_>>()
+        });
+        let frames: Vec<_> = frames.collect();
+        let mut stacks: Vec<usize> = Vec::with_capacity(catalog.stack_count());
+        for stack in 0..catalog.stack_count() {
+            stacks.push(catalog.node(StackId(stack as u32)).map_or(stack, |(callers, frame)| {
+                let calls = frames[frame.0 as usize].iter().rev();
+                calls.fold(stacks[callers.0 as usize], |path, &call| {
+                    ROOTS + self.paths.number((path, call))
+                })
+            }));
+        }
+        stacks
+    }
+}
+
+/// Names and lines outlast a rebuild, as the offset of `_start`, for one, does not.
+fn identify(call: &SourceFrame) -> Call {
+    (names::function(call), names::base_name(&call.location.file).into(), call.location.line)
+}
+
+/// What tells two sites in one function apart if it has no lines.
+fn offset(catalog: &Catalog, stack: StackId) -> Option<u64> {
+    let call = catalog.source_stack(stack).next()?;
+    (call.location.line == 0 && call.library.is_some()).then_some(call.address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Trend;
+
+    #[test]
+    fn trends_tell_a_leak_from_a_cache() {
+        for (figures, repeats, trend) in [
+            ([1001, 1004, 1016], &[1, 4, 16][..], Trend::Proportional),
+            ([10, 40, 41], &[1, 4, 16], Trend::Growing),
+            ([1, 4, 16], &[], Trend::Growing),
+            ([1001, 1004, 1016], &[], Trend::Creeping),
+            ([10, 40, 40], &[], Trend::Uneven),
+            ([10, 40, 9], &[], Trend::Shrinking),
+            ([10, 40, 10], &[], Trend::Steady),
+        ] {
+            assert_eq!(Trend::of(&figures, repeats), trend, "{figures:?}");
+        }
+    }
+}

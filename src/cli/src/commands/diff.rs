@@ -1,0 +1,86 @@
+//! `rtrace diff`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use analysis::Filter;
+use analysis::diff::{Diff, Run};
+use anyhow::{anyhow, ensure};
+use render::diff::View;
+use render::warning;
+use symbols::Shims;
+
+use crate::output::{self, Output};
+use crate::traces::{Filters, Input};
+
+/// Show what grew from one trace to the next, by site and by size
+///
+/// To find a small leak, give traces of 1, 4 and 16 repeats of a use case.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The traces, the earliest or shortest first
+    #[arg(value_name = "TRACE", num_args = 2.., required = true)]
+    traces: Vec<PathBuf>,
+    /// How often the use case ran in each trace, such as 1,4,16
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
+    repeats: Vec<u64>,
+    /// Write JSON with every site to FILE in place of the text; - is standard output
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// How many sites and sizes to show
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// How many frames to show of each stack
+    #[arg(short = 'b', long, value_name = "N", default_value_t = 8)]
+    depth: usize,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (paths, repeats) = (&args.traces, &args.repeats);
+    ensure!(
+        repeats.is_empty() || repeats.len() == paths.len() && repeats.is_sorted_by(|a, b| a < b),
+        "--repeats takes {} rising numbers, one for each trace",
+        paths.len()
+    );
+    let filter = args.filters.filter();
+    let inputs = paths.iter().map(|path| Input::open(path, &Filter::default()));
+    let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+    filter
+        .check_among(inputs.iter().map(|input| input.trace.catalog()))
+        .map_err(|error| anyhow!(warning::describe_filter(&error)))?;
+    let mut out = Output::create("-".as_ref())?;
+    if let Some(path) = &args.json {
+        for input in &inputs {
+            out = input.output(path)?;
+        }
+    }
+    let mut runs = Vec::new();
+    for input in &mut inputs {
+        let mut run = input.analyse(|trace, progress| Run::new(trace, &filter, progress))?;
+        run.report.warnings.append(&mut input.warnings);
+        runs.push(run);
+    }
+
+    let catalogs = || inputs.iter().map(|input| input.trace.catalog());
+    let diff = Diff::new(&catalogs().zip(&runs).collect::<Vec<_>>(), repeats);
+    let names = paths.iter().map(|path| render::text::escape(path.as_os_str().as_bytes()));
+    let traces: Vec<_> = names.zip(catalogs()).collect();
+    let warnings = traces.iter().zip(&runs).flat_map(|((name, catalog), run)| {
+        run.report
+            .warnings
+            .iter()
+            .map(move |at| format!("{name}: {}", warning::describe(at, catalog)))
+    });
+    let warnings: Vec<_> = warnings.collect();
+    let view = View { diff: &diff, traces: &traces, shims: &Shims::from_env() };
+    let written = out.write(|out| match args.json {
+        Some(_) => view.write_json(out, runs.iter().all(|run| run.report.is_complete()), &warnings),
+        None => view.write_text(out, args.top, args.depth),
+    });
+    warnings.iter().for_each(output::say);
+    let failure = inputs.iter().map(Input::status).find(|&status| status != ExitCode::SUCCESS);
+    written.map(|()| failure.unwrap_or(ExitCode::SUCCESS))
+}

@@ -1,0 +1,115 @@
+//! `rtrace export`.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use analysis::flame::{Flame, Measure};
+use analysis::history::History;
+use analysis::report::Report;
+use analysis::subject::Subjects;
+use anyhow::{Context, ensure};
+use render::export::{csv, folded, massif, pprof};
+use render::summary::title;
+use render::warning;
+use symbols::Shims;
+
+use crate::flags::choice;
+use crate::output;
+use crate::traces::{Filters, Input};
+
+/// Write a trace in the format of another tool
+///
+/// CSV has every resource. The others have the heap, or the resources that -r names.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The trace; - is standard input
+    trace: PathBuf,
+    /// The format
+    #[arg(long)]
+    format: Format,
+    /// The file to write; - is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    /// The figure of folded stacks [default: live]
+    #[arg(long, value_name = "MEASURE", value_parser = choice(Measure::ALL, Measure::name))]
+    by: Option<Measure>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// A profile for pprof
+    Pprof,
+    /// Folded stacks for flame graph tools
+    Folded,
+    /// Snapshots of one process for ms_print and massif-visualizer
+    Massif,
+    /// A table of sites
+    Csv,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        args.by.is_none() || args.format == Format::Folded,
+        "--by goes with --format folded only"
+    );
+    let is_shown = args.output == Path::new("-") && io::stdout().is_terminal();
+    ensure!(
+        !is_shown || args.format != Format::Pprof,
+        "a profile is not text; name a file with -o"
+    );
+    let filter = args.filters.filter();
+    let input = Input::open(&args.trace, &filter)?;
+    let (out, catalog) = (input.output(&args.output)?, input.trace.catalog());
+    let (report, (), replayed) =
+        input.analyse(|trace, progress| Report::along(trace, &filter, (), progress))?;
+    for warning in report.warnings.iter().chain(&input.warnings) {
+        output::say(warning::describe(warning, catalog));
+    }
+
+    let subjects = Subjects::new(catalog);
+    let mut chosen = subjects.acquired(&replayed);
+    if filter.resources.is_empty() {
+        chosen.truncate(1);
+    }
+    let sites = report
+        .sites
+        .iter()
+        .filter(|at| subjects.is_among(at.site.image, at.site.resource, &chosen));
+    let sites: Vec<_> = sites.collect();
+    match args.format {
+        Format::Pprof => out.write(|out| pprof::write(out, &input.trace, &sites)),
+        Format::Csv => out.write(|out| csv::write(out, catalog, &report.sites, &Shims::from_env())),
+        Format::Folded => {
+            let flame = Flame::new(catalog, &sites, args.by.unwrap_or(Measure::Live));
+            if flame.total == 0 && !sites.is_empty() {
+                output::say(format_args!(
+                    "no stack has a figure for --by {}",
+                    flame.measure.name()
+                ));
+            }
+            out.write(|out| folded::write(out, &flame))
+        }
+        Format::Massif => {
+            let history = input
+                .analyse(|trace, progress| History::new(trace, &filter, &report, &sites, progress))?
+                .context("nothing was ever held, and Massif's format cannot say so")?;
+            if sites
+                .iter()
+                .any(|at| (at.site.image, at.site.resource) != (history.image, history.resource))
+            {
+                let image = catalog.image(history.image);
+                output::say(format_args!(
+                    "Massif's format holds one resource of one process: this is {} of {}, which has \
+                     the highest peak; -r and -p choose another",
+                    render::text::escape(&image.resource_name(history.resource)),
+                    title(&image.start.name, image.start.pid)
+                ));
+            }
+            out.write(|out| massif::write(out, catalog, &history))
+        }
+    }?;
+    Ok(input.status())
+}

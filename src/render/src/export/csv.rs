@@ -1,0 +1,54 @@
+//! A table of sites, as RFC 4180 has it.
+
+use std::io::{self, Write};
+
+use analysis::sites::{SiteFigures, naming_call};
+use symbols::Shims;
+use trace::{Catalog, FrameId};
+
+use crate::stack;
+use crate::text::escape;
+
+const HEADINGS: &str = "pid,program,resource,function,name,alloc.count,alloc.bytes,alloc.requested,\
+    live.count,live.bytes,live.requested,peak.count,peak.bytes,peak.requested,temporary.count,stack";
+
+/// An apostrophe keeps a spreadsheet from taking the text for a formula.
+fn field(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("\"{guard}{}\"", text.replace('"', "\"\""))
+}
+
+/// Writes the headings and a row for each site.
+pub fn write(
+    out: &mut dyn Write,
+    catalog: &Catalog,
+    sites: &[SiteFigures],
+    shims: &Shims,
+) -> io::Result<()> {
+    let labels = (0..catalog.frame_count()).map(|frame| {
+        let calls = catalog.calls(FrameId(frame as u32));
+        calls.map(|call| stack::label(&call).replace(';', r"\x3b")).collect::<Vec<_>>().join(";")
+    });
+    let labels: Vec<_> = labels.collect();
+    write!(out, "{HEADINGS}\r\n")?;
+    for &SiteFigures { site, alloc, live, peak, temporary, .. } in sites {
+        let image = catalog.image(site.image);
+        write!(out, "{}", image.start.pid)?;
+        for name in [
+            &image.start.name,
+            &image.resource_name(site.resource),
+            image.function_name(site.function),
+        ] {
+            write!(out, ",{}", field(&escape(name)))?;
+        }
+        let name = naming_call(catalog, site.stack, shims).map(|call| stack::label(&call));
+        write!(out, ",{}", field(&name.unwrap_or_default()))?;
+        for weight in [alloc, live, peak] {
+            write!(out, ",{},{},{}", weight.count, weight.bytes, weight.requested)?;
+        }
+        let calls: Vec<_> =
+            catalog.frames(site.stack).map(|frame| &labels[frame.0 as usize][..]).collect();
+        write!(out, ",{temporary},{}\r\n", field(&calls.join(";")))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,254 @@
+//! Page maps as text, as JSON and as a picture.
+
+pub mod chart;
+mod picture;
+
+use std::io::{self, Write};
+
+use analysis::pages::{Figures, Mapping, Pages, Placed, Snapshot};
+use trace::{Catalog, ImageId};
+
+use self::chart::Chart;
+use crate::json::{self, Object, Value};
+use crate::summary::title;
+use crate::table::{Align, Table};
+use crate::text::{count, counted, escape, seconds, size};
+use crate::{stack, warning};
+
+/// Page maps, and how much to show of them.
+pub struct View<'a> {
+    /// The figures.
+    pub pages: &'a Pages,
+    /// The names.
+    pub catalog: &'a Catalog,
+    /// Whether mappings that have no live block are shown page by page too.
+    pub every_mapping: bool,
+    /// The charts of each mapping.
+    pub charts: &'a [Chart],
+    /// Whether to add the table of kernel flags.
+    pub flags: bool,
+    /// How many of each mapping's highest blocks to show.
+    pub top: usize,
+    /// How many of its lowest.
+    pub bottom: usize,
+    /// How many calls of their stacks.
+    pub depth: usize,
+}
+
+fn name(mapping: &Mapping) -> String {
+    match mapping.area.path() {
+        [] => "[anonymous]".into(),
+        path => escape(path),
+    }
+}
+
+fn waste(figures: &Figures) -> String {
+    format!(
+        "{} in {}; {} wasted: {} in empty pages, {} between blocks",
+        size(figures.live.requested),
+        counted(figures.live.count, "live block"),
+        size(figures.waste.total()),
+        size(figures.waste.in_empty_pages),
+        size(figures.waste.between_blocks),
+    )
+}
+
+impl View<'_> {
+    fn process(&self, image: ImageId) -> String {
+        let start = &self.catalog.image(image).start;
+        title(&start.name, start.pid)
+    }
+
+    fn heading(&self, snapshot: &Snapshot) -> String {
+        format!("Pages of {} at {}", self.process(snapshot.image), seconds(snapshot.time))
+    }
+
+    fn detailed<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Mapping> {
+        let every = self.every_mapping;
+        let is_heap = |at: &Mapping| !at.blocks.is_empty() || at.area.path() == b"[heap]";
+        snapshot.mappings.iter().filter(move |mapping| every || is_heap(mapping))
+    }
+
+    /// What a reader should know.
+    pub fn warnings(&self) -> Vec<String> {
+        let Pages { snapshots, missing, report, .. } = self.pages;
+        let mut warnings: Vec<_> =
+            report.warnings.iter().map(|at| warning::describe(at, self.catalog)).collect();
+        let those = |test: fn(&Snapshot) -> bool| {
+            snapshots.iter().filter(|at| test(at)).map(|at| at.image).collect::<Vec<_>>()
+        };
+        for (images, words) in [
+            (
+                missing.clone(),
+                "no page map was taken, as after a kill or where memory may not be read",
+            ),
+            (
+                those(|at| at.older > 0),
+                "blocks that are older than the tracing can count as wasted",
+            ),
+            (
+                those(|at| !at.map.has_contents),
+                "zero pages are not known, since the recorder was not allowed to read the \
+                 contents (see kernel.yama.ptrace_scope)",
+            ),
+        ] {
+            warnings.extend(images.first().map(|&first| match images.len() as u64 - 1 {
+                0 => format!("{}: {words}", self.process(first)),
+                more => format!("{} and {}: {words}", self.process(first), counted(more, "other")),
+            }));
+        }
+        if snapshots.iter().all(|snapshot| snapshot.mappings.is_empty()) {
+            warnings.push("no writable mapping matches the filters".into());
+        } else if self.flags && !snapshots.iter().all(|snapshot| snapshot.map.has_kernel_flags) {
+            warnings.push("the kernel's page flags are not known: record as root for them".into());
+        }
+        warnings
+    }
+
+    /// Writes each page map: a table of its mappings, then the blocks and charts of each.
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        let shown = self.pages.snapshots.iter().filter(|snapshot| !snapshot.mappings.is_empty());
+        for (at, snapshot) in shown.enumerate() {
+            writeln!(out, "{}{}", if at > 0 { "\n" } else { "" }, self.heading(snapshot))?;
+            writeln!(out, "  {}\n", waste(&snapshot.figures))?;
+            write_table(out, snapshot)?;
+            for mapping in self.detailed(snapshot) {
+                self.write_mapping(out, mapping)?;
+                if self.flags && snapshot.map.has_kernel_flags {
+                    chart::write_flags(out, mapping, "  ")?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_mapping(&self, out: &mut dyn Write, mapping: &Mapping) -> io::Result<()> {
+        let area = &mapping.area;
+        writeln!(out, "\n{} {:x}-{:x}", name(mapping), area.start, area.end)?;
+        writeln!(out, "  {}", waste(&mapping.figures))?;
+        self.write_blocks(out, "highest", mapping.highest().take(self.top))?;
+        self.write_blocks(out, "lowest", mapping.lowest().take(self.bottom))?;
+        for chart in self.charts {
+            writeln!(out, "  {}: {}", chart.name(), chart.legend())?;
+            chart::write_rows(
+                out,
+                mapping,
+                |span| chart.letter(span, mapping.page_size),
+                3,
+                "    ",
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Writes blocks with their stacks, under a heading that begins with `which`.
+    pub fn write_blocks<'a>(
+        &self,
+        out: &mut dyn Write,
+        which: &str,
+        blocks: impl Iterator<Item = (&'a Placed, u64)>,
+    ) -> io::Result<()> {
+        for ((block, free), place) in blocks.zip(1..) {
+            if place == 1 {
+                writeln!(out, "  {which} blocks:")?;
+            }
+            let site = self.pages.sites[block.site.index()];
+            let function = escape(self.catalog.image(site.image).function_name(site.function));
+            write!(
+                out,
+                "  {place:3}. {} at {:#x} by {function}",
+                size(block.requested),
+                block.address
+            )?;
+            writeln!(out, ", above {} with no live block", size(free))?;
+            stack::write_text(out, self.catalog, site.stack, self.depth, "         ")?;
+        }
+        Ok(())
+    }
+
+    /// Writes the figures of every mapping, with its highest and lowest blocks.
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let is_complete = self.pages.report.is_complete() && self.pages.missing.is_empty();
+        let mut document = json::document(is_complete, &self.warnings());
+        let processes = self.pages.snapshots.iter().map(|snapshot| {
+            let start = &self.catalog.image(snapshot.image).start;
+            let mappings: Vec<_> =
+                snapshot.mappings.iter().map(|at| self.mapping_json(at)).collect();
+            serde_json::json!({
+                "pid": start.pid,
+                "name": escape(&start.name),
+                "image": snapshot.image.0,
+                "time": snapshot.time as f64 / 1e9,
+                "page_size": snapshot.map.page_size,
+                "kernel_flags": snapshot.map.has_kernel_flags,
+                "metrics": metrics(&snapshot.figures, snapshot.map.page_size),
+                "mappings": mappings,
+            })
+        });
+        document.insert("processes".into(), processes.collect());
+        json::write(out, &document)
+    }
+
+    fn mapping_json(&self, mapping: &Mapping) -> Value {
+        let block = |(block, free): (&Placed, u64)| {
+            let calls = self.catalog.source_stack(self.pages.sites[block.site.index()].stack);
+            serde_json::json!({
+                "address": format!("{:#x}", block.address),
+                "bytes": block.size,
+                "requested": block.requested,
+                "free_below": free,
+                "stack": calls.map(|call| stack::call_json(&call)).collect::<Value>(),
+            })
+        };
+        serde_json::json!({
+            "start": format!("{:#x}", mapping.area.start),
+            "end": format!("{:#x}", mapping.area.end),
+            "permissions": escape(mapping.area.permissions()),
+            "path": escape(mapping.area.path()),
+            "metrics": metrics(&mapping.figures, mapping.page_size),
+            "highest": mapping.highest().take(self.top).map(block).collect::<Value>(),
+            "lowest": mapping.lowest().take(self.bottom).map(block).collect::<Value>(),
+        })
+    }
+}
+
+fn metrics(figures: &Figures, page_size: u64) -> Object {
+    let Figures { live, waste, .. } = *figures;
+    let pages = figures
+        .kinds()
+        .map(|(kind, pages)| (format!("{kind}.bytes"), pages.saturating_mul(page_size)));
+    let blocks = [
+        ("live.count", live.count),
+        ("live.bytes", live.bytes),
+        ("live.requested", live.requested),
+        ("wasted.bytes", waste.total()),
+        ("wasted.in_empty_pages", waste.in_empty_pages),
+        ("wasted.between_blocks", waste.between_blocks),
+    ];
+    let all = pages.into_iter().chain(blocks.map(|(key, figure)| (key.into(), figure)));
+    all.map(|(key, figure)| (key, figure.into())).collect()
+}
+
+fn write_table(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
+    let kinds = snapshot.figures.kinds().map(|kind| kind.0);
+    let numbers =
+        kinds.into_iter().chain(["blocks", "live", "wasted"]).map(|at| (at, Align::Right));
+    let mut table = Table::new(
+        [("start", Align::Left)].into_iter().chain(numbers).chain([("mapping", Align::Left)]),
+    );
+    let mut push = |start: String, figures: &Figures, name: String| {
+        let cell =
+            |figure, words: fn(u64) -> String| if figure == 0 { "-".into() } else { words(figure) };
+        let pages =
+            figures.kinds().map(|kind| cell(kind.1.saturating_mul(snapshot.map.page_size), size));
+        let Figures { live, waste, .. } = *figures;
+        let rest =
+            [cell(live.count, count), cell(live.requested, size), cell(waste.total(), size), name];
+        table.push([start].into_iter().chain(pages).chain(rest));
+    };
+    for mapping in &snapshot.mappings {
+        push(format!("{:x}", mapping.area.start), &mapping.figures, name(mapping));
+    }
+    push("total".into(), &snapshot.figures, String::new());
+    table.write(out, "  ")
+}

@@ -1,0 +1,71 @@
+//! `rtrace diff`, on runs of a program whose leak is known.
+
+use qa::Scratch;
+use serde_json::{Value, json};
+
+fn record(scratch: &Scratch, name: &str, repeats: &str) {
+    scratch.rtrace(&["record", "-qo", name, "./server", repeats]).succeed();
+}
+
+fn diff(scratch: &Scratch, words: &[&str]) -> Value {
+    let output = scratch.rtrace(&["diff", "--json", "-"]).args(words).succeed();
+    serde_json::from_str(&output.stdout).unwrap()
+}
+
+#[test]
+fn a_small_leak_comes_before_a_large_cache_and_a_pool_that_fills() {
+    let scratch = Scratch::new();
+    scratch.compile("answers/server.c", "server", &["-pie", "-fPIE"]);
+    ["1", "4", "16"].iter().for_each(|repeats| record(&scratch, repeats, repeats));
+    let document = diff(&scratch, &["1", "4", "16"]);
+    let sites = document["sites"].as_array().unwrap().iter();
+    let sites = sites
+        .map(|at| json!([at["stack"][0]["function"], at["trend"], at["series"]["live.count"]]));
+    assert_eq!(
+        sites.collect::<Value>(),
+        json!([
+            ["remember_client", "growing", [1, 4, 16]],
+            ["read_settings", "growing", [1, 4, 16]],
+            ["grow_pool", "uneven", [1, 4, 4]],
+            ["fill_cache", "steady", [1000, 1000, 1000]],
+        ])
+    );
+    assert_eq!(document["sites"][0]["metrics"]["growth.requested"], 15 * 24);
+    assert_eq!(document["sizes"][0]["size"], 24);
+
+    let text = scratch.rtrace(&["diff", "--repeats", "1,4,16", "1", "4", "16"]).succeed().stdout;
+    assert!(text.contains("1. memory +360 B in +15 by malloc from remember_client"), "{text}");
+    assert!(
+        text.contains("+24.0 B in +1.00 for each repeat") && !text.contains("fill_cache"),
+        "{text}"
+    );
+    assert_eq!(
+        diff(&scratch, &["16", "4", "-r", "file"])["sites"][0]["metrics"]["growth.count"],
+        -12
+    );
+
+    // Another build has other addresses and the same lines.
+    scratch.compile("answers/server.c", "server", &["-falign-functions=256", "-no-pie"]);
+    record(&scratch, "rebuilt", "4");
+    let text = scratch.rtrace(&["diff", "4", "rebuilt"]).succeed().stdout;
+    assert!(text.contains("No site changed."), "{text}");
+}
+
+#[test]
+fn stripped_sites_match_by_offset_and_faults_are_named() {
+    let scratch = Scratch::new();
+    scratch.compile("answers/server.c", "server", &["-pie", "-fPIE", "-s"]);
+    ["4", "16"].iter().for_each(|repeats| record(&scratch, repeats, repeats));
+    assert_eq!(
+        diff(&scratch, &["4", "16"])["sites"][0]["series"]["live.requested"],
+        json!([96, 384])
+    );
+
+    let says = |words: &[&str], text| {
+        scratch.rtrace(&["diff"]).args(words).output().says(text).status.success()
+    };
+    assert!(says(&["4", "16", "-s", "7"], "16: no event matches the filters"));
+    assert!(!says(&["4", "16", "--repeats", "4,4"], "2 rising numbers"));
+    assert!(!says(&["4", "16", "--json", "4"], "it is the trace"));
+    assert!(!says(&["4", "absent"], "cannot read absent"));
+}

@@ -4,15 +4,19 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use pcp::pmda::{Agent, Client, Help, Subject, Values};
-use pcp::{Desc, InDom, Instance, Pmid};
+use pcp::{Code, Desc, InDom, Instance, Pmid, Value};
+use resource::{Level, env};
 use serde_json::{Map, json};
 
-use crate::catalog::{Catalog, Fact, Members, Source};
-use crate::model::{Custom, Model, Needs};
+use crate::catalog::{Catalog, Fact, Members, Setting, Source};
+use crate::model::{Custom, Group, Model, Needs};
+use crate::sites::View;
 
 pub struct Rtrace {
     pub catalog: Catalog,
     pub model: Model,
+    /// Whether the names of sites are only for their process's user and root.
+    pub private_names: bool,
 }
 
 /// An instance, by the parts of its name.
@@ -70,23 +74,32 @@ impl Rtrace {
             Members::Programs => programs.map(|it| it.0).collect(),
             Members::ProcessCustoms => customs(processes),
             Members::ProgramCustoms => customs(programs),
+            Members::Sites(_) => Vec::new(),
             Members::TotalCustoms => {
                 customs([(Member::default(), &self.model.total().customs)].into_iter())
             }
         }
     }
 
-    fn current_members(&mut self, indom: InDom) -> Option<Vec<Member<'_>>> {
+    /// Brings an instance domain up to date.
+    fn current(&mut self, indom: InDom) -> Option<Members> {
         let members = self.catalog.members(indom)?;
         self.model.refresh(needs_of_members(members));
-        Some(self.members(members))
+        if let Members::Sites(group) = members {
+            self.model.refresh_sites(&[group]);
+        }
+        Some(members)
+    }
+
+    fn sites(&self, group: Group, client: Client) -> View<'_> {
+        View { model: &self.model, group, client, private: self.private_names }
     }
 }
 
 fn needs_of_members(members: Members) -> Needs {
     match members {
         Members::Processes | Members::Programs => Needs::default(),
-        Members::ProcessCustoms => Needs { counts: true, ..Needs::default() },
+        Members::ProcessCustoms | Members::Sites(_) => Needs { counts: true, ..Needs::default() },
         Members::ProgramCustoms | Members::TotalCustoms => Needs { sums: true, ..Needs::default() },
     }
 }
@@ -94,6 +107,8 @@ fn needs_of_members(members: Members) -> Needs {
 fn add(values: &mut Values, instance: i32, fact: Fact) {
     match fact {
         Fact::Number(number) => values.number(instance, number),
+        Fact::Signed(number) => values.signed(instance, number),
+        Fact::Absent => {}
         Fact::Text(text) => values.text(instance, &text),
     }
 }
@@ -116,21 +131,31 @@ impl Agent for Rtrace {
         Some(json!({ "resource": resource.info()?.name }).to_string())
     }
 
-    fn instances(&mut self, _: Client, indom: InDom) -> Option<Vec<Instance>> {
-        let members = self.current_members(indom)?;
-        Some(members.iter().map(|it| Instance { id: it.id, name: it.name() }).collect())
+    fn instances(&mut self, client: Client, indom: InDom) -> Option<Vec<Instance>> {
+        let instance = |member: &Member| Instance { id: member.id, name: member.name() };
+        Some(match self.current(indom)? {
+            Members::Sites(group) => self.sites(group, client).instances(),
+            members => self.members(members).iter().map(instance).collect(),
+        })
     }
 
-    fn instance_labels(&mut self, _: Client, indom: InDom) -> Vec<(i32, String)> {
-        let members = self.current_members(indom).unwrap_or_default();
-        members.iter().map(|member| (member.id, member.labels())).collect()
+    fn instance_labels(&mut self, client: Client, indom: InDom) -> Vec<(i32, String)> {
+        match self.current(indom) {
+            Some(Members::Sites(group)) => self.sites(group, client).labels(),
+            Some(members) => self.members(members).iter().map(|it| (it.id, it.labels())).collect(),
+            None => Vec::new(),
+        }
     }
 
     fn refresh(&mut self, pmids: &[Pmid]) {
-        let mut needs = Needs::default();
+        let (mut needs, mut groups) = (Needs::default(), Vec::new());
         for metric in pmids.iter().filter_map(|&pmid| self.catalog.metric(pmid)) {
             match metric.source {
-                Source::Process(..) | Source::Ledger(_) => needs.counts = true,
+                Source::Process(..) | Source::Ledger(_) | Source::Control(_) => needs.counts = true,
+                Source::Site(group, _) => {
+                    needs.counts = true;
+                    groups.push(group);
+                }
                 Source::Custom(Members::ProcessCustoms, _) => needs.counts = true,
                 Source::Program(..) | Source::Total(..) | Source::Custom(..) => needs.sums = true,
                 Source::Kernel(_) => needs.status = true,
@@ -138,9 +163,13 @@ impl Agent for Rtrace {
             }
         }
         self.model.refresh(needs);
+        groups.dedup();
+        if !groups.is_empty() {
+            self.model.refresh_sites(&groups);
+        }
     }
 
-    fn fetch(&self, _: Client, pmid: Pmid, values: &mut Values) {
+    fn fetch(&self, client: Client, pmid: Pmid, values: &mut Values) {
         let (Some(metric), model) = (self.catalog.metric(pmid), &self.model) else { return };
         match metric.source {
             Source::Process(resource, leaf) => {
@@ -169,18 +198,60 @@ impl Agent for Rtrace {
                 }
             }
             Source::Ledger(fact) => {
-                model.processes().for_each(|(pid, process)| add(values, pid, fact(process)));
+                for (pid, process) in model.processes() {
+                    if values.wants(pid) {
+                        add(values, pid, fact(process));
+                    }
+                }
             }
             Source::Kernel(fact) => {
                 for (pid, process) in model.processes() {
-                    process.status.iter().for_each(|status| add(values, pid, fact(status)));
+                    process
+                        .status
+                        .iter()
+                        .for_each(|status| add(values, pid, fact(status, model.users())));
                 }
             }
+            Source::Control(setting) => {
+                for (pid, process) in model.processes() {
+                    match setting {
+                        Setting::Level => values.text(pid, process.snapshot.level.name()),
+                        Setting::SampleBytes => values.number(pid, process.snapshot.sample_bytes),
+                    }
+                }
+            }
+            Source::Site(group, detail) => self.sites(group, client).fetch(detail, values),
             Source::EachProgram(fact) => {
                 model.programs().for_each(|(_, it)| add(values, it.id, fact(&it.sums)));
             }
             Source::Host(fact) => add(values, Instance::NONE, fact(model)),
         }
+    }
+
+    fn store(&mut self, client: Client, pmid: Pmid, pid: i32, value: Value) -> Result<(), Code> {
+        let Some(Source::Control(setting)) = self.catalog.metric(pmid).map(|it| it.source) else {
+            return Err(Code::PERMISSION);
+        };
+        self.model.refresh(Needs::default());
+        let ledger = self.model.ledger(pid).ok_or(Code::INST)?;
+        if !ledger.owner().and_then(|owner| owner.uid()).is_some_and(|uid| client.acts_for(uid)) {
+            return Err(Code::PERMISSION);
+        }
+        let stored = match (setting, value) {
+            (Setting::Level, Value::Text(name)) => {
+                let level =
+                    Level::from_name(name.as_bytes()).filter(|&level| level != Level::Trace);
+                ledger.set_level(level.ok_or(Code::BAD_STORE)?)
+            }
+            (Setting::SampleBytes, Value::Unsigned(mean @ 1..=env::MOST_SAMPLE_BYTES)) => {
+                ledger.set_sample_bytes(mean)
+            }
+            _ => return Err(Code::BAD_STORE),
+        };
+        stored.map_err(|error| {
+            log::warn!("cannot write to the ledger of process {pid}: {error}");
+            Code::PERMISSION
+        })
     }
 
     fn wakeup(&self) -> Option<BorrowedFd<'_>> {
@@ -192,6 +263,6 @@ impl Agent for Rtrace {
     }
 
     fn work(&mut self) {
-        self.model.update();
+        self.model.work();
     }
 }

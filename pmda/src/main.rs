@@ -9,6 +9,7 @@ mod agent;
 mod catalog;
 mod logger;
 mod model;
+mod sites;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -37,6 +38,13 @@ struct Options {
     /// Where the ledgers are [default: $RTRACE_DIR, or else /dev/shm]
     #[arg(long, value_name = "DIR")]
     directory: Option<PathBuf>,
+    /// Show the names, stacks and examples of call sites only to their process's user and to
+    /// root [default: if $RTRACE_PRIVATE_NAMES is not empty]
+    #[arg(long)]
+    private_names: bool,
+    /// More functions after which no call site is named, beside those in $RTRACE_SHIMS
+    #[arg(long, value_name = "NAMES")]
+    shims: Vec<String>,
     /// Print a description of the metrics, and exit
     #[arg(long, value_name = "WHAT")]
     print: Option<Listing>,
@@ -51,6 +59,9 @@ enum Listing {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = ::sites::helper::serve_if_asked() {
+        return status;
+    }
     let options = Options::parse();
     logger::install();
     match run(options) {
@@ -88,7 +99,11 @@ fn run(options: Options) -> anyhow::Result<()> {
     let directory = options.directory.unwrap_or_else(ledger::directory_from_env);
     let version = env!("CARGO_PKG_VERSION");
     log::info!("version {version}, domain {}, watching {}", options.domain, directory.display());
-    let mut agent = Rtrace { catalog, model: Model::new(directory) };
+    let mut shims = symbols::Shims::from_env();
+    options.shims.iter().for_each(|names| shims.add(names));
+    let private_names = options.private_names
+        || std::env::var_os("RTRACE_PRIVATE_NAMES").is_some_and(|value| !value.is_empty());
+    let mut agent = Rtrace { catalog, model: Model::new(directory, shims), private_names };
     pcp::pmda::serve(catalog::ROOT, options.domain, &mut agent, fire_probe)?;
     log::info!("pmcd has hung up");
     Ok(())

@@ -6,16 +6,23 @@ use resource::{Leaf, Resource, Rule, Shape, Stage};
 use super::{Entry, Measure, Members, Scope, Source};
 
 /// A row of the resource table, or all custom resources together.
-struct Subject {
-    resource: Option<Resource>,
-    name: &'static str,
-    unit: &'static str,
-    shape: Shape,
+pub struct Subject {
+    pub resource: Option<Resource>,
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub shape: Shape,
 }
 
-pub fn all() -> Vec<Entry> {
+impl Subject {
+    /// The low bits of its clusters.
+    pub fn number(&self) -> u8 {
+        self.resource.map_or(Resource::FIRST_CUSTOM, Resource::number)
+    }
+}
+
+pub fn subjects() -> Vec<Subject> {
     let custom = Subject { resource: None, name: "custom", unit: "objects", shape: Shape::FULL };
-    let subjects: Vec<_> = Resource::built_in()
+    Resource::built_in()
         .map(|(resource, info)| Subject {
             resource: Some(resource),
             name: info.name,
@@ -23,10 +30,13 @@ pub fn all() -> Vec<Entry> {
             shape: info.shape,
         })
         .chain([custom])
-        .collect();
+        .collect()
+}
+
+pub fn all() -> Vec<Entry> {
     let mut entries = Vec::new();
     for scope in [Scope::Process, Scope::Program, Scope::Total] {
-        for subject in &subjects {
+        for subject in &subjects() {
             let leaves = subject.shape.leaves();
             let leaves = leaves.filter(|it| scope == Scope::Process || it.stage().is_summable());
             entries.extend(leaves.map(|leaf| entry(scope, subject, leaf)));
@@ -48,7 +58,7 @@ fn entry(scope: Scope, subject: &Subject, leaf: Leaf) -> Entry {
     let units = if leaf.in_bytes() { Units::BYTES } else { Units::COUNT };
     Entry {
         scope,
-        group: subject.resource.map_or(Resource::FIRST_CUSTOM, Resource::number),
+        group: subject.number(),
         item: leaf as u32,
         name: format!("{}.{}", subject.name, leaf.name()),
         measure: Measure(Type::U64, semantics, units),

@@ -3,14 +3,15 @@
 use ledger::Fault;
 use pcp::{Semantics, Type, Units};
 
-use super::Fact::{Number, Text};
-use super::Source::{EachProgram, Host, Kernel, Ledger};
-use super::{Entry, Measure, Scope};
+use super::Fact::{Absent, Number, Signed, Text};
+use super::Source::{Control, EachProgram, Host, Kernel, Ledger};
+use super::{Entry, Measure, Scope, Setting};
 
 const COUNTER: Measure = Measure(Type::U64, Semantics::COUNTER, Units::COUNT);
 const TIME: Measure = Measure(Type::U64, Semantics::COUNTER, Units::MICROSECONDS);
 const GAUGE: Measure = Measure(Type::U32, Semantics::INSTANT, Units::COUNT);
 const BYTES: Measure = Measure(Type::U64, Semantics::INSTANT, Units::BYTES);
+const DIFFERENCE: Measure = Measure(Type::I64, Semantics::INSTANT, Units::COUNT);
 const NUMBER: Measure = Measure(Type::U32, Semantics::INSTANT, Units::NONE);
 const TEXT: Measure = Measure(Type::STRING, Semantics::INSTANT, Units::NONE);
 const FIXED_TEXT: Measure = Measure(Type::STRING, Semantics::DISCRETE, Units::NONE);
@@ -64,10 +65,10 @@ pub fn all() -> Vec<Entry> {
             1 "program" TEXT Ledger(|it| Text(it.program.clone())),
                 "program name of each process"
                 "The name that it counts under: that of rtrace run --name, or else the command.";
-            2 "uid" NUMBER Kernel(|it| Number(it.uid.into())),
+            2 "uid" NUMBER Kernel(|it, _| Number(it.uid.into())),
                 "effective user id of each process"
                 "What the kernel says now, so it follows a daemon that drops root.";
-            3 "user" TEXT Kernel(|it| Text(it.user.clone())),
+            3 "user" TEXT Kernel(|it, users| Text(users.name(it.uid))),
                 "effective user of each process"
                 "The name in /etc/passwd, or else the number. No name service is asked, since \
                  one can stall.";
@@ -77,14 +78,14 @@ pub fn all() -> Vec<Entry> {
             5 "modules" TEXT Ledger(|it| list(it.snapshot.modules.iter().map(|it| it.name()))),
                 "modules that count in each process"
                 "Separated by commas. The process has values for their resources only.";
-            6 "threads" GAUGE Kernel(|it| Number(it.threads)),
+            6 "threads" GAUGE Kernel(|it, _| Number(it.threads)),
                 "threads of each process"
                 "What the kernel says now. The agent starts none.";
             7 "execs" COUNTER Ledger(|it| Number(it.execs)),
                 "times that each process replaced one traced program with another"
                 "Counts those that the PMDA saw. At each, the process keeps its instance's id, \
                  takes the new command's name, and its other figures start afresh.";
-            8 "resident.bytes" BYTES Kernel(|it| Number(it.resident)),
+            8 "resident.bytes" BYTES Kernel(|it, _| Number(it.resident.total())),
                 "resident memory of each process"
                 "VmRSS: its anonymous, file and shared pages that are in RAM.";
             9 "gaps" TEXT Ledger(|it| list(it.snapshot.gaps.iter().map(|it| it.name()))),
@@ -100,6 +101,34 @@ pub fn all() -> Vec<Entry> {
             12 "missed.launches" COUNTER Ledger(|it| Number(it.snapshot.untraced_launches)),
                 "programs that each process started without the agent"
                 "As far as its agent could tell.";
+            13 "resident.heap.bytes" BYTES Kernel(|it, _| Number(it.resident.heap)),
+                "resident memory of each process that is live heap"
+                "rtrace.memory.live.bytes, but no more than its anonymous resident memory, since \
+                 a block that was never touched is not resident.";
+            14 "resident.other_anon.bytes" BYTES Kernel(|it, _| Number(it.resident.other_anon)),
+                "anonymous resident memory of each process that is not live heap"
+                "What the allocator retains, above all, and stacks and private mappings. If it \
+                 rises as the heap shrinks, freed memory is not going back to the system.";
+            15 "resident.file.bytes" BYTES Kernel(|it, _| Number(it.resident.file)),
+                "resident pages of files in each process"
+                "RssFile: code, and mapped files.";
+            16 "resident.shared.bytes" BYTES Kernel(|it, _| Number(it.resident.shared)),
+                "resident shared memory of each process"
+                "RssShmem, which includes its ledger.";
+            17 "untracked.fd" DIFFERENCE Ledger(|it| it.untracked().map_or(Absent, Signed)),
+                "descriptors of each process that its agent has not seen"
+                "Those that the kernel lists, less rtrace.file.fd.live.count: the work of calls \
+                 that bypass libc. A busy process can be off by a few for a moment.";
+        }
+        Control 0 {
+            0 "level" TEXT Control(Setting::Level),
+                "level of each process, which pmstore can change"
+                "Store count or sample. Only the process's user or root may, over pmcd's unix \
+                 socket. It reads trace while a recorder is attached.";
+            1 "sample_bytes" BYTES Control(Setting::SampleBytes),
+                "mean bytes between samples in each process, which pmstore can change"
+                "From 1 to 64 MiB. A smaller mean finds a small leak sooner and costs more. Only \
+                 the process's user or root may store, over pmcd's unix socket.";
         }
         Pmda 0 {
             0 "version" FIXED_TEXT Host(|_| Text(env!("CARGO_PKG_VERSION").to_owned())),
@@ -121,7 +150,7 @@ pub fn all() -> Vec<Entry> {
                  left out of a sum.";
             5 "refresh.count" COUNTER Host(|it| Number(it.refreshes().0)),
                 "times that the PMDA read every ledger"
-                "It does so for each fetch of their figures, and never otherwise.";
+                "It does so for each fetch of their figures, beside its background reading of sites.";
             6 "refresh.time" TIME Host(|it| Number(it.refreshes().1.as_micros() as u64)),
                 "time that the PMDA spent reading every ledger"
                 "Elapsed time. Divide by refresh.count for the cost of one fetch.";

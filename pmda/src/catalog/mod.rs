@@ -5,6 +5,7 @@
 
 mod counts;
 mod facts;
+mod sites;
 
 use std::collections::HashMap;
 
@@ -12,63 +13,99 @@ use pcp::pmda::Help;
 use pcp::{Desc, InDom, Pmid, Semantics, Type, Units};
 use resource::{Leaf, Resource};
 
-use crate::model::{Model, Process, Sums};
+pub use self::sites::Detail;
+use crate::model::{Group, Model, Owners, Process, Sums};
 
 /// The top of the namespace, and the PMDA's name.
 pub const ROOT: &str = "rtrace";
 
-/// The high bits of a cluster. 3 and 4 are kept for call sites, and 6 for `rtrace.control`.
+/// The high bits of a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Process = 0,
     Program = 1,
     Total = 2,
+    Site = 3,
+    ProgramSite = 4,
     ProcessFacts = 5,
+    Control = 6,
     Pmda = 7,
 }
 
 impl Scope {
+    fn of_sites(owners: Owners) -> Self {
+        match owners {
+            Owners::Processes => Self::Site,
+            Owners::Programs => Self::ProgramSite,
+        }
+    }
+
+    fn cluster(self, group: u8) -> u32 {
+        256 * self as u32 + u32::from(group)
+    }
+
     fn prefix(self) -> &'static str {
         match self {
             Self::Process => "",
             Self::Program => "program.",
             Self::Total => "total.",
             Self::ProcessFacts => "process.",
+            Self::Site => "site.",
+            Self::ProgramSite => "program.site.",
+            Self::Control => "control.",
             Self::Pmda => "pmda.",
         }
     }
 
-    /// The instances of its metrics, other than those of custom resources.
+    /// The instances of its metrics, other than those of custom resources and sites.
     fn members(self) -> Option<Members> {
         match self {
-            Self::Process | Self::ProcessFacts => Some(Members::Processes),
+            Self::Process | Self::ProcessFacts | Self::Control => Some(Members::Processes),
             Self::Program => Some(Members::Programs),
-            Self::Total | Self::Pmda => None,
+            Self::Total | Self::Pmda | Self::Site | Self::ProgramSite => None,
         }
     }
 }
 
-/// An instance domain. Its number is its serial number.
+/// An instance domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Members {
-    Processes = 0,
-    Programs = 1,
-    ProcessCustoms = 2,
-    ProgramCustoms = 3,
-    TotalCustoms = 4,
+    Processes,
+    Programs,
+    ProcessCustoms,
+    ProgramCustoms,
+    TotalCustoms,
+    Sites(Group),
 }
 
 impl Members {
-    const ALL: [Self; 5] = [
-        Self::Processes,
-        Self::Programs,
-        Self::ProcessCustoms,
-        Self::ProgramCustoms,
-        Self::TotalCustoms,
-    ];
+    fn all() -> impl Iterator<Item = Self> {
+        let plain = [
+            Self::Processes,
+            Self::Programs,
+            Self::ProcessCustoms,
+            Self::ProgramCustoms,
+            Self::TotalCustoms,
+        ];
+        plain.into_iter().chain(sites::groups().map(Self::Sites))
+    }
+
+    /// That of sites is the cluster of their metrics.
+    fn serial(self) -> u32 {
+        match self {
+            Self::Processes => 0,
+            Self::Programs => 1,
+            Self::ProcessCustoms => 2,
+            Self::ProgramCustoms => 3,
+            Self::TotalCustoms => 4,
+            Self::Sites(Group { owners, resource }) => Scope::of_sites(owners)
+                .cluster(resource.map_or(Resource::FIRST_CUSTOM, Resource::number)),
+        }
+    }
 
     pub fn help(self) -> Help {
         let (brief, full) = match self {
+            Self::Sites(group) => return sites::help(group),
             Self::Processes => (
                 "traced processes",
                 "Each running process that has the rtrace agent. The id is its pid, and the name \
@@ -98,7 +135,17 @@ impl Members {
 /// One value of a metric that is not a figure of a resource.
 pub enum Fact {
     Number(u64),
+    Signed(i64),
+    /// It is not to be had.
+    Absent,
     Text(String),
+}
+
+/// What `pmstore` can change in a process.
+#[derive(Clone, Copy)]
+pub enum Setting {
+    Level,
+    SampleBytes,
 }
 
 /// Where a metric's values come from.
@@ -115,7 +162,11 @@ pub enum Source {
     /// What each process's ledger says.
     Ledger(fn(&Process) -> Fact),
     /// What the kernel says of each process.
-    Kernel(fn(&crate::model::Status) -> Fact),
+    Kernel(fn(&::sites::Status, &::sites::Users) -> Fact),
+    /// A setting of each process.
+    Control(Setting),
+    /// A detail of each call site in an instance domain.
+    Site(Group, Detail),
     /// A fact about each program.
     EachProgram(fn(&Sums) -> Fact),
     /// A fact about the host or the PMDA.
@@ -158,11 +209,12 @@ impl Catalog {
         let metric = |entry: Entry| {
             let members = match entry.source {
                 Source::Custom(members, _) => Some(members),
+                Source::Site(group, _) => Some(Members::Sites(group)),
                 _ => entry.scope.members(),
             };
-            let cluster = 256 * entry.scope as u32 + u32::from(entry.group);
+            let cluster = entry.scope.cluster(entry.group);
             let Measure(kind, semantics, units) = entry.measure;
-            let indom = members.map_or(InDom::NULL, |it| InDom::new(domain, it as u32));
+            let indom = members.map_or(InDom::NULL, |it| InDom::new(domain, it.serial()));
             let pmid = Pmid::new(domain, cluster, entry.item);
             Metric {
                 name: format!("{ROOT}.{}{}", entry.scope.prefix(), entry.name),
@@ -171,7 +223,8 @@ impl Catalog {
                 source: entry.source,
             }
         };
-        let metrics: Vec<_> = counts::all().into_iter().chain(facts::all()).map(metric).collect();
+        let metrics: Vec<_> =
+            counts::all().into_iter().chain(sites::all()).chain(facts::all()).map(metric).collect();
         let by_pmid: HashMap<_, _> = metrics.iter().map(|it| it.desc.pmid).zip(0..).collect();
         assert_eq!(by_pmid.len(), metrics.len(), "two metrics have one PMID");
         Self { domain, metrics, by_pmid }
@@ -182,17 +235,18 @@ impl Catalog {
     }
 
     pub fn members(&self, indom: InDom) -> Option<Members> {
-        Members::ALL.into_iter().find(|&members| self.indom(members) == indom)
+        Members::all().find(|&members| self.indom(members) == indom)
     }
 
     fn indom(&self, members: Members) -> InDom {
-        InDom::new(self.domain, members as u32)
+        InDom::new(self.domain, members.serial())
     }
 
     /// The built-in resource that the metrics of a cluster count, if they count one.
     pub fn resource_of_cluster(&self, pmid: Pmid) -> Option<Resource> {
         match self.metric(Pmid::new(pmid.domain(), pmid.cluster(), 0))?.source {
             Source::Process(it, _) | Source::Program(it, _) | Source::Total(it, _) => Some(it),
+            Source::Site(group, _) => group.resource,
             _ => None,
         }
     }
@@ -205,10 +259,10 @@ impl Catalog {
 
     /// All help text, in the syntax of newhelp(1).
     pub fn help_file(&self) -> String {
-        let indoms = Members::ALL.map(|it| (self.indom(it).to_string(), it.help()));
+        let indoms = Members::all().map(|it| (self.indom(it).to_string(), it.help()));
         let metrics = self.metrics.iter().map(|it| (it.name.clone(), it.help.clone()));
         let entry = |(name, help): (_, Help)| format!("@ {name} {}\n{}\n", help.brief, help.full);
-        indoms.into_iter().chain(metrics).map(entry).collect()
+        indoms.chain(metrics).map(entry).collect()
     }
 }
 

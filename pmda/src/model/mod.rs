@@ -3,9 +3,10 @@
 //! Between requests the model only notes which ledgers come and go. It reads the live ones, and
 //! asks the kernel about their owners, when a client wants to know.
 
+mod board;
 mod names;
 mod process;
-mod status;
+mod sites;
 mod sums;
 
 use std::collections::HashMap;
@@ -13,13 +14,16 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use ::sites::{Status, Users};
 use ledger::layout::Origin;
 use ledger::{Fault, Faults, Ledger, Watcher};
+use symbols::Shims;
 
+pub use self::board::{Board, Entry};
 use self::names::Ids;
 pub use self::process::Process;
-pub use self::status::Status;
-use self::status::Users;
+pub use self::sites::{Group, Owners};
+use self::sites::{Holder, Sites};
 use self::sums::Tally;
 pub use self::sums::{Custom, Program, Sums};
 
@@ -52,13 +56,15 @@ pub struct Model {
     departed: HashMap<u32, (Instant, u64)>,
     tally: Tally,
     custom_ids: Ids,
+    sites: Sites,
+    users: Users,
     refreshes: (u64, Duration),
     /// The troubles that are in the log, and when to look for more.
     logged: (Faults, bool, Instant),
 }
 
 impl Model {
-    pub fn new(directory: PathBuf) -> Self {
+    pub fn new(directory: PathBuf, shims: Shims) -> Self {
         Self {
             watcher: Watcher::new(&directory),
             directory,
@@ -68,13 +74,15 @@ impl Model {
             departed: HashMap::new(),
             tally: Tally::default(),
             custom_ids: Ids::default(),
+            sites: Sites::new(shims),
+            users: Users::default(),
             refreshes: (0, Duration::ZERO),
             logged: (Faults::default(), true, Instant::now()),
         }
     }
 
     /// Takes in the images that have begun, and folds those that have ended into the sums.
-    pub fn update(&mut self) {
+    fn update(&mut self) {
         let now = Instant::now();
         let ended = self.watcher.update();
         self.visible.clear();
@@ -88,6 +96,7 @@ impl Model {
             process.customs.drain(..).for_each(|custom| self.custom_ids.release(custom.id));
             process.snapshot.clone_from(ledger.snapshot());
             process.add_to(&mut self.tally);
+            self.sites.end(ledger, &process.summed_as);
             self.tally.end(&process.summed_as, now);
             self.departed.insert(process.own_pid, (now, process.execs));
             pmda_probes::process_end(process.own_pid);
@@ -107,7 +116,7 @@ impl Model {
         let start = Instant::now();
         self.update();
         self.watcher.identify();
-        let read = needs.counts || needs.sums;
+        let read = needs.counts || needs.sums || needs.status;
         let mut faulty = false;
         for ledger in self.watcher.live_mut() {
             let Some(index) = place(&self.images, ledger) else { continue };
@@ -127,14 +136,37 @@ impl Model {
             self.images.iter_mut().for_each(|(_, process)| process.add_to(&mut self.tally));
         }
         if needs.status {
-            let users = Users::read();
+            self.users = Users::read();
             for &(pid, index) in &self.visible {
-                self.images[index].1.status = Status::read(pid, &users);
+                let process = &mut self.images[index].1;
+                process.status = Status::read(pid.cast_unsigned(), &process.snapshot);
             }
         }
         if read {
             self.refreshes = (self.refreshes.0 + 1, self.refreshes.1 + start.elapsed());
         }
+    }
+
+    /// Brings some sites up to date, for the processes of the last refresh.
+    pub fn refresh_sites(&mut self, groups: &[Group]) {
+        let ledgers: HashMap<_, _> = self.watcher.live().map(|it| (it.serial(), it)).collect();
+        let holders = self.visible.iter().filter_map(|&(pid, index)| {
+            let (serial, process) = &self.images[index];
+            Some(Holder { pid, program: &process.summed_as, ledger: ledgers.get(serial)? })
+        });
+        self.sites.refresh(&holders.collect::<Vec<_>>(), groups);
+    }
+
+    /// Does what is due between requests.
+    pub fn work(&mut self) {
+        self.update();
+        self.sites.work(self.watcher.live());
+    }
+
+    /// The ledger of a process of the last refresh.
+    pub fn ledger(&self, pid: i32) -> Option<&Ledger> {
+        let &(_, index) = self.visible.iter().find(|visible| visible.0 == pid)?;
+        self.watcher.live().find(|ledger| ledger.serial() == self.images[index].0)
     }
 
     /// A pid is one instance. If it holds several ledgers, the newest stands for it.
@@ -173,7 +205,7 @@ impl Model {
 
     /// The longest wait before the next update.
     pub fn timeout(&self) -> Duration {
-        self.watcher.timeout()
+        self.watcher.timeout().min(self.sites.timeout())
     }
 
     /// The processes of the last refresh, by pid.
@@ -184,6 +216,15 @@ impl Model {
     /// The programs, by name.
     pub fn programs(&self) -> impl Iterator<Item = (&str, &Program)> {
         self.tally.programs.iter().map(|(name, program)| (name.as_str(), program))
+    }
+
+    pub fn sites(&self) -> &Sites {
+        &self.sites
+    }
+
+    /// As of the last refresh that needed the kernel's word.
+    pub fn users(&self) -> &Users {
+        &self.users
     }
 
     pub fn total(&self) -> &Sums {

@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use ledger::{Ledger, Snapshot};
+use ledger::{Ledger, Owner, Snapshot};
 use resource::Resource;
+use sites::Status;
 
 use super::names::{Ids, escape};
-use super::status::Status;
 use super::sums::{Custom, Figures, Tally};
 
 pub struct Process {
@@ -44,6 +44,11 @@ impl Process {
             customs: Vec::new(),
             added: Vec::new(),
         }
+    }
+
+    /// The descriptors that the kernel lists now, less those of the last reading.
+    pub fn untracked(&self) -> Option<i64> {
+        Owner { pid: self.pid?.cast_unsigned() }.untracked_descriptors(&self.snapshot)
     }
 
     /// Takes a new reading.

@@ -35,4 +35,5 @@ mod shared_memory;
 mod valgrind;
 
 mod report;
+mod sites;
 mod stacks;

@@ -14,11 +14,20 @@ pub struct Agent {
     /// How much to keep: exact totals, or also totals for each call site
     #[arg(long, value_parser = choice([Level::Count, Level::Sample], Level::name))]
     level: Option<Level>,
+    /// The mean number of bytes between samples of the heap [default: 524288]
+    #[arg(long, value_name = "BYTES")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=resource::env::MOST_SAMPLE_BYTES))]
+    sample_bytes: Option<u64>,
 }
 
 impl Agent {
     pub fn setup(self) -> Setup {
-        Setup { selection: self.modules, level: self.level, ..Setup::default() }
+        Setup {
+            selection: self.modules,
+            level: self.level,
+            sample_bytes: self.sample_bytes,
+            ..Setup::default()
+        }
     }
 }
 

@@ -20,6 +20,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = sites::helper::serve_if_asked() {
+        return status;
+    }
     Cli::parse().command.run().unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {
             return ExitCode::SUCCESS;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use ledger::layout::Origin;
 use ledger::{Image, Ledger, Snapshot, Watcher};
 use resource::env;
+use sites::{Listed, Resident, Status, Subject};
 
 use crate::{Child, Ending, Prepared, StartError};
 
@@ -26,14 +27,29 @@ pub struct Member {
     pub running: bool,
     /// The descriptors that the kernel lists less those that are counted, where that is known.
     pub untracked: Option<i64>,
+    /// Its largest call sites, without names yet.
+    pub sites: Vec<Listed>,
+    /// Its resident memory, if it is running.
+    pub resident: Option<Resident>,
+    /// On whose behalf to name its sites, if it is running.
+    pub subject: Option<Subject>,
 }
 
 impl Member {
-    fn new(ledger: &Ledger, running: bool) -> Self {
+    fn new(ledger: &Ledger, running: bool, most_sites: usize) -> Self {
         let snapshot = ledger.snapshot().clone();
         let now = || ledger.owner()?.untracked_descriptors(&snapshot);
         let untracked = if running { now() } else { snapshot.untracked_at_exit };
-        Self { image: ledger.image().clone(), snapshot, running, untracked }
+        let pid = ledger.owner().filter(|_| running).map(|owner| owner.pid);
+        Self {
+            image: ledger.image().clone(),
+            sites: sites::list(ledger, most_sites),
+            resident: pid.and_then(|pid| Some(Status::read(pid, &snapshot)?.resident)),
+            subject: pid.and_then(Subject::running),
+            snapshot,
+            running,
+            untracked,
+        }
     }
 
     fn title(&self) -> String {
@@ -60,6 +76,7 @@ pub struct Session {
     watcher: Watcher,
     child: Child,
     census: Census,
+    most_sites: usize,
 }
 
 impl Session {
@@ -74,7 +91,18 @@ impl Session {
         let Prepared { mut command, warnings, .. } = prepared;
         let id = ledger::new_token();
         let child = Child::start(command.env(env::SESSION, id.to_string()))?;
-        Ok(Self { id, watcher, child, census: Census { members: Vec::new(), warnings } })
+        Ok(Self {
+            id,
+            watcher,
+            child,
+            most_sites: 0,
+            census: Census { members: Vec::new(), warnings },
+        })
+    }
+
+    /// Has each member keep so many call sites of each resource.
+    pub fn keeping_sites(self, most_sites: usize) -> Self {
+        Self { most_sites, ..self }
     }
 
     /// The command's process id.
@@ -104,11 +132,14 @@ impl Session {
         let deadline = Instant::now() + STRAGGLERS;
         loop {
             let pause = self.collect(observer);
+            if self.watcher.live().any(|ledger| ledger.image().session == self.id) {
+                self.watcher.identify();
+            }
             let mut census = self.census.clone();
             for ledger in self.watcher.live_mut().filter(|ledger| ledger.image().session == self.id)
             {
                 ledger.refresh();
-                census.members.push(Member::new(ledger, true));
+                census.members.push(Member::new(ledger, true, self.most_sites));
             }
             let absent = absent_programs(&census.members);
             if absent.is_empty() || Instant::now() > deadline {
@@ -121,7 +152,7 @@ impl Session {
     fn collect(&mut self, observer: Observer<'_>) -> Duration {
         let ended = self.watcher.update();
         for ledger in ended.iter().filter(|ledger| ledger.image().session == self.id) {
-            let member = Member::new(ledger, false);
+            let member = Member::new(ledger, false, self.most_sites);
             if let Some(fault) = ledger.fault() {
                 self.census.warnings.push(format!("the ledger of {} is {fault}", member.title()));
             }
@@ -235,13 +266,13 @@ impl Census {
         gaps.chain(self.warnings.iter().cloned())
     }
 
-    /// The counts of one running process, now.
-    pub fn of(pid: u32) -> Result<Self, NotFound> {
+    /// The counts of one running process, now, with so many call sites of each resource.
+    pub fn of(pid: u32, most_sites: usize) -> Result<Self, NotFound> {
         let directory = ledger::directory_from_env();
         let mut watcher = Watcher::new(&directory);
         let ledger = find(&mut watcher, &directory, pid)?;
         ledger.refresh();
-        let mut member = Member::new(ledger, true);
+        let mut member = Member::new(ledger, true, most_sites);
         member.image.pid = pid;
         Ok(Self { members: vec![member], warnings: Vec::new() })
     }

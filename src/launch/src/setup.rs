@@ -21,6 +21,8 @@ pub struct Setup {
     pub selection: Option<Selection>,
     /// The level to start at.
     pub level: Option<Level>,
+    /// The mean number of bytes between samples.
+    pub sample_bytes: Option<u64>,
     /// The program name to count under.
     pub name: Option<OsString>,
     /// Whether the agent stays in programs that are started with a cleared environment.
@@ -83,6 +85,7 @@ impl Setup {
             command.env(env::MODULES, selection.variable());
         }
         command.envs(self.level.map(|level| (env::LEVEL, level.name())));
+        command.envs(self.sample_bytes.map(|mean| (env::SAMPLE_BYTES, mean.to_string())));
         command.envs(self.name.as_ref().map(|name| (env::NAME, name)));
         command.envs(self.keep.then_some((env::KEEP, "1")));
         command.env_remove(env::OFF);

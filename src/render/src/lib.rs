@@ -13,6 +13,7 @@ pub mod pages;
 pub mod profile;
 pub mod report;
 pub mod scene;
+pub mod site;
 pub mod stack;
 pub mod summary;
 pub mod table;

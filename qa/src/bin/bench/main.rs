@@ -24,6 +24,7 @@ type Section = (&'static str, &'static str, fn(&Bench));
 
 const SECTIONS: &[Section] = &[
     ("count", "The cost of counting", overhead::count),
+    ("sample", "The cost of the default level", overhead::sample),
     ("open", "The cost of an open and close pair", overhead::open),
     ("memcpy", "The cost of counting a copy", transfer::memcpy),
     ("start", "The cost of a new process", overhead::start),

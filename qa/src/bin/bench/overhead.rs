@@ -3,13 +3,39 @@
 use qa::workload;
 
 use crate::Bench;
-use crate::compare::{Target, Way, Workload};
+use crate::compare::{Target, Way, Workload, verdict};
 
 /// The `count` section.
 pub fn count(bench: &Bench) {
     bench.columns();
     bench.compare(&churn(bench), &[at_level(bench, "count", Some(Target::Ratio(1.3)))]);
     bench.compare(&real(bench), &[at_level(bench, "count", Some(Target::Ratio(1.03)))]);
+}
+
+/// The `sample` section.
+pub fn sample(bench: &Bench) {
+    let way = |target| [at_level(bench, "sample", Some(target))];
+    bench.columns();
+    bench.compare(&churn(bench), &way(Target::Ratio(1.4)));
+    bench.compare(&real(bench), &way(Target::Ratio(1.03)));
+    bench.compare(&[repeat(bench, "open", 200_000)], &way(Target::Added(1e-6)));
+
+    let script = "import json; rows = [json.dumps([n] * 99) for n in range(99999)]; \
+                  print(open('/proc/self/status').read())";
+    let python = bench.scratch.command(workload::PYTHON).args(["-c", script]);
+    let resident = |cmd: &qa::Cmd| {
+        let kib = |_| {
+            let status = cmd.succeed().stdout;
+            let mut words = status.split_whitespace().skip_while(|&word| word != "VmRSS:");
+            words.nth(1).unwrap().parse::<i64>().unwrap()
+        };
+        (0..9).map(kib).min().unwrap()
+    };
+    let added = resident(&bench.scratch.traced(&python)) - resident(&python);
+    println!(
+        "resident memory added to python: {added} KiB  {}",
+        verdict("1024 KiB", added <= 1024)
+    );
 }
 
 /// The `open` section.

@@ -28,6 +28,13 @@ pub struct Client {
     pub uid: Option<u32>,
 }
 
+impl Client {
+    /// Whether it is known to be this user, or root.
+    pub fn acts_for(self, uid: u32) -> bool {
+        self.uid.is_some_and(|own| own == uid || own == 0)
+    }
+}
+
 /// What help text or labels are about.
 #[derive(Clone, Copy, Debug)]
 pub enum Subject {

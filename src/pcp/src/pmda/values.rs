@@ -127,15 +127,32 @@ impl Values<'_> {
 
     /// Adds a value of a `U64` metric, or of a `U32` one, where it saturates.
     pub fn number(&mut self, instance: i32, value: u64) {
-        if !self.wants(instance) {
-            return;
+        match self.kind {
+            Type::U32 if self.wants(instance) => {
+                self.push(instance, u32::try_from(value).unwrap_or(u32::MAX))
+            }
+            Type::U32 => {}
+            _ => self.wide(instance, Type::U64, value),
         }
-        if self.kind == Type::U32 {
-            return self.push(instance, u32::try_from(value).unwrap_or(u32::MAX));
+    }
+
+    /// Adds a value of an `I64` metric.
+    pub fn signed(&mut self, instance: i32, value: i64) {
+        self.wide(instance, Type::I64, value.cast_unsigned());
+    }
+
+    /// Adds a value of a `DOUBLE` metric.
+    pub fn real(&mut self, instance: i32, value: f64) {
+        self.wide(instance, Type::DOUBLE, value.to_bits());
+    }
+
+    #[inline]
+    fn wide(&mut self, instance: i32, kind: Type, bits: u64) {
+        assert_eq!(self.kind, kind, "the type of {}", self.set.pmid);
+        if self.wants(instance) {
+            self.push(instance, self.blocks.len() as u32);
+            self.blocks.extend([ffi::block_header(kind, 8), bits as u32, (bits >> 32) as u32]);
         }
-        assert_eq!(self.kind, Type::U64, "the type of {}", self.set.pmid);
-        self.push(instance, self.blocks.len() as u32);
-        self.blocks.extend([ffi::block_header(Type::U64, 8), value as u32, (value >> 32) as u32]);
     }
 
     /// Adds a value of a `STRING` metric.

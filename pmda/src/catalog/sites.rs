@@ -1,0 +1,175 @@
+//! The metrics of call sites, made from the resource table.
+
+use pcp::pmda::Help;
+use pcp::{Semantics, Type, Units};
+use resource::{Leaf, Resource, Rule, Stage};
+
+use super::counts::{Subject, subjects};
+use super::{Entry, Measure, Scope, Source, wrap};
+use crate::model::{Group, Owners};
+
+/// What a metric tells of a site.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Figure(Leaf),
+    GrowthCount,
+    GrowthBytes,
+    GrowthScore,
+    Stack,
+    Function,
+    Kind,
+    Example,
+    Resource,
+}
+
+/// An item's number, name, measure, detail and two help texts.
+type Row = (u32, &'static str, Measure, Detail, String, String);
+
+pub fn groups() -> impl Iterator<Item = Group> {
+    [Owners::Processes, Owners::Programs].into_iter().flat_map(|owners| {
+        subjects().into_iter().map(move |subject| Group { owners, resource: subject.resource })
+    })
+}
+
+pub fn help(group: Group) -> Help {
+    let (owner, key) = match group.owners {
+        Owners::Processes => ("process", "PID"),
+        Owners::Programs => ("program", "PROGRAM"),
+    };
+    let resource = group.resource.and_then(Resource::info).map_or("custom resource", |it| it.name);
+    let full = format!(
+        "The largest and the fastest-growing call sites of each {owner}, named {key}/HASH and \
+         then the first function of the stack that is no allocator shim, with its file and line. \
+         {key}/other has what found no room for a site of its own."
+    );
+    Help { brief: format!("{resource} call sites of each {owner}"), full: wrap(&full) }
+}
+
+pub fn all() -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for owners in [Owners::Processes, Owners::Programs] {
+        for subject in subjects() {
+            let group = Group { owners, resource: subject.resource };
+            let rows = figures(owners, &subject).chain(growth(&subject)).chain(texts(&subject));
+            entries.extend(rows.map(|(item, name, measure, detail, brief, full)| Entry {
+                scope: Scope::of_sites(owners),
+                group: subject.number(),
+                item,
+                name: format!("{}.{name}", subject.name),
+                measure,
+                source: Source::Site(group, detail),
+                brief,
+                full,
+            }));
+        }
+    }
+    entries
+}
+
+fn figures(owners: Owners, subject: &Subject) -> impl Iterator<Item = Row> {
+    let leaves =
+        subject.shape.leaves().filter(|it| matches!(it.stage(), Stage::Alloc | Stage::Live));
+    leaves.map(move |leaf| {
+        let (semantics, verb) = match leaf.stage() {
+            Stage::Alloc => (Semantics::COUNTER, "acquired at"),
+            _ => (Semantics::INSTANT, "held now from"),
+        };
+        let (units, of) =
+            if leaf.in_bytes() { (Units::BYTES, "bytes of ") } else { (Units::COUNT, "") };
+        let method = match subject.resource.is_some_and(sites::is_sampled) {
+            true => "An unbiased estimate, from one sample in every rtrace.control.sample_bytes.",
+            false => "An exact figure.",
+        };
+        let extent = match (owners, leaf.stage()) {
+            (Owners::Processes, _) => "",
+            (_, Stage::Alloc) => "It keeps what processes did that ended while it was an instance.",
+            _ => "The sum is over running processes.",
+        };
+        (
+            leaf as u32,
+            leaf.name(),
+            Measure(Type::U64, semantics, units),
+            Detail::Figure(leaf),
+            format!("{of}{} {verb} each call site", subject.unit),
+            format!("{method} It covers what was acquired at level sample. {extent}"),
+        )
+    })
+}
+
+fn growth(subject: &Subject) -> impl Iterator<Item = Row> {
+    const RATE: &str = "How fast the live figure rises. It is 0 until growth.score reaches 1, so \
+        a site that only swings, or that has stopped growing, has none.";
+    const SCORE: &str = "The lasting rise of the live figure, as a multiple of what the site's \
+        own sampling and turnover could explain. From 1 on, the site is held to grow.";
+    let real = |units| Measure(Type::DOUBLE, Semantics::INSTANT, units);
+    let unit = subject.unit;
+    let count = format!("{unit} a site gains per second");
+    let bytes = format!("bytes of {count}");
+    let score = format!("certainty that a site gains {unit}");
+    let rows = [
+        (32, "growth.count", real(Units::COUNT_A_SECOND), Detail::GrowthCount, count, RATE.into()),
+        (33, "growth.bytes", real(Units::BYTES_A_SECOND), Detail::GrowthBytes, bytes, RATE.into()),
+        (34, "growth.score", real(Units::NONE), Detail::GrowthScore, score, SCORE.into()),
+    ];
+    let shape = subject.shape;
+    let applies = move |row: &Row| shape.sized || !matches!(row.3, Detail::GrowthBytes);
+    rows.into_iter().filter(move |row| shape.rule != Rule::Flow && applies(row))
+}
+
+fn texts(subject: &Subject) -> impl Iterator<Item = Row> {
+    let has_examples = !subject.resource.is_some_and(sites::is_sampled);
+    let rows = [
+        (
+            40,
+            "stack",
+            Detail::Stack,
+            true,
+            "stack",
+            "Its calls, innermost first, separated by \" <- \". A call without a name has its \
+             library, build id and offset in the file. Names can come some seconds late.",
+        ),
+        (
+            41,
+            "function",
+            Detail::Function,
+            true,
+            "wrapped function",
+            "The function that the innermost frame calls.",
+        ),
+        (
+            42,
+            "kind",
+            Detail::Kind,
+            has_examples,
+            "kind",
+            "Such as file, socket or pipe, or an object's class. Empty if it is not known.",
+        ),
+        (
+            43,
+            "example",
+            Detail::Example,
+            has_examples,
+            "example",
+            "The path, name or peer of the first that it acquired, if that has one.",
+        ),
+        (
+            44,
+            "resource",
+            Detail::Resource,
+            subject.resource.is_none(),
+            "custom resource",
+            "The name that it was declared with.",
+        ),
+    ];
+    rows.into_iter().filter(|row| row.3).map(|(item, name, detail, _, what, full)| {
+        let brief = format!("{what} of each call site of {}", subject.unit);
+        (
+            item,
+            name,
+            Measure(Type::STRING, Semantics::INSTANT, Units::NONE),
+            detail,
+            brief,
+            full.into(),
+        )
+    })
+}

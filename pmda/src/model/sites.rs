@@ -1,0 +1,240 @@
+//! The call sites of the host.
+//!
+//! Growth needs a history, so sites are read in the background, in a small share of the time.
+//! Ranking and naming wait until a client asks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use ledger::{Ledger, Site};
+use resource::Resource;
+use rustix::time::{ClockId, clock_gettime};
+use sites::{Figures, Namer, Reader, Subject, Tracker};
+use symbols::Shims;
+
+use super::board::Board;
+use super::names::Ids;
+
+/// How many sites of a resource are chosen by size, and how many by growth.
+const LEADERS: usize = 10;
+/// The background reading: the least time between rounds, the most processor time at a stretch,
+/// and how many times that it then rests.
+const ROUND: Duration = Duration::from_secs(1);
+const STRETCH: Duration = Duration::from_millis(1);
+const REST: u32 = 100;
+/// The longest that a request waits for names. pmcd waits too, so the allowance comes back
+/// only at a tenth of the passing time.
+const WAIT: Duration = Duration::from_millis(800);
+const REFILL: u32 = 10;
+/// How often helpers are looked after between requests.
+const POLL: Duration = Duration::from_millis(20);
+
+/// Whose sites.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owners {
+    Processes,
+    Programs,
+}
+
+/// The sites of one instance domain: those of a built-in resource, or of all custom ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub owners: Owners,
+    pub resource: Option<Resource>,
+}
+
+impl Group {
+    pub fn has(self, resource: Resource) -> bool {
+        self.resource == resource.info().and(Some(resource))
+    }
+}
+
+/// A process that is an instance.
+pub struct Holder<'a> {
+    pub pid: i32,
+    pub program: &'a str,
+    pub ledger: &'a Ledger,
+}
+
+pub struct Sites {
+    /// By the serial number of the ledger.
+    trackers: HashMap<u64, Tracker>,
+    processes: BTreeMap<u64, Board>,
+    programs: BTreeMap<String, Board>,
+    ids: Ids,
+    namer: Namer,
+    /// The background reading: the next ledger, when it is due, and when its round began.
+    cursor: (u64, Instant, Instant),
+    /// How long a request could wait, and as of when.
+    allowance: (Duration, Instant),
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+impl Sites {
+    pub fn new(shims: Shims) -> Self {
+        let now = Instant::now();
+        Self {
+            trackers: HashMap::new(),
+            processes: BTreeMap::new(),
+            programs: BTreeMap::new(),
+            ids: Ids::default(),
+            namer: Namer::new(shims),
+            cursor: (0, now, now),
+            allowance: (WAIT, now),
+        }
+    }
+
+    /// The longest wait before [`Self::work`].
+    pub fn timeout(&self) -> Duration {
+        let due = self.cursor.1.saturating_duration_since(Instant::now());
+        if self.namer.is_busy() { due.min(POLL) } else { due }
+    }
+
+    /// Looks after the helpers, and reads some ledgers if that is due.
+    pub fn work<'a>(&mut self, ledgers: impl Iterator<Item = &'a Ledger>) {
+        let now = Instant::now();
+        self.namer.work(now);
+        let (next, due, round) = &mut self.cursor;
+        if now < *due {
+            return;
+        }
+        if *next == 0 {
+            *round = now;
+        }
+        let start = processor_time();
+        let mut ledgers: Vec<_> = ledgers.filter(|ledger| ledger.serial() >= *next).collect();
+        ledgers.sort_unstable_by_key(|ledger| ledger.serial());
+        let (mut ledgers, enough) = (ledgers.into_iter(), processor_time() + STRETCH);
+        for ledger in ledgers.by_ref() {
+            self.trackers.entry(ledger.serial()).or_default().observe(ledger, now);
+            if processor_time() >= enough {
+                break;
+            }
+        }
+        *next = ledgers.next().map_or(0, Ledger::serial);
+        *due = now + (processor_time() - start) * REST;
+        if *next == 0 {
+            *due = (*round + ROUND).max(*due);
+        }
+    }
+
+    /// Drops the sites of an image that has ended. Its program's counters keep what it acquired.
+    pub fn end(&mut self, ledger: &Ledger, program: &str) {
+        let mut tracker = self.trackers.remove(&ledger.serial()).unwrap_or_default();
+        if let Some(board) = self.processes.remove(&ledger.serial()) {
+            board.release(&mut self.ids);
+        }
+        let Some(board) = self.programs.get_mut(program) else { return };
+        tracker.observe(ledger, Instant::now());
+        for entry in &mut board.entries {
+            let site = tracker.sites().iter().find(|site| site.hash == entry.hash);
+            entry.ended += site.map(|site| site.alloc).unwrap_or_default();
+        }
+    }
+
+    /// Reads the sites of `holders`, and brings the instances and figures of `groups` up to date.
+    pub fn refresh(&mut self, holders: &[Holder], groups: &[Group]) {
+        let now = Instant::now();
+        let wanted =
+            |owners, resource| groups.iter().any(|it| it.owners == owners && it.has(resource));
+        let mut programs = BTreeMap::<_, Vec<_>>::new();
+        for holder in holders {
+            self.trackers.entry(holder.ledger.serial()).or_default().observe(holder.ledger, now);
+            programs.entry(holder.program).or_default().push(holder);
+        }
+        let mut subjects = HashMap::new();
+        if groups.iter().any(|group| group.owners == Owners::Processes) {
+            for holder in holders {
+                let board = self.processes.entry(holder.ledger.serial());
+                let board = board.or_insert_with(|| Board::new(Some(holder.pid), holder.program));
+                let wanted = |resource| wanted(Owners::Processes, resource);
+                rank(board, &[holder], &self.trackers, &mut subjects, wanted, now);
+                board.prune(now, &mut self.ids);
+            }
+        }
+        if groups.iter().any(|group| group.owners == Owners::Programs) {
+            for &name in programs.keys() {
+                self.programs.entry(name.to_owned()).or_insert_with(|| Board::new(None, name));
+            }
+            self.programs.retain(|name, board| {
+                let members = programs.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+                let wanted = |resource| wanted(Owners::Programs, resource);
+                rank(board, members, &self.trackers, &mut subjects, wanted, now);
+                board.prune(now, &mut self.ids);
+                !board.entries.is_empty()
+            });
+        }
+        self.name(now);
+    }
+
+    /// Gives new sites their names, after a short wait for them if need be.
+    fn name(&mut self, start: Instant) {
+        let Self { processes, programs, namer, ids, .. } = self;
+        let mut boards: Vec<_> = processes.values_mut().chain(programs.values_mut()).collect();
+        namer.work(start);
+        boards.iter_mut().for_each(|board| board.ask(namer));
+        let before = Instant::now();
+        let allowance = (self.allowance.0 + (before - self.allowance.1) / REFILL).min(WAIT);
+        if namer.is_busy() {
+            namer.work((before + allowance).min(namer.last_asked() + WAIT));
+            boards.iter_mut().for_each(|board| board.ask(namer));
+        }
+        let now = Instant::now();
+        self.allowance = (allowance.saturating_sub(now - before), now);
+        let overdue = |entered| now >= entered + WAIT;
+        boards.iter_mut().for_each(|board| board.publish(namer, ids, overdue));
+        namer.trim();
+    }
+
+    pub fn boards(&self, owners: Owners) -> Vec<&Board> {
+        match owners {
+            Owners::Processes => self.processes.values().collect(),
+            Owners::Programs => self.programs.values().collect(),
+        }
+    }
+}
+
+/// A site summed over processes, and the first of them that has it.
+struct Sum<'a> {
+    figures: Figures,
+    site: &'a Site,
+    member: usize,
+}
+
+/// Sums the `wanted` sites of `members`, puts the leaders on their board and sets its figures.
+fn rank(
+    board: &mut Board,
+    members: &[&Holder],
+    trackers: &HashMap<u64, Tracker>,
+    subjects: &mut HashMap<i32, Option<Subject>>,
+    wanted: impl Fn(Resource) -> bool,
+    now: Instant,
+) {
+    let (mut sums, mut places) = (Vec::<Sum>::new(), HashMap::new());
+    for (member, holder) in members.iter().enumerate() {
+        let tracker = &trackers[&holder.ledger.serial()];
+        for (at, site) in tracker.sites().iter().enumerate().filter(|it| wanted(it.1.resource)) {
+            let place = *places.entry(site.hash).or_insert_with(|| {
+                sums.push(Sum { figures: Figures::default(), site, member });
+                sums.len() - 1
+            });
+            sums[place].figures.add(&tracker.figures(at));
+        }
+    }
+    let mut readers: Vec<_> = members.iter().map(|holder| Reader::new(holder.ledger)).collect();
+    for place in sites::leaders(sums.iter().map(|sum| (sum.site, sum.figures)), LEADERS) {
+        let Sum { site, member, .. } = sums[place];
+        let pid = members[member].pid;
+        let subject = subjects.entry(pid).or_insert_with(|| Subject::running(pid.cast_unsigned()));
+        if let Some(subject) = subject {
+            board.lead(site, &mut readers[member], subject, now);
+        }
+    }
+    for entry in board.entries.iter_mut().filter(|entry| wanted(entry.resource)) {
+        entry.figures = places.get(&entry.hash).map(|&at| sums[at].figures).unwrap_or_default();
+        entry.figures.alloc += entry.ended;
+    }
+}

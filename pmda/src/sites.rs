@@ -1,0 +1,72 @@
+//! Answers requests about call sites, and keeps their names from clients that may not see them.
+
+use pcp::Instance;
+use pcp::pmda::{Client, Values};
+use render::text::escape;
+use serde_json::json;
+
+use crate::catalog::Detail;
+use crate::model::{Board, Entry, Group, Model};
+
+/// The sites of one instance domain, as one client sees them.
+pub struct View<'a> {
+    pub model: &'a Model,
+    pub group: Group,
+    pub client: Client,
+    /// Whether names, stacks and examples are only for the owner and root.
+    pub private: bool,
+}
+
+impl<'a> View<'a> {
+    fn entries(&self) -> impl Iterator<Item = (&'a Board, &'a Entry)> {
+        let boards = self.model.sites().boards(self.group.owners).into_iter();
+        let entries = boards.flat_map(|board| board.entries.iter().map(move |it| (board, it)));
+        entries.filter(|(_, entry)| self.group.has(entry.resource))
+    }
+
+    fn may_see(&self, entry: &Entry) -> bool {
+        !self.private || self.client.acts_for(entry.uid)
+    }
+
+    pub fn instances(&self) -> Vec<Instance> {
+        let shown = |entry, Instance { id, name }: &Instance| {
+            let key = name.split(' ').next().filter(|_| !self.may_see(entry));
+            Instance { id: *id, name: key.unwrap_or(name).to_owned() }
+        };
+        self.entries().flat_map(|(_, it)| it.instances().map(move |one| shown(it, one))).collect()
+    }
+
+    pub fn labels(&self) -> Vec<(i32, String)> {
+        let each = self.entries().flat_map(|(board, entry)| {
+            let mut labels = json!({ "program": board.program });
+            board.pid.into_iter().for_each(|pid| labels["pid"] = pid.into());
+            entry.instances().map(move |instance| (instance.id, labels.to_string()))
+        });
+        each.collect()
+    }
+
+    pub fn fetch(&self, detail: Detail, values: &mut Values) {
+        for (_, entry) in self.entries() {
+            let Some(id) = entry.instance().map(|it| it.id).filter(|&id| values.wants(id)) else {
+                continue;
+            };
+            let (site, growth) = (&entry.description, entry.figures.growth);
+            match detail {
+                Detail::Figure(leaf) if !site.shape.has(leaf) => {}
+                Detail::Figure(leaf) => values.number(id, entry.figures.get(leaf)),
+                Detail::GrowthCount => values.real(id, growth.count),
+                Detail::GrowthBytes => values.real(id, growth.bytes),
+                Detail::GrowthScore => values.real(id, growth.score),
+                Detail::Resource => {
+                    let name = site.resource.strip_prefix("custom.").unwrap_or_default();
+                    values.text(id, &escape(name.as_bytes()));
+                }
+                _ if !self.may_see(entry) => {}
+                Detail::Stack => values.text(id, &render::site::stack_lines(site).join(" <- ")),
+                Detail::Function => values.text(id, &escape(&site.function)),
+                Detail::Kind => values.text(id, &escape(&site.example.kind)),
+                Detail::Example => values.text(id, &escape(&site.example.text)),
+            }
+        }
+    }
+}

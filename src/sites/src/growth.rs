@@ -1,0 +1,216 @@
+//! Telling growth from noise.
+//!
+//! A large steady site swings by more than a small leak grows, so a rise is judged against the
+//! noise of its own site. Every span that ends now is tried, and the most convincing one stands.
+
+/// The most readings that are kept. Their spacing grows with their age.
+const READINGS: usize = 32;
+/// Seconds after which a reading is forgotten.
+const MEMORY: f64 = 24.0 * 3600.0;
+/// How many standard deviations a rise must reach: so many that, of thousands of steady sites,
+/// hardly ever one does.
+const DEVIATIONS: f64 = 5.0;
+/// The same for a site that has released nothing, whose rise cannot be a swing.
+const DEVIATIONS_UNRELEASED: f64 = 3.5;
+/// How many times its deepest recent fall a rise must reach. This catches batches that come and
+/// go together, which the deviation misses.
+const FALLS: f64 = 1.5;
+
+/// How fast a site grows.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Growth {
+    /// Objects a second, or 0 unless the score reaches 1.
+    pub count: f64,
+    /// Bytes a second, likewise.
+    pub bytes: f64,
+    /// Its rise as a multiple of what noise could explain.
+    pub score: f64,
+}
+
+/// One reading of a site, in bytes or else in objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Point {
+    pub live: f64,
+    pub released: f64,
+}
+
+/// The steps in which a site's figure moves.
+#[derive(Clone, Copy)]
+pub struct Grain {
+    /// The mean distance between samples, or 0 if the figure is exact.
+    pub sample: f64,
+    /// The size of one object.
+    pub object: f64,
+}
+
+/// When the sites of a process were read, in seconds.
+#[derive(Default)]
+pub struct Times(Vec<f64>);
+
+impl Times {
+    pub fn last(&self) -> Option<f64> {
+        self.0.last().copied()
+    }
+
+    /// Adds a time. If another has to go for it, tells how many places that was from the end.
+    pub fn push(&mut self, now: f64) -> Option<usize> {
+        let times = &mut self.0;
+        times.push(now);
+        if times.len() <= READINGS {
+            return None;
+        }
+        let loss = |at: usize| (times[at + 1] - times[at - 1]) / (now - times[at - 1]);
+        let place = match now - times[1] > MEMORY {
+            true => 0,
+            false => (1..READINGS).min_by(|&a, &b| loss(a).total_cmp(&loss(b)))?,
+        };
+        times.remove(place);
+        Some(READINGS - place)
+    }
+}
+
+/// A site's readings at the last of the [`Times`]. The first also stands for all earlier ones,
+/// so a site that never changes keeps only one.
+pub struct Trend(Vec<Point>);
+
+impl Trend {
+    pub fn new(before: Point) -> Self {
+        Self(vec![before])
+    }
+
+    /// Adds a reading, and drops the one that [`Times::push`] named.
+    pub fn push(&mut self, point: Point, dropped: Option<usize>) {
+        if self.0 != [point] {
+            self.0.push(point);
+        }
+        let place = dropped.and_then(|from_end| self.0.len().checked_sub(from_end + 1));
+        if let Some(place) = place.filter(|&place| place > 0 || self.0.len() > READINGS) {
+            self.0.remove(place);
+        }
+    }
+
+    /// The rise in a second, and its score, over the span that scores highest.
+    pub fn judge(&self, times: &Times, grain: Grain) -> (f64, f64) {
+        let (times, points) = (&times.0, &self.0);
+        if points.len() < 2 || times.len() < 4 {
+            return (0.0, 0.0);
+        }
+        let last = times.len() - 1;
+        let at = |place: usize| points[(points.len() - 1).saturating_sub(last - place)];
+        // The deepest fall from each reading on.
+        let (mut falls, mut lowest) = ([0.0_f64; READINGS + 1], f64::MAX);
+        for place in (0..=last).rev() {
+            lowest = lowest.min(at(place).live);
+            falls[place] = falls[place + 1].max(at(place).live - lowest);
+        }
+        let end = at(last);
+        let deviations = if end.released > 0.0 { DEVIATIONS } else { DEVIATIONS_UNRELEASED };
+        let place_of = |time: f64| times.partition_point(|&earlier| earlier < time);
+        let judge_span = |first: usize| {
+            let (start, span) = (at(first), times[last] - times[first]);
+            let rise = end.live - start.live;
+            let middle = at(place_of(times[first] + span / 2.0).clamp(first + 1, last - 1)).live;
+            // Each half must have a quarter of it: a step, such as a start-up, is no growth.
+            let lasting = rise.min(4.0 * (middle - start.live).min(end.live - middle));
+            // Objects come and go independently, and so do samples. The variance of the rise
+            // follows the turnover, until everything has been replaced.
+            let released = (end.released - start.released).max(0.0);
+            let turnover = grain.sample * (rise + 2.0 * released) + grain.object * 2.0 * released;
+            let replaced = (grain.sample + grain.object) * (start.live + end.live);
+            let noise = (deviations * turnover.min(replaced).sqrt())
+                .max(FALLS * falls[place_of(times[last] - 4.0 * span)])
+                .max(2.5 * grain.object);
+            (rise / span, lasting / noise)
+        };
+        let spans = (0..last - 2).filter(|&first| at(first).live < end.live).map(judge_span);
+        // Of equals the shortest stands, since the others only add time before the rise began.
+        spans.fold((0.0, 0.0), |best, span| if span.1 >= best.1 { span } else { best })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEAN: f64 = 524_288.0;
+    const SAMPLED: Grain = Grain { sample: MEAN, object: 100.0 };
+    const EXACT: Grain = Grain { sample: 0.0, object: 1.0 };
+
+    struct Random(u64);
+
+    impl Random {
+        fn uniform(&mut self) -> f64 {
+            self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (self.0 >> 11) as f64 / (1_u64 << 53) as f64
+        }
+
+        fn poisson(&mut self, mean: f64) -> f64 {
+            let (mut count, mut time) = (0.0, -self.uniform().ln());
+            while time < mean {
+                (count, time) = (count + 1.0, time - self.uniform().ln());
+            }
+            count
+        }
+    }
+
+    /// The verdict after each of `seconds` readings.
+    fn follow(seconds: u32, grain: Grain, mut read: impl FnMut(u32) -> Point) -> Vec<(f64, f64)> {
+        let (mut times, mut trend) = (Times::default(), Trend::new(Point::default()));
+        let step = |second| {
+            trend.push(read(second), times.push(second.into()));
+            assert!(trend.0.len() <= READINGS + 1);
+            trend.judge(&times, grain)
+        };
+        (0..seconds).map(step).collect()
+    }
+
+    fn held(live: u32) -> Point {
+        Point { live: live.into(), released: 0.0 }
+    }
+
+    #[test]
+    fn a_small_leak_stands_out_from_a_thousand_larger_sites_that_turn_over() {
+        let mut random = Random(1);
+        let mut alarms = 0;
+        for site in 0..1000 {
+            // Each holds 50 samples, which live for 1 to 512 seconds.
+            let chance = 0.5_f64.powi(site % 10);
+            let (mut live, mut released) = (random.poisson(50.0), 0.0);
+            let verdicts = follow(120, SAMPLED, |_| {
+                let gone = (0..live as u32).filter(|_| random.uniform() < chance).count() as f64;
+                (live, released) = (live - gone + random.poisson(50.0 * chance), released + gone);
+                Point { live: live * MEAN, released: released * MEAN }
+            });
+            alarms += verdicts.iter().filter(|verdict| verdict.1 >= 1.0).count();
+        }
+        assert!(alarms <= 2, "{alarms} false alarms in 120,000 verdicts");
+
+        let mut live = 0.0;
+        let (rate, score) = follow(120, SAMPLED, |_| {
+            live += random.poisson(0.25) * MEAN;
+            Point { live, released: 0.0 }
+        })[119];
+        assert!(score >= 1.0 && (0.15..0.35).contains(&(rate / MEAN)), "{rate} {score}");
+    }
+
+    #[test]
+    fn an_exact_leak_has_its_rate_within_seconds_however_late_it_starts() {
+        for start in [0, 100_000] {
+            let verdicts = follow(start + 6, EXACT, |second| held(second.saturating_sub(start)));
+            let (rate, score) = verdicts[verdicts.len() - 1];
+            assert!(score >= 1.0 && (0.6..=1.0).contains(&rate), "{rate} {score}");
+        }
+    }
+
+    #[test]
+    fn steps_finished_ramps_and_batches_are_no_growth() {
+        let quiet = |verdicts: &[(f64, f64)]| verdicts.iter().all(|verdict| verdict.1 < 1.0);
+        assert!(quiet(&follow(200, EXACT, |second| held(if second < 50 { 0 } else { 900 }))));
+        assert!(quiet(&follow(200, EXACT, |second| held(second.min(20) * 50))[45..]));
+        let batches = |second: u32| Point {
+            live: f64::from(second % 10 * 1000),
+            released: f64::from(second / 10 * 10_000),
+        };
+        assert!(quiet(&follow(200, EXACT, batches)[40..]));
+    }
+}

@@ -1,0 +1,81 @@
+//! A site's stack, and what is known of its frames.
+
+use std::sync::Arc;
+
+use symbols::{Location, Shims};
+use trace::{Library, SourceFrame};
+
+/// A library as one process has it.
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    pub library: Library,
+    /// Its first address in the process, by which its file is found once its path is stale.
+    pub start: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    pub loaded: Option<Arc<Loaded>>,
+    /// In the library's file. Without a library it is 0: no run-time address is passed on.
+    pub address: u64,
+    pub locations: Arc<[Location]>,
+    /// Whether no more will be learnt of it.
+    pub settled: bool,
+}
+
+impl Frame {
+    fn calls(&self) -> impl Iterator<Item = SourceFrame<'_>> {
+        static UNKNOWN: [Location; 1] =
+            [Location { function: Vec::new(), file: Vec::new(), line: 0 }];
+        let locations = if self.locations.is_empty() { &UNKNOWN } else { &self.locations[..] };
+        locations.iter().enumerate().map(move |(at, location)| SourceFrame {
+            location,
+            library: self.loaded.as_ref().map(|loaded| &loaded.library),
+            address: self.address,
+            inlined: at + 1 < locations.len(),
+        })
+    }
+}
+
+/// The frames of a site, innermost first. A [`crate::Namer`] fills in their names.
+#[derive(Clone, Debug, Default)]
+pub struct Stack {
+    pub(crate) frames: Vec<Frame>,
+    /// Whether outer frames are missing.
+    pub truncated: bool,
+}
+
+impl Stack {
+    /// Its calls, inlined ones included.
+    pub fn calls(&self) -> impl Iterator<Item = SourceFrame<'_>> {
+        self.frames.iter().flat_map(Frame::calls)
+    }
+
+    /// The call after which to name it: the innermost that is not in a shim, else the innermost.
+    pub fn naming_call(&self, shims: &Shims) -> Option<SourceFrame<'_>> {
+        let own = self.calls().find(|call| !shims.contains(&call.location.function));
+        own.or_else(|| self.calls().next())
+    }
+
+    /// Whether [`Self::naming_call`] will stay as it is.
+    pub fn is_named(&self, shims: &Shims) -> bool {
+        self.awaited(shims).is_none()
+    }
+
+    /// Whether every frame will stay as it is.
+    pub fn is_settled(&self) -> bool {
+        self.frames.iter().all(|frame| frame.settled)
+    }
+
+    /// Whether it passes through code that is in no library, such as a JIT compiler's.
+    pub fn has_loose_code(&self) -> bool {
+        self.frames.iter().any(|frame| frame.loaded.is_none())
+    }
+
+    /// The first frame that its name waits for.
+    pub(crate) fn awaited(&self, shims: &Shims) -> Option<&Frame> {
+        let is_shim = |frame: &Frame| frame.calls().all(|it| shims.contains(&it.location.function));
+        let decisive = self.frames.iter().find(|frame| !frame.settled || !is_shim(frame));
+        decisive.filter(|frame| !frame.settled)
+    }
+}

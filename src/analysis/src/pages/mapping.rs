@@ -79,6 +79,8 @@ pub struct Span {
     pub page: Page,
     /// The requested bytes that lie on each. Blocks that overlap make it more than a page.
     pub used: u64,
+    /// The bytes of each that count as [`Waste`].
+    pub wasted: u64,
 }
 
 /// The bytes of the allocator's dirty or swapped pages that hold no live block.
@@ -148,6 +150,8 @@ pub struct Cell {
     pub state: State,
     /// Whether most are shared.
     pub is_shared: bool,
+    /// Whether any of their bytes are wasted.
+    pub has_waste: bool,
     /// The share of their bytes that blocks use, from 0 to 1.
     pub used: f64,
 }
@@ -252,14 +256,13 @@ impl Mapping {
                 let count = changes.peek().map_or(run_end, |next| next.0.min(run_end)) - first;
                 figures.states[State::of(page) as usize] += count;
                 figures.shared += count * u64::from(page.is(Page::SHARED));
-                if page.is(Page::DIRTY | Page::SWAPPED) {
-                    let free = page_size.saturating_sub(level.taken).saturating_sub(level.foreign);
-                    match level.taken {
-                        0 => figures.waste.in_empty_pages += count * free,
-                        _ => figures.waste.between_blocks += count * free,
-                    }
+                let free = page_size.saturating_sub(level.taken).saturating_sub(level.foreign);
+                let wasted = if page.is(Page::DIRTY | Page::SWAPPED) { free } else { 0 };
+                match level.taken {
+                    0 => figures.waste.in_empty_pages += count * wasted,
+                    _ => figures.waste.between_blocks += count * wasted,
                 }
-                spans.push(Span { first, count, page, used: level.used });
+                spans.push(Span { first, count, page, used: level.used, wasted });
                 first += count;
             }
         }
@@ -315,6 +318,7 @@ impl Mapping {
                 let (figures, used) = &mut sums[(first / each) as usize];
                 figures.states[State::of(span.page) as usize] += count;
                 figures.shared += count * u64::from(span.page.is(Page::SHARED));
+                figures.waste.between_blocks += count * span.wasted;
                 *used += count as f64 * span.used.min(self.page_size) as f64;
                 first += count;
             }
@@ -325,6 +329,7 @@ impl Mapping {
             Cell {
                 state: most.unwrap_or(State::Absent),
                 is_shared: figures.shared > pages / 2,
+                has_waste: figures.waste.total() > 0,
                 used: used / (pages * self.page_size) as f64,
             }
         });

@@ -105,14 +105,10 @@ impl View<'_> {
                 scene.text((PANELS[0] - 6.0, *y + CELL), offset, Type::SMALL.at(Anchor::End));
             }
             for (column, cell) in row.iter().enumerate() {
-                let is_allocators = !mapping.blocks.is_empty() || mapping.figures.waste.total() > 0;
-                let used = match cell.state {
-                    _ if cell.used > 0.0 => use_colour(cell.used),
-                    State::Untouched | State::Absent | State::Clean | State::CleanZero => {
-                        Colour::FAINT
-                    }
-                    _ if is_allocators => WASTED,
-                    _ => Colour::FAINT,
+                let used = match (cell.used > 0.0, cell.has_waste) {
+                    (true, _) => use_colour(cell.used),
+                    (false, true) => WASTED,
+                    (false, false) => Colour::FAINT,
                 };
                 for (left, colour) in PANELS.into_iter().zip([state_colour(cell), used]) {
                     scene.rect((left + column as f64 * CELL, *y), CELL - 1.0, CELL - 1.0, colour);
@@ -152,7 +148,7 @@ fn legends(scene: &mut Scene, y: f64) {
         (Colour::FAINT, "not in memory"),
     ];
     let uses = [
-        (WASTED, "dirty, with no block"),
+        (WASTED, "wasted, with no block"),
         (use_colour(0.0), "nearly empty"),
         (use_colour(0.5), "half"),
         (use_colour(1.0), "full"),

@@ -10,11 +10,13 @@ use serde_json::{Map, json};
 
 use crate::catalog::{Catalog, Fact, Members, Setting, Source};
 use crate::model::{Custom, Group, Model, Needs};
+use crate::profile::{Aspect, HostProfile};
 use crate::sites::View;
 
 pub struct Rtrace {
     pub catalog: Catalog,
     pub model: Model,
+    pub profile: HostProfile,
     /// Whether the names of sites are only for their process's user and root.
     pub private_names: bool,
 }
@@ -74,7 +76,7 @@ impl Rtrace {
             Members::Programs => programs.map(|it| it.0).collect(),
             Members::ProcessCustoms => customs(processes),
             Members::ProgramCustoms => customs(programs),
-            Members::Sites(_) => Vec::new(),
+            Members::Sites(_) | Members::Profile(_) => Vec::new(),
             Members::TotalCustoms => {
                 customs([(Member::default(), &self.model.total().customs)].into_iter())
             }
@@ -88,7 +90,13 @@ impl Rtrace {
         if let Members::Sites(group) = members {
             self.model.refresh_sites(&[group]);
         }
+        self.profile.refresh();
         Some(members)
+    }
+
+    /// The profile mixes the code of all users, so where names are private it is root's.
+    fn sees_profile(&self, client: Client) -> bool {
+        !self.private_names || client.acts_for(0)
     }
 
     fn sites(&self, group: Group, client: Client) -> View<'_> {
@@ -98,7 +106,7 @@ impl Rtrace {
 
 fn needs_of_members(members: Members) -> Needs {
     match members {
-        Members::Processes | Members::Programs => Needs::default(),
+        Members::Processes | Members::Programs | Members::Profile(_) => Needs::default(),
         Members::ProcessCustoms | Members::Sites(_) => Needs { counts: true, ..Needs::default() },
         Members::ProgramCustoms | Members::TotalCustoms => Needs { sums: true, ..Needs::default() },
     }
@@ -135,6 +143,7 @@ impl Agent for Rtrace {
         let instance = |member: &Member| Instance { id: member.id, name: member.name() };
         Some(match self.current(indom)? {
             Members::Sites(group) => self.sites(group, client).instances(),
+            Members::Profile(part) => self.profile.instances(part, self.sees_profile(client)),
             members => self.members(members).iter().map(instance).collect(),
         })
     }
@@ -142,6 +151,7 @@ impl Agent for Rtrace {
     fn instance_labels(&mut self, client: Client, indom: InDom) -> Vec<(i32, String)> {
         match self.current(indom) {
             Some(Members::Sites(group)) => self.sites(group, client).labels(),
+            Some(Members::Profile(part)) => self.profile.labels(part, self.sees_profile(client)),
             Some(members) => self.members(members).iter().map(|it| (it.id, it.labels())).collect(),
             None => Vec::new(),
         }
@@ -158,6 +168,7 @@ impl Agent for Rtrace {
                 }
                 Source::Custom(Members::ProcessCustoms, _) => needs.counts = true,
                 Source::Program(..) | Source::Total(..) | Source::Custom(..) => needs.sums = true,
+                Source::Profile(_) => self.profile.refresh(),
                 Source::Kernel(_) => needs.status = true,
                 Source::EachProgram(_) | Source::Host(_) => {}
             }
@@ -221,6 +232,9 @@ impl Agent for Rtrace {
                 }
             }
             Source::Site(group, detail) => self.sites(group, client).fetch(detail, values),
+            Source::Profile(aspect) => {
+                self.profile.fetch(aspect, self.sees_profile(client), values)
+            }
             Source::EachProgram(fact) => {
                 model.programs().for_each(|(_, it)| add(values, it.id, fact(&it.sums)));
             }
@@ -229,8 +243,13 @@ impl Agent for Rtrace {
     }
 
     fn store(&mut self, client: Client, pmid: Pmid, pid: i32, value: Value) -> Result<(), Code> {
-        let Some(Source::Control(setting)) = self.catalog.metric(pmid).map(|it| it.source) else {
-            return Err(Code::PERMISSION);
+        let setting = match self.catalog.metric(pmid).map(|it| it.source) {
+            Some(Source::Control(setting)) => setting,
+            Some(Source::Profile(Aspect::Frequency)) if client.acts_for(0) => {
+                let Value::Unsigned(frequency) = value else { return Err(Code::BAD_STORE) };
+                return self.profile.set_frequency(frequency);
+            }
+            _ => return Err(Code::PERMISSION),
         };
         self.model.refresh(Needs::default());
         let ledger = self.model.ledger(pid).ok_or(Code::INST)?;

@@ -9,6 +9,7 @@ mod agent;
 mod catalog;
 mod logger;
 mod model;
+mod profile;
 mod sites;
 
 use std::io::{self, IsTerminal, Write};
@@ -23,6 +24,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::agent::Rtrace;
 use crate::catalog::Catalog;
 use crate::model::Model;
+use crate::profile::HostProfile;
 
 /// Exports rtrace's counts to Performance Co-Pilot. pmcd starts it and talks to it on a pipe.
 #[derive(Parser)]
@@ -45,6 +47,9 @@ struct Options {
     /// More functions after which no call site is named, beside those in $RTRACE_SHIMS
     #[arg(long, value_name = "NAMES")]
     shims: Vec<String>,
+    /// Sample the processors from the start, this many times a second, for rtrace.profile
+    #[arg(long, value_name = "HZ")]
+    profile: Option<Option<u32>>,
     /// Print a description of the metrics, and exit
     #[arg(long, value_name = "WHAT")]
     print: Option<Listing>,
@@ -103,7 +108,12 @@ fn run(options: Options) -> anyhow::Result<()> {
     options.shims.iter().for_each(|names| shims.add(names));
     let private_names = options.private_names
         || std::env::var_os("RTRACE_PRIVATE_NAMES").is_some_and(|value| !value.is_empty());
-    let mut agent = Rtrace { catalog, model: Model::new(directory, shims), private_names };
+    let mut profile = HostProfile::default();
+    let frequency = options.profile.map_or(0, |hz| hz.unwrap_or(::profile::DEFAULT_FREQUENCY));
+    if profile.set_frequency(frequency.into()).is_err() {
+        log::warn!("{}", ::profile::Error::Frequency(frequency));
+    }
+    let mut agent = Rtrace { catalog, profile, model: Model::new(directory, shims), private_names };
     pcp::pmda::serve(catalog::ROOT, options.domain, &mut agent, fire_probe)?;
     log::info!("pmcd has hung up");
     Ok(())

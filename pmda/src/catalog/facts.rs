@@ -4,8 +4,9 @@ use ledger::Fault;
 use pcp::{Semantics, Type, Units};
 
 use super::Fact::{Absent, Number, Signed, Text};
-use super::Source::{Control, EachProgram, Host, Kernel, Ledger};
+use super::Source::{Control, EachProgram, Host, Kernel, Ledger, Profile};
 use super::{Entry, Measure, Scope, Setting};
+use crate::profile::{Aspect, Part};
 
 const COUNTER: Measure = Measure(Type::U64, Semantics::COUNTER, Units::COUNT);
 const TIME: Measure = Measure(Type::U64, Semantics::COUNTER, Units::MICROSECONDS);
@@ -129,6 +130,26 @@ pub fn all() -> Vec<Entry> {
                 "mean bytes between samples in each process, which pmstore can change"
                 "From 1 to 64 MiB. A smaller mean finds a small leak sooner and costs more. Only \
                  the process's user or root may store, over pmcd's unix socket.";
+        }
+        Profile 0 {
+            0 "ticks" COUNTER Profile(Aspect::Ticks(Part::Modules)),
+                "CPU ticks in each module of code"
+                "For the whole host, idle time included, and renewed every two seconds. Its rate \
+                 over rtrace.profile.frequency is the processors that the module keeps busy. \
+                 There are no values until root stores a frequency.";
+            1 "function.ticks" COUNTER Profile(Aspect::Ticks(Part::Functions)),
+                "CPU ticks in each of the busiest functions"
+                "As rtrace.profile.ticks.";
+            2 "frequency" NUMBER Profile(Aspect::Frequency),
+                "samples a second on each processor, which pmstore can change"
+                "0, the default, is off, and 199 costs little. Each store starts the ticks afresh. \
+                 Only root may store, over pmcd's unix socket.";
+            3 "lost" COUNTER Profile(Aspect::Lost),
+                "samples for which the kernel's buffers had no room"
+                "A lower frequency helps.";
+            4 "warnings" TEXT Profile(Aspect::Warnings),
+                "what the profile lacks, or why it has stopped"
+                "One to a line, and empty when it is complete or was not asked for.";
         }
         Pmda 0 {
             0 "version" FIXED_TEXT Host(|_| Text(env!("CARGO_PKG_VERSION").to_owned())),

@@ -15,6 +15,7 @@ use resource::{Leaf, Resource};
 
 pub use self::sites::Detail;
 use crate::model::{Group, Model, Owners, Process, Sums};
+use crate::profile::{Aspect, Part};
 
 /// The top of the namespace, and the PMDA's name.
 pub const ROOT: &str = "rtrace";
@@ -30,6 +31,7 @@ pub enum Scope {
     ProcessFacts = 5,
     Control = 6,
     Pmda = 7,
+    Profile = 8,
 }
 
 impl Scope {
@@ -54,6 +56,7 @@ impl Scope {
             Self::ProgramSite => "program.site.",
             Self::Control => "control.",
             Self::Pmda => "pmda.",
+            Self::Profile => "profile.",
         }
     }
 
@@ -62,7 +65,7 @@ impl Scope {
         match self {
             Self::Process | Self::ProcessFacts | Self::Control => Some(Members::Processes),
             Self::Program => Some(Members::Programs),
-            Self::Total | Self::Pmda | Self::Site | Self::ProgramSite => None,
+            Self::Total | Self::Pmda | Self::Site | Self::ProgramSite | Self::Profile => None,
         }
     }
 }
@@ -76,6 +79,7 @@ pub enum Members {
     ProgramCustoms,
     TotalCustoms,
     Sites(Group),
+    Profile(Part),
 }
 
 impl Members {
@@ -86,6 +90,8 @@ impl Members {
             Self::ProcessCustoms,
             Self::ProgramCustoms,
             Self::TotalCustoms,
+            Self::Profile(Part::Modules),
+            Self::Profile(Part::Functions),
         ];
         plain.into_iter().chain(sites::groups().map(Self::Sites))
     }
@@ -98,6 +104,8 @@ impl Members {
             Self::ProcessCustoms => 2,
             Self::ProgramCustoms => 3,
             Self::TotalCustoms => 4,
+            Self::Profile(Part::Modules) => 5,
+            Self::Profile(Part::Functions) => 6,
             Self::Sites(Group { owners, resource }) => Scope::of_sites(owners)
                 .cluster(resource.map_or(Resource::FIRST_CUSTOM, Resource::number)),
         }
@@ -106,6 +114,16 @@ impl Members {
     pub fn help(self) -> Help {
         let (brief, full) = match self {
             Self::Sites(group) => return sites::help(group),
+            Self::Profile(Part::Modules) => (
+                "modules of code",
+                "Each module that has had a tick: kernel, a loadable module by its name, bpf, \
+                 vdso, a program or library by its path, and %unknown for addresses in none.",
+            ),
+            Self::Profile(Part::Functions) => (
+                "busiest functions",
+                "The 100 functions with the most ticks since sampling began, named \
+                 MODULE/FUNCTION.",
+            ),
             Self::Processes => (
                 "traced processes",
                 "Each running process that has the rtrace agent. The id is its pid, and the name \
@@ -167,6 +185,8 @@ pub enum Source {
     Control(Setting),
     /// A detail of each call site in an instance domain.
     Site(Group, Detail),
+    /// Something of the CPU profile.
+    Profile(Aspect),
     /// A fact about each program.
     EachProgram(fn(&Sums) -> Fact),
     /// A fact about the host or the PMDA.
@@ -210,6 +230,7 @@ impl Catalog {
             let members = match entry.source {
                 Source::Custom(members, _) => Some(members),
                 Source::Site(group, _) => Some(Members::Sites(group)),
+                Source::Profile(Aspect::Ticks(part)) => Some(Members::Profile(part)),
                 _ => entry.scope.members(),
             };
             let cluster = entry.scope.cluster(entry.group);

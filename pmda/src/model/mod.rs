@@ -4,7 +4,7 @@
 //! asks the kernel about their owners, when a client wants to know.
 
 mod board;
-mod names;
+pub mod names;
 mod process;
 mod sites;
 mod sums;

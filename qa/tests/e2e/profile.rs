@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use qa::{Report, Scratch, is_root, require, wait_for};
+use qa::{Pmcd, Report, Scratch, is_root, require, wait_for};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -192,4 +192,32 @@ fn lost_samples_are_reported() {
     let count = |key| report.json[key].as_u64().unwrap();
     report.incomplete().warns(&format!("{} samples were lost", count("lost")));
     about(count("ticks") + count("lost"), 12_500, &report);
+}
+
+#[test]
+fn the_pmda_exports_ticks_once_root_turns_it_on() {
+    require!(is_root(), ROOT);
+    let scratch = Scratch::new();
+    let job = scratch.compile("profile/busy.c", "a job", &[]);
+    let pmcd = Pmcd::start(&scratch);
+    let store = |value| pmcd.client("pmstore").args(["rtrace.profile.frequency", value]);
+    let over_tcp = pmcd.client("pmstore").args(["-h", &format!("127.0.0.1:{}", pmcd.port)]);
+    for refused in [store("99999999"), over_tcp.args(["rtrace.profile.frequency", "199"])] {
+        assert!(!refused.output().status.success());
+    }
+    assert_eq!(pmcd.single("rtrace.profile.frequency"), 0);
+    assert_eq!(pmcd.values("rtrace.profile.ticks").len(), 0);
+
+    store("1000").succeed();
+    let module = job.to_str().unwrap().replace(' ', "%20");
+    wait_for("sampling", || pmcd.number("rtrace.profile.ticks", "%unknown"));
+    scratch.command(&job).args(["own", "600"]).succeed();
+    let own_loop = || pmcd.number("rtrace.profile.function.ticks", &format!("{module}/own_loop"));
+    let found = wait_for("the job's ticks", || own_loop().filter(|&ticks| ticks > 400));
+    let total = pmcd.number("rtrace.profile.ticks", &module).unwrap();
+    assert!((found..900).contains(&total), "{found} of {total}");
+    assert!(pmcd.number("rtrace.profile.ticks", "kernel") > Some(0));
+
+    store("0").succeed();
+    assert_eq!(pmcd.values("rtrace.profile.ticks").len(), 0);
 }

@@ -21,7 +21,7 @@ mod tally;
 use std::sync::Arc;
 
 pub use profiler::Profiler;
-pub use sampler::{Error, Subject};
+pub use sampler::{Error, Subject, allows_frequency};
 
 /// Samples a second on each processor. A prime, so as not to keep step with periodic work.
 pub const DEFAULT_FREQUENCY: u32 = 199;

@@ -93,7 +93,7 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn open(subject: Subject, frequency: u32) -> Result<Self, Error> {
-        if frequency == 0 || setting(MOST_RATE).is_some_and(|most| i64::from(frequency) > most) {
+        if !allows_frequency(frequency) {
             return Err(Error::Frequency(frequency));
         }
         let request = Request { from_exec: subject == Subject::Commands, ..allowed(frequency)? };
@@ -225,6 +225,11 @@ impl Sampler {
     pub fn lost(&self) -> u64 {
         self.events().map(Event::lost).sum()
     }
+}
+
+/// Whether the kernel takes samples this many times a second.
+pub fn allows_frequency(frequency: u32) -> bool {
+    frequency > 0 && setting(MOST_RATE).is_none_or(|most| i64::from(frequency) <= most)
 }
 
 /// The most that this kernel and its settings grant, found by trying on the calling thread.

@@ -79,10 +79,9 @@ fn same_as_strace(scratch: &Scratch, cmd: &Cmd) -> Report {
 #[test]
 fn date_and_python_make_the_calls_that_strace_sees() {
     let scratch = Scratch::new();
-    same_as_strace(
-        &scratch,
-        &scratch.command("/usr/bin/python3").args(["-S", "-c", "import mmap"]),
-    );
+    // Python's own allocator makes other calls in each run, as its addresses fall.
+    let python = scratch.command("/usr/bin/python3").args(["-S", "-c", "import mmap"]);
+    same_as_strace(&scratch, &python.env("PYTHONMALLOC", "malloc").env("PYTHONHASHSEED", "0"));
     let date = same_as_strace(&scratch, &scratch.command("date").env("LC_ALL", "C.UTF-8"));
     let purposes = |file: &str| -> Vec<&str> {
         let of_file =

@@ -32,6 +32,7 @@ mod real_programs;
 mod record;
 mod separate_modules;
 mod shared_memory;
+mod top;
 mod valgrind;
 
 mod report;

@@ -6,7 +6,7 @@ use qa::{NOBODY, Pmcd, Running, Scratch, require, wait_for};
 
 use crate::real_programs::start_redis;
 
-fn service(scratch: &Scratch, depth: &str) -> Running {
+pub fn service(scratch: &Scratch, depth: &str) -> Running {
     let program = scratch.program("service.c", &[]).arg(depth).env("RTRACE_SAMPLE_BYTES", "8192");
     let mut running = scratch.traced(&program).spawn();
     running.expect_line("ready");
@@ -14,7 +14,7 @@ fn service(scratch: &Scratch, depth: &str) -> Running {
 }
 
 /// The name of a site in a function of `service.c` that is on one line.
-fn site_in(function: &str) -> String {
+pub fn site_in(function: &str) -> String {
     let source = fs::read_to_string(qa::source("qa/programs/service.c")).unwrap();
     let line = source.lines().position(|it| it.contains(&format!("{function}(void)"))).unwrap();
     format!(" {function} service.c:{}", line + 1)

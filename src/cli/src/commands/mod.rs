@@ -13,6 +13,7 @@ mod record;
 mod report;
 mod run;
 mod stat;
+mod top;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,7 @@ use std::process::ExitCode;
 pub enum Command {
     Run(run::Args),
     Stat(stat::Args),
+    Top(top::Args),
     Record(record::Args),
     Report(report::Args),
     Plot(plot::Args),
@@ -40,6 +42,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Stat(args) => stat::run(args),
+            Self::Top(args) => top::run(args),
             Self::Record(args) => record::run(args),
             Self::Report(args) => report::run(args),
             Self::Plot(args) => plot::run(args),

@@ -7,11 +7,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use object::Endianness;
-use object::elf::{self, CompressionHeader64, FileHeader64, SectionHeader64};
+use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::pod::{self, Pod};
 use object::read::elf::{FileHeader, NoteIterator, SectionHeader};
 
-use crate::{Error, Options};
+use crate::{Error, Options, Segment};
 
 type Header = FileHeader64<Endianness>;
 pub type Section = SectionHeader64<Endianness>;
@@ -61,6 +61,19 @@ impl Elf {
         let mut notes = elf.sections.iter().filter(|at| at.sh_type(endian) == elf::SHT_NOTE);
         elf.build_id = notes.find_map(|section| elf.build_id_in(section)).unwrap_or_default();
         Ok(elf)
+    }
+
+    /// The parts that are loaded, in ascending order.
+    pub fn segments(&self) -> Result<Vec<Segment>, Error> {
+        let (header, endian) = (self.array::<Header>(0, 1)?[0], self.endian);
+        let count = header.e_phnum(endian).into();
+        let all = self.array::<ProgramHeader64<Endianness>>(header.e_phoff(endian), count)?;
+        let loaded = all.iter().filter(|at| at.p_type.get(endian) == elf::PT_LOAD).map(|at| {
+            let start = at.p_vaddr.get(endian);
+            let addresses = start..start.saturating_add(at.p_memsz.get(endian));
+            Segment { addresses, is_code: at.p_flags.get(endian) & elf::PF_X != 0 }
+        });
+        Ok(loaded.collect())
     }
 
     fn build_id_in(&self, section: &Section) -> Option<Vec<u8>> {

@@ -46,6 +46,15 @@ pub struct Extent {
     pub size: u64,
 }
 
+/// A part of a file that the loader maps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Its link-time addresses.
+    pub addresses: std::ops::Range<u64>,
+    /// Whether it can be executed.
+    pub is_code: bool,
+}
+
 /// What is known of one address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Symbol {
@@ -141,6 +150,19 @@ pub fn resolve_file(
 /// The build id of a library: empty if it has none.
 pub fn build_id(path: &Path) -> Result<Vec<u8>, Error> {
     Ok(Elf::open(path, &Options::default())?.build_id)
+}
+
+/// The segments of a library, in ascending order.
+pub fn segments(path: &Path) -> Result<Vec<Segment>, Error> {
+    Elf::open(path, &Options::default())?.segments()
+}
+
+/// The function of a library that has this name, or else the first whose name holds it.
+pub fn find_function(path: &Path, name: &[u8]) -> Result<Option<Extent>, Error> {
+    let options = Options::default();
+    let library = Elf::open(path, &options)?;
+    let debug = locate::debug_file(Some(&library), path, &library.build_id, &options);
+    table::find([&library].into_iter().chain(debug.iter().map(|debug| &debug.0)), name)
 }
 
 /// A build id as tools print it.

@@ -17,6 +17,47 @@ pub fn name(elf: &Elf, addresses: &[u64], symbols: &mut [Symbol]) -> Result<(), 
     tables.try_for_each(|table| name_from(elf, table, addresses, symbols))
 }
 
+/// The function with this name, mangled or not, or else the first whose name holds it.
+pub fn find<'a>(files: impl Iterator<Item = &'a Elf>, name: &[u8]) -> Result<Option<Extent>, Error> {
+    let mut similar = None;
+    for (elf, table) in files.flat_map(|elf| elf.sections.iter().map(move |table| (elf, table))) {
+        let endian = elf.endian;
+        if ![elf::SHT_SYMTAB, elf::SHT_DYNSYM].contains(&table.sh_type(endian)) {
+            continue;
+        }
+        let (entries, strings) = contents(elf, table)?;
+        for entry in functions(&entries, endian)? {
+            let extent = Extent { start: entry.st_value(endian), size: entry.st_size(endian) };
+            let raw = name_of(entry, &strings, endian);
+            let plain = crate::demangle(raw);
+            if raw == name || matches!(plain.strip_prefix(name), Some([] | [b'(', ..])) {
+                return Ok(Some(extent));
+            }
+            let holds = plain.windows(name.len().max(1)).any(|part| part == name);
+            similar = similar.or(holds.then_some(extent));
+        }
+    }
+    Ok(similar)
+}
+
+/// The entries of a table, and their strings.
+fn contents(elf: &Elf, table: &Section) -> Result<(Vec<u8>, Vec<u8>), Error> {
+    let strings = elf.sections.get(table.sh_link(elf.endian) as usize).ok_or(Error::Damaged)?;
+    Ok((elf.data(table)?, elf.data(strings)?))
+}
+
+fn functions(entries: &[u8], endian: Endianness) -> Result<impl Iterator<Item = &Sym64<Endianness>>, Error> {
+    let entries: &[Sym64<Endianness>] = pod::slice_from_all_bytes(entries).map_err(|()| Error::Damaged)?;
+    Ok(entries.iter().filter(move |entry| {
+        matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !entry.is_undefined(endian)
+    }))
+}
+
+/// Without its version.
+fn name_of<'a>(entry: &Sym64<Endianness>, strings: &'a [u8], endian: Endianness) -> &'a [u8] {
+    c_string(strings, entry.st_name(endian)).split(|&byte| byte == b'@').next().unwrap_or_default()
+}
+
 fn name_from(
     elf: &Elf,
     table: &Section,
@@ -30,18 +71,11 @@ fn name_from(
     }
     wanted.sort_unstable_by_key(|&at| addresses[at]);
     let endian = elf.endian;
-    let strings = elf.sections.get(table.sh_link(endian) as usize).ok_or(Error::Damaged)?;
-    let (entries, strings) = (elf.data(table)?, elf.data(strings)?);
-    let entries: &[Sym64<Endianness>] =
-        pod::slice_from_all_bytes(&entries).map_err(|()| Error::Damaged)?;
+    let (entries, strings) = contents(elf, table)?;
 
     let mut best = vec![None; wanted.len()];
     let mut allowance = wanted.len() * MAX_OVERLAP;
-    for entry in entries {
-        let is_code = matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC);
-        if !is_code || entry.is_undefined(endian) {
-            continue;
-        }
+    for entry in functions(&entries, endian)? {
         let (start, size) = (entry.st_value(endian), entry.st_size(endian));
         let first = wanted.partition_point(|&at| addresses[at] < start);
         let covered =
@@ -50,8 +84,7 @@ fn name_from(
             continue;
         }
         allowance = allowance.checked_sub(covered).ok_or(Error::Damaged)?;
-        let versioned = c_string(&strings, entry.st_name(endian));
-        let name = versioned.split(|&byte| byte == b'@').next().unwrap_or_default();
+        let name = name_of(entry, &strings, endian);
         // Of aliases, the public one is the one that people know.
         let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
         let rank = (size, entry.is_local(), underscores, name.len());

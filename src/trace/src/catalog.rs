@@ -105,6 +105,11 @@ impl Catalog {
         &self.libraries[library.0 as usize]
     }
 
+    /// One frame.
+    pub fn frame(&self, frame: FrameId) -> Frame {
+        self.frames[frame.0 as usize].0
+    }
+
     /// How many events the trace has.
     pub fn events(&self) -> u64 {
         self.events

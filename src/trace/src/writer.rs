@@ -201,6 +201,12 @@ impl<W: Write> Writer<W> {
         Ok((self.out, self.bytes))
     }
 
+    /// Leaves the trace as one that was cut short. Returns the output.
+    pub fn abandon(mut self) -> io::Result<W> {
+        self.flush()?;
+        Ok(self.out)
+    }
+
     fn define(&mut self, definition: &Definition) {
         definition.encode(&mut self.chunk[Column::Definitions]);
         self.write_if_large();

@@ -1,0 +1,254 @@
+//! From rtrace's event stream to sp-rtrace's calls, for one process image.
+
+use foldhash::HashMap;
+use resource::{Function, Resource, Rule, Value};
+use trace::{Catalog, Ending, Event, Image, ImageId, Kind, LibraryId, Note, Sink, StackId, Trace};
+
+use crate::listing::ORIGIN;
+use crate::{Backtrace, Call, Consumer, Error, Frame, Listing, Mapping, Method, Resolver, Severity, Type};
+
+/// The descriptions that scripts know the built-in resources by, in the order of their table.
+const DESCRIPTIONS: [&str; Resource::BUILT_IN] = [
+    "memory allocation in bytes",
+    "file descriptor",
+    "file pointer",
+    "posix shared memory object",
+    "opened posix shared memory object",
+    "posix shared memory mapping",
+    "file mapping",
+    "generic memory mapping",
+    "shared memory segment",
+    "shared memory attachments",
+    "memory transfer operations in bytes",
+    "GObject instance",
+    "QObject instance",
+];
+const VERSION_1_0: u32 = 1 << 16;
+
+/// The last program that a process ran.
+pub fn last_image(catalog: &Catalog, pid: u32) -> Option<ImageId> {
+    let place = catalog.images().iter().rposition(|image| image.start.pid == pid)?;
+    Some(ImageId(place as u32))
+}
+
+/// Reads `chosen`, or else the last program of the first process.
+pub fn read(
+    trace: &Trace,
+    chosen: Option<ImageId>,
+    names: Option<&Resolver>,
+    consumer: &mut impl Consumer,
+) -> Result<Listing, Error> {
+    let catalog = trace.catalog();
+    let first = || last_image(catalog, catalog.images().first()?.start.pid);
+    let id = chosen.or_else(first).ok_or(Error::Unreadable("the trace has no process".into()))?;
+    let image = catalog.image(id);
+    let mut listing = Listing::new();
+    listing.header.set_start((trace.header().started / 1_000_000_000) as i64);
+    declare(image, &mut listing);
+    if chosen.is_none() && catalog.images().iter().any(|other| other.start.pid != image.start.pid) {
+        let pid = image.start.pid;
+        let text = format!("of several processes only {pid} is taken; --pid chooses another");
+        listing.notice(Severity::Remark, text);
+    }
+    if image.lost > 0 {
+        listing.notice(Severity::Remark, format_args!("the trace lacks {} events", image.lost));
+    }
+    match trace.ending() {
+        Ending::Complete => {}
+        Ending::CutShort => listing.notice(Severity::CutShort, "the trace is cut short, or is still being written"),
+        Ending::Damaged { offset, damage } => listing.notice(Severity::Fault, format_args!("offset {offset}: {damage}")),
+    }
+    let (places, functions, backtraces, biases, kept) = Default::default();
+    let mut exporter = Exporter { catalog, id, names, listing, consumer, calls: 0, places, functions, backtraces, biases, kept };
+    for resource in resources(image) {
+        exporter.place(resource);
+    }
+    trace.read(&mut exporter, &mut |_| {})?;
+    let mut listing = exporter.listing;
+    listing.header.depth = listing.backtraces.iter().map(|at| at.frames.len() as u32).max();
+    Ok(listing)
+}
+
+fn resources(image: &Image) -> impl Iterator<Item = Resource> {
+    let built_in = Resource::built_in().filter(|row| image.start.modules.contains(row.1.module));
+    built_in.map(|row| row.0).chain(image.resources.keys().copied())
+}
+
+fn declare(image: &Image, listing: &mut Listing) {
+    let (header, start) = (&mut listing.header, &image.start);
+    let program = start.command.split(|&byte| byte == 0).next().filter(|word| !word.is_empty());
+    // A comma would end the value.
+    let safe = |&byte: &u8| if byte == b',' { b'_' } else { byte };
+    header.process = program.unwrap_or(&start.name).iter().map(safe).collect();
+    (header.arch, header.pid, header.origin) = (std::env::consts::ARCH.into(), Some(start.pid), ORIGIN.into());
+    listing.modules.push((0, b"main".into(), VERSION_1_0));
+    for (bit, module) in start.modules.iter().enumerate() {
+        listing.modules.push((1 << bit, module.name().into(), VERSION_1_0));
+    }
+    image.contexts.iter().for_each(|(bit, name)| listing.add_context(1 << bit, name));
+}
+
+struct Exporter<'a, C> {
+    catalog: &'a Catalog,
+    id: ImageId,
+    names: Option<&'a Resolver>,
+    listing: Listing,
+    consumer: &'a mut C,
+    calls: u64,
+    places: [Option<u8>; Resource::LIMIT],
+    functions: HashMap<Function, u32>,
+    backtraces: HashMap<StackId, u32>,
+    biases: HashMap<LibraryId, u64>,
+    /// The live ranges and counted objects, each with its number of references.
+    kept: HashMap<(Resource, u64), (u64, Call)>,
+}
+
+impl<C: Consumer> Exporter<'_, C> {
+    #[inline]
+    fn place(&mut self, resource: Resource) -> u8 {
+        *self.places[resource.index()].get_or_insert_with(|| {
+            let image = self.catalog.image(self.id);
+            let (name, description) = match (resource.info(), image.resources.get(&resource)) {
+                (Some(info), _) => (info.alias.into(), DESCRIPTIONS[resource.index()].into()),
+                (None, Some(custom)) => (custom.name.clone(), custom.description.clone()),
+                (None, None) => (image.resource_name(resource), b"not declared".into()),
+            };
+            let is_refcounted = image.shape(resource).rule == Rule::Counted;
+            let bit = 1 << self.listing.types.len();
+            self.listing.add_type(Type { bit, name, description, is_refcounted }).unwrap_or(0)
+        })
+    }
+
+    #[cold]
+    fn add_backtrace(&mut self, stack: StackId) -> u32 {
+        let mut frames = Vec::new();
+        for frame in self.catalog.frames(stack) {
+            let calls: Vec<_> = self.catalog.calls(frame).collect();
+            let bias = self.catalog.frame(frame).library.and_then(|at| self.biases.get(&at));
+            let address = calls[0].address.wrapping_add(*bias.unwrap_or(&0)).wrapping_add(1);
+            let shown = match self.names.map(|names| names.method) {
+                Some(Method::Inlined) => &calls[..],
+                Some(Method::Symbols) => &calls[calls.len() - 1..],
+                Some(Method::Lines) | None => &calls[..1],
+            };
+            frames.extend(shown.iter().map(|call| {
+                let library = call.library.map(|library| &library.path[..]);
+                let description = self.names.map(|names| names.describe(Some(call.location), library));
+                Frame { address, description: description.unwrap_or_default() }
+            }));
+        }
+        self.listing.backtraces.push(Backtrace { frames, mappings: self.listing.mappings.len() });
+        let number = self.listing.backtraces.len() as u32 - 1;
+        self.backtraces.insert(stack, number);
+        number
+    }
+
+    /// The event as an allocation.
+    #[inline]
+    fn call(&mut self, event: &Event, size: u64) -> Call {
+        let image = self.catalog.image(self.id);
+        let name = || self.listing.function(image.function_name(event.function));
+        let function = *self.functions.entry(event.function).or_insert_with(name);
+        let known = self.backtraces.get(&event.stack).copied();
+        let text = |value| match value {
+            Value::Int(value) => value.to_string().into(),
+            Value::Hex(value) => format!("{value:#x}").into(),
+            Value::Text(value) => Vec::from(value),
+        };
+        Call {
+            index: 0,
+            time: event.time.div_ceil(1_000_000),
+            id: event.id,
+            size,
+            context: event.context,
+            function,
+            backtrace: known.unwrap_or_else(|| self.add_backtrace(event.stack)),
+            resource: self.place(event.resource),
+            is_release: false,
+            args: event.args.iter().map(|arg| [arg.name.into(), text(arg.value)]).collect(),
+        }
+    }
+
+    #[inline]
+    fn emit(&mut self, call: Call) {
+        self.calls += 1;
+        self.consumer.call(Call { index: self.calls, ..call }, &self.listing);
+    }
+
+    #[inline]
+    fn release(&mut self, event: &Event) {
+        let call = self.call(event, 0);
+        self.emit(Call { is_release: true, ..call });
+    }
+
+    /// The format knows only whole ranges, so what remains of one is allocated again.
+    fn trim(&mut self, event: &Event, address: u64) {
+        let Some((_, whole)) = self.kept.remove(&(event.resource, event.id)) else { return };
+        self.release(event);
+        let after = address.saturating_add(event.size);
+        let end = whole.id.saturating_add(whole.size);
+        for (id, end) in [(whole.id, address.min(end)), (after, end)] {
+            if id < end {
+                let part = Call { id, size: end - id, time: event.time.div_ceil(1_000_000), ..whole.clone() };
+                self.kept.insert((event.resource, id), (1, part.clone()));
+                self.emit(part);
+            }
+        }
+    }
+}
+
+impl<C: Consumer> Sink for Exporter<'_, C> {
+    #[inline]
+    fn event(&mut self, event: &Event) {
+        if event.image != self.id {
+            return;
+        }
+        let (shape, key) = (self.catalog.image(self.id).shape(event.resource), (event.resource, event.id));
+        let is_kept = matches!(shape.rule, Rule::Counted | Rule::Range);
+        match event.kind {
+            Kind::Acquire { requested } => {
+                let call = self.call(event, if shape.sized { requested } else { 1 });
+                if is_kept {
+                    self.kept.insert(key, (1, call.clone()));
+                }
+                self.emit(call);
+            }
+            // An object ends in the old format when its references balance, and not before.
+            Kind::Release => {
+                let kept = is_kept.then(|| self.kept.remove(&key)).flatten();
+                (0..kept.map_or(1, |kept| kept.0)).for_each(|_| self.release(event));
+            }
+            Kind::Ref if shape.rule == Rule::Counted => {
+                if let Some((references, first)) = self.kept.get_mut(&key) {
+                    *references += 1;
+                    let size = first.size;
+                    let call = self.call(event, size);
+                    self.emit(call);
+                }
+            }
+            Kind::Unref => {
+                if let Some((references @ 2.., _)) = self.kept.get_mut(&key) {
+                    *references -= 1;
+                    self.release(event);
+                }
+            }
+            Kind::Describe => {
+                self.release(&Event { args: &[], stack: StackId::NONE, ..*event });
+                let call = self.call(event, 0);
+                self.emit(call);
+            }
+            Kind::Trim { address, .. } => self.trim(event, address),
+            Kind::Ref | Kind::Fail { .. } => {}
+        }
+    }
+
+    fn note(&mut self, image: ImageId, _: u64, note: &Note) {
+        if let (Note::Load(load), true) = (note, image == self.id) {
+            if self.biases.insert(load.library, load.bias).is_some_and(|old| old != load.bias) {
+                self.backtraces.clear();
+            }
+            let path = self.catalog.library(load.library).path.clone();
+            self.listing.add_mapping(Mapping { path, start: load.start, end: load.end });
+        }
+    }
+}

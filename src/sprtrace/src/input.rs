@@ -1,0 +1,111 @@
+//! A buffer over a stream that grows only as far as bytes arrive.
+
+use std::io::{self, Read};
+
+use crate::{Listing, Severity};
+
+/// The longest line or packet.
+pub const LONGEST: usize = 32 << 20;
+const FIRST_SIZE: usize = 128 << 10;
+
+pub struct Input<'a> {
+    stream: Box<dyn Read + 'a>,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    /// How many bytes came before the buffer.
+    passed: u64,
+    is_done: bool,
+    /// Why the stream ended, if not at its end.
+    failure: Option<io::Error>,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(stream: Box<dyn Read + 'a>) -> Self {
+        let buffer = vec![0; FIRST_SIZE];
+        Self { stream, buffer, start: 0, end: 0, passed: 0, is_done: false, failure: None }
+    }
+
+    /// What is there without reading more.
+    #[inline]
+    pub fn ready(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.passed + self.start as u64
+    }
+
+    #[inline]
+    pub fn take(&mut self, length: usize) -> &[u8] {
+        self.start += length;
+        &self.buffer[self.start - length..self.start]
+    }
+
+    /// Whether `length` bytes are ready, after reading more if need be.
+    #[inline]
+    pub fn has(&mut self, length: usize) -> bool {
+        while self.end - self.start < length {
+            if !self.read_more() {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The length of the next line with its line feed, if it has one and is not too long.
+    #[inline]
+    pub fn line_length(&mut self) -> Option<usize> {
+        let mut searched = 0;
+        loop {
+            if let Some(at) = memchr::memchr(b'\n', &self.ready()[searched..]) {
+                return Some(searched + at + 1);
+            }
+            searched = self.ready().len();
+            if searched >= LONGEST || !self.read_more() {
+                return None;
+            }
+        }
+    }
+
+    #[cold]
+    fn read_more(&mut self) -> bool {
+        self.buffer.copy_within(self.start..self.end, 0);
+        self.passed += self.start as u64;
+        (self.start, self.end) = (0, self.end - self.start);
+        if self.end == self.buffer.len() {
+            self.buffer.resize(2 * self.end, 0);
+        }
+        while !self.is_done {
+            match self.stream.read(&mut self.buffer[self.end..]) {
+                Ok(0) => self.is_done = true,
+                Ok(length) => {
+                    self.end += length;
+                    return true;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => (self.is_done, self.failure) = (true, Some(error)),
+            }
+        }
+        false
+    }
+
+    /// Why the stream ended early, if it did.
+    pub fn failure(&mut self) -> Option<io::Error> {
+        self.failure.take()
+    }
+
+    /// Says how the trace ended at `place`, unless it ended well.
+    pub fn conclude(&mut self, is_cut: bool, place: &str, listing: &mut Listing) {
+        match self.failure() {
+            Some(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                listing.notice(Severity::Fault, format_args!("{place}: {error}"));
+            }
+            None if !is_cut => {}
+            _ => listing.notice(
+                Severity::CutShort,
+                format_args!("{place}: the trace is cut short; what comes before is used"),
+            ),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The text and binary formats of sp-rtrace.
+//!
+//! A [`Source`] is a trace in either of them or in rtrace's own, known by its content. Reading it
+//! streams its [`Call`]s and gathers all else in a [`Listing`]. From there [`import()`] makes a
+//! [`trace::Trace`] for the analyses, and a [`Postproc`] writes the text format.
+
+#![forbid(unsafe_code)]
+
+mod binary;
+mod export;
+mod import;
+mod input;
+mod leaks;
+mod line;
+mod listing;
+mod postproc;
+mod resolve;
+mod source;
+mod text;
+mod write;
+
+pub use import::{Imported, import};
+pub use leaks::Leaks;
+pub use listing::{
+    Backtrace, Call, Frame, Header, Heap, Listing, Mapping, Notice, Severity, Type,
+};
+pub use postproc::{CodeRange, Order, Postproc, Selection};
+pub use resolve::{Method, Resolver};
+pub use source::{Consumer, Error, Source};

@@ -1,0 +1,278 @@
+//! What a trace of sp-rtrace holds, whichever format it is in.
+
+use std::fmt::{self, Display};
+
+use chrono::{DateTime, Local, NaiveDateTime};
+use foldhash::HashMap;
+
+/// The name that this converter gives itself in headers.
+pub(crate) const ORIGIN: &str = concat!("rtrace ", env!("CARGO_PKG_VERSION"));
+/// Times wrap after this many milliseconds.
+pub(crate) const DAY: u64 = 86_400_000;
+/// Each type has one bit of a mask.
+pub(crate) const MOST_TYPES: usize = 64;
+const MOST_NOTICES: usize = 20;
+
+/// The first line of the text format. What is absent is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Header {
+    pub arch: Vec<u8>,
+    pub timestamp: Vec<u8>,
+    pub process: Vec<u8>,
+    pub pid: Option<u32>,
+    pub has_only_leaks: bool,
+    pub is_compressed: bool,
+    pub is_resolved: bool,
+    pub depth: Option<u32>,
+    pub origin: Vec<u8>,
+}
+
+impl Header {
+    pub(crate) fn set_start(&mut self, seconds_since_1970: i64) {
+        let time = DateTime::from_timestamp(seconds_since_1970, 0).unwrap_or_default();
+        self.timestamp =
+            time.with_timezone(&Local).format("%Y.%-m.%-d %H:%M:%S").to_string().into();
+    }
+
+    /// In nanoseconds since 1970.
+    pub(crate) fn start(&self) -> Option<u64> {
+        let text = str::from_utf8(&self.timestamp).ok()?;
+        let format = if text.find('.')? > 2 { "%Y.%m.%d %H:%M:%S" } else { "%d.%m.%Y %H:%M:%S" };
+        let time = NaiveDateTime::parse_from_str(text, format).ok()?;
+        time.and_local_timezone(Local).earliest()?.timestamp_nanos_opt()?.try_into().ok()
+    }
+}
+
+/// A resource type.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Type {
+    pub bit: u64,
+    pub name: Vec<u8>,
+    pub description: Vec<u8>,
+    pub is_refcounted: bool,
+}
+
+/// Where the code of a file lay.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Mapping {
+    pub path: Vec<u8>,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// The state of the heap at the end of a binary trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Heap {
+    pub bottom: u64,
+    pub top: u64,
+    /// The fields of `mallinfo`, in order.
+    pub figures: [u32; 10],
+}
+
+/// A return address, and what is said of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Frame {
+    pub address: u64,
+    pub description: Vec<u8>,
+}
+
+/// The callers of a call.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Backtrace {
+    /// The innermost first.
+    pub frames: Vec<Frame>,
+    /// How many mappings came before it.
+    pub(crate) mappings: usize,
+}
+
+/// An allocation or a release.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    /// Its place in the order of arrival, from 1.
+    pub index: u64,
+    /// In milliseconds, or 0. It goes on counting where the file's time wraps.
+    pub time: u64,
+    /// The resource's id.
+    pub id: u64,
+    /// The size of an allocation.
+    pub size: u64,
+    /// One bit for each context.
+    pub context: u32,
+    /// A place in [`Listing::functions`].
+    pub function: u32,
+    /// A place in [`Listing::backtraces`].
+    pub backtrace: u32,
+    /// A place in [`Listing::types`], or 0 if there are none.
+    pub resource: u8,
+    /// Whether it is a release.
+    pub is_release: bool,
+    /// Names and values.
+    pub args: Vec<[Vec<u8>; 2]>,
+}
+
+/// How bad a [`Notice`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// No event is affected.
+    Remark,
+    /// The trace ends early.
+    CutShort,
+    /// Something could not be understood.
+    Fault,
+}
+
+/// Something that a reader has to say, with the line or the offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Notice {
+    pub severity: Severity,
+    pub text: String,
+}
+
+impl Display for Notice {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}
+
+/// All of a trace but its calls.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Listing {
+    pub header: Header,
+    /// Names and paths.
+    pub attachments: Vec<[Vec<u8>; 2]>,
+    pub heap: Option<Heap>,
+    /// The number, name and version of each module of a binary trace.
+    pub modules: Vec<(u32, Vec<u8>, u32)>,
+    /// Masks and names.
+    pub contexts: Vec<(u32, Vec<u8>)>,
+    pub types: Vec<Type>,
+    pub mappings: Vec<Mapping>,
+    /// Each lasting comment, after the index of the call before it.
+    pub comments: Vec<(u64, Vec<u8>)>,
+    pub functions: Vec<Vec<u8>>,
+    /// The first has no frames.
+    pub backtraces: Vec<Backtrace>,
+    pub notices: Vec<Notice>,
+    function_numbers: HashMap<Vec<u8>, u32>,
+    /// By the bytes that the file has for each.
+    backtrace_numbers: HashMap<Vec<u8>, u32>,
+}
+
+impl Listing {
+    pub(crate) fn new() -> Self {
+        Self { backtraces: vec![Backtrace::default()], ..Self::default() }
+    }
+
+    /// The frames of a call.
+    pub fn frames(&self, call: &Call) -> &[Frame] {
+        &self.backtraces[call.backtrace as usize].frames
+    }
+
+    /// Whether something in the file could not be understood.
+    pub fn has_fault(&self) -> bool {
+        self.notices.iter().any(|notice| notice.severity == Severity::Fault)
+    }
+
+    /// Whether a call is about a heap block.
+    pub fn is_memory(&self, call: &Call) -> bool {
+        self.types.get(usize::from(call.resource)).is_none_or(|known| known.name == b"memory")
+    }
+
+    /// The path of an attachment.
+    pub fn attachment(&self, name: &str) -> Option<&[u8]> {
+        self.attachments.iter().rev().find(|at| at[0] == name.as_bytes()).map(|at| &at[1][..])
+    }
+
+    /// The mapping that held an address: the latest of the first `before`, or else the next.
+    pub(crate) fn mapping(&self, address: u64, before: usize) -> Option<usize> {
+        let holds = |at: &usize| (self.mappings[*at].start..self.mappings[*at].end).contains(&address);
+        (0..before).rev().chain(before..self.mappings.len()).find(holds)
+    }
+
+    #[cold]
+    pub(crate) fn notice(&mut self, severity: Severity, text: impl Display) {
+        let text = match self.notices.iter().filter(|at| at.severity == severity).count() {
+            ..MOST_NOTICES => text.to_string(),
+            MOST_NOTICES => "there is more of the kind, which is not shown".into(),
+            _ => return,
+        };
+        self.notices.push(Notice { severity, text });
+    }
+
+    #[inline]
+    pub(crate) fn function(&mut self, name: &[u8]) -> u32 {
+        if let Some(&number) = self.function_numbers.get(name) {
+            return number;
+        }
+        let number = self.functions.len() as u32;
+        self.functions.push(name.into());
+        self.function_numbers.insert(name.into(), number);
+        number
+    }
+
+    #[inline]
+    pub(crate) fn known_backtrace(&self, key: &[u8]) -> Option<u32> {
+        if key.is_empty() { Some(0) } else { self.backtrace_numbers.get(key).copied() }
+    }
+
+    #[inline]
+    pub(crate) fn backtrace(&mut self, key: &[u8], frames: impl FnOnce() -> Vec<Frame>) -> u32 {
+        self.known_backtrace(key).unwrap_or_else(|| {
+            let number = self.backtraces.len() as u32;
+            self.backtraces.push(Backtrace { frames: frames(), mappings: self.mappings.len() });
+            self.backtrace_numbers.insert(key.into(), number);
+            number
+        })
+    }
+
+    pub(crate) fn add_mapping(&mut self, mapping: Mapping) {
+        // The same addresses may be other code from now on.
+        self.backtrace_numbers = HashMap::default();
+        self.mappings.push(mapping);
+    }
+
+    pub(crate) fn add_context(&mut self, mask: u32, name: &[u8]) {
+        if mask != 0 && self.contexts.iter().all(|known| known.0 != mask) {
+            self.contexts.push((mask, name.into()));
+        }
+    }
+
+    pub(crate) fn type_named(&self, name: &[u8]) -> Option<u8> {
+        self.types.iter().position(|known| known.name == name).map(|place| place as u8)
+    }
+
+    /// Gives the type's place, unless there are too many. A repeated declaration changes nothing.
+    pub(crate) fn add_type(&mut self, new: Type) -> Option<u8> {
+        self.type_named(&new.name).or_else(|| {
+            (self.types.len() < MOST_TYPES).then(|| {
+                self.types.push(new);
+                self.types.len() as u8 - 1
+            })
+        })
+    }
+}
+
+/// Undoes the daily wrap of times that come in their order of arrival.
+#[derive(Default)]
+pub(crate) struct Clock {
+    latest: u64,
+}
+
+impl Clock {
+    #[inline]
+    pub fn unwrap(&mut self, time: u64) -> u64 {
+        if time == 0 {
+            return 0;
+        }
+        let behind = self.latest.saturating_sub(time);
+        self.latest = time + behind.saturating_add(DAY / 24) / DAY * DAY;
+        self.latest
+    }
+}

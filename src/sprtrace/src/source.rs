@@ -1,0 +1,251 @@
+//! A trace in any format, known by its content.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use trace::{ImageId, Trace};
+
+use crate::input::Input;
+use crate::listing::Clock;
+use crate::{Call, Listing, Resolver, binary, export, line, text};
+
+/// Why a trace cannot be read at all, or its text cannot be written.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Own(#[from] trace::Error),
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("the trace has no process {0}")]
+    NoProcess(u32),
+    #[error("no mapping of the trace has '{0}' in its path")]
+    NoLibrary(String),
+    #[error("cannot write the text")]
+    Write(#[source] io::Error),
+}
+
+/// Takes the calls of a trace.
+pub trait Consumer {
+    /// Takes the next call, with what has been read so far.
+    fn call(&mut self, call: Call, listing: &Listing);
+}
+
+impl<F: FnMut(Call, &Listing)> Consumer for F {
+    #[inline(always)]
+    fn call(&mut self, call: Call, listing: &Listing) {
+        self(call, listing);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Packing {
+    None,
+    Gzip,
+    Zstd,
+}
+
+/// A regular file, of which only what was there when it was opened is ever read.
+struct Stored {
+    file: File,
+    length: u64,
+    packing: Packing,
+}
+
+impl Stored {
+    fn stream(&self) -> io::Result<Box<dyn Read + '_>> {
+        (&self.file).rewind()?;
+        let raw = (&self.file).take(self.length);
+        Ok(match self.packing {
+            Packing::None => Box::new(raw),
+            Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(raw)),
+            Packing::Zstd => Box::new(zstd::Decoder::new(raw)?),
+        })
+    }
+}
+
+enum Format {
+    Own(Box<Trace>, Option<ImageId>),
+    Binary(Stored),
+    Text { stored: Stored, is_ordered: bool },
+}
+
+/// An open trace, which can be read any number of times.
+pub struct Source {
+    format: Format,
+    /// How to describe the frames of a trace in rtrace's own format, if at all.
+    pub(crate) names: Option<Resolver>,
+}
+
+impl Source {
+    /// Opens a file, compressed or not. `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let mut file = match path == "-" {
+            true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+            false => File::open(path)?,
+        };
+        if file.metadata()?.is_file() && file.stream_position()? == 0 {
+            Self::from_file(file)
+        } else {
+            Self::from_stream(file)
+        }
+    }
+
+    /// Opens what can be read only once, by way of a temporary file.
+    pub fn from_stream(mut stream: impl Read) -> Result<Self, Error> {
+        /// Enough to tell that an endless stream is no trace.
+        const SAMPLE: u64 = 4 << 20;
+        let mut file = tempfile::tempfile()?;
+        if io::copy(&mut stream.by_ref().take(SAMPLE), &mut file)? == SAMPLE {
+            Self::from_file(file.try_clone()?)?;
+            file.seek(io::SeekFrom::End(0))?;
+            io::copy(&mut stream, &mut file)?;
+        }
+        Self::from_file(file)
+    }
+
+    fn from_file(file: File) -> Result<Self, Error> {
+        let mut magic = [0; 4];
+        file.read_at(&mut magic, 0)?;
+        let packing = match magic {
+            [0x1f, 0x8b, ..] => Packing::Gzip,
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Packing::Zstd,
+            _ => Packing::None,
+        };
+        let stored = Stored { length: file.metadata()?.len(), file, packing };
+        let mut input = Input::new(stored.stream()?);
+        input.has(1);
+        let first = line::without_mark(input.ready()).first().copied();
+        let header = match first {
+            Some(binary::MAGIC | 0x89) => None,
+            _ => Some(text::header(&mut input)),
+        };
+        drop(input);
+        let own = |trace| Format::Own(Box::new(trace), None);
+        let format = match header {
+            None if first == Some(binary::MAGIC) => Format::Binary(stored),
+            None if packing == Packing::None => own(Trace::from_file(stored.file)?),
+            None => own(Trace::from_stream(stored.stream()?)?),
+            Some(Ok((header, _))) => Format::Text { stored, is_ordered: !header.is_compressed },
+            // rtrace's own reader can tell what some other files are.
+            Some(Err(error)) => {
+                return Err(match Trace::from_file(stored.file) {
+                    Err(known @ (trace::Error::Empty | trace::Error::NotATrace(Some(_))))
+                        if packing == Packing::None && first != Some(b'v') =>
+                    {
+                        known.into()
+                    }
+                    _ => error,
+                });
+            }
+        };
+        Ok(Self { format, names: None })
+    }
+
+    /// The trace, if it is in rtrace's own format.
+    pub fn own(&self) -> Option<&Trace> {
+        match &self.format {
+            Format::Own(trace, _) => Some(trace),
+            _ => None,
+        }
+    }
+
+    /// The trace if it is in rtrace's own format, or else the source again.
+    pub fn into_own(self) -> Result<Trace, Box<Self>> {
+        match self.format {
+            Format::Own(trace, _) => Ok(*trace),
+            _ => Err(Box::new(self)),
+        }
+    }
+
+    pub(crate) fn name_frames(&mut self, resolver: &Resolver) {
+        if let Format::Own(trace, _) = &mut self.format {
+            trace.name_frames(&resolver.options());
+            self.names = Some(resolver.clone());
+        }
+    }
+
+    /// Chooses the one image that is read of a trace in rtrace's own format.
+    pub fn choose_image(&mut self, image: ImageId) {
+        if let Format::Own(_, chosen) = &mut self.format {
+            *chosen = Some(image);
+        }
+    }
+
+    /// Chooses the last program that a process ran. An old trace has only one to choose from.
+    pub fn choose_process(&mut self, pid: u32) -> Result<(), Error> {
+        let image = match self.own() {
+            Some(trace) => export::last_image(trace.catalog(), pid),
+            None => (self.listing()?.header.pid == Some(pid)).then_some(ImageId(0)),
+        };
+        self.choose_image(image.ok_or(Error::NoProcess(pid))?);
+        Ok(())
+    }
+
+    /// The bytes of a text trace.
+    pub(crate) fn text(&self) -> io::Result<Option<Input<'_>>> {
+        let Format::Text { stored, .. } = &self.format else { return Ok(None) };
+        Ok(Some(Input::new(stored.stream()?)))
+    }
+
+    /// All but the calls.
+    pub fn listing(&mut self) -> Result<Listing, Error> {
+        Ok(self.read(|| |_: Call, _: &Listing| {})?.0)
+    }
+
+    /// Gives a consumer every call, in the order of time.
+    ///
+    /// Text that turns out not to be in that order is read again, whole and sorted, for a second
+    /// consumer. That happens only the first time, and numbers are the same each time.
+    pub fn read<C: Consumer>(&mut self, mut new: impl FnMut() -> C) -> Result<(Listing, C), Error> {
+        let mut consumer = new();
+        let listing = match &mut self.format {
+            Format::Own(trace, image) => {
+                export::read(trace, *image, self.names.as_ref(), &mut consumer)?
+            }
+            Format::Binary(stored) => binary::read(Input::new(stored.stream()?), &mut consumer)?,
+            Format::Text { stored, is_ordered } => {
+                if *is_ordered {
+                    let (mut clock, mut latest) = (Clock::default(), (0, 0));
+                    let listing = text::read(Input::new(stored.stream()?), &mut |mut call, so_far| {
+                        call.time = clock.unwrap(call.time);
+                        *is_ordered = latest <= (call.time, call.index);
+                        latest = (call.time, call.index);
+                        consumer.call(call, so_far);
+                        *is_ordered
+                    })?;
+                    if *is_ordered {
+                        return Ok((listing, consumer));
+                    }
+                    consumer = new();
+                }
+                read_sorted(stored, &mut consumer)?
+            }
+        };
+        Ok((listing, consumer))
+    }
+
+    /// As [`Self::read`], for one consumer, after the source has been read before.
+    pub(crate) fn read_again(&mut self, take: impl FnMut(Call, &Listing)) -> Result<(), Error> {
+        let take = std::cell::RefCell::new(take);
+        self.read(|| |call: Call, listing: &Listing| take.borrow_mut()(call, listing)).map(drop)
+    }
+}
+
+fn read_sorted(stored: &Stored, consumer: &mut impl Consumer) -> Result<Listing, Error> {
+    let (mut calls, mut clock) = (Vec::new(), Clock::default());
+    let listing = text::read(Input::new(stored.stream()?), &mut |call, _| {
+        calls.push(call);
+        true
+    })?;
+    calls.sort_by_key(|call| call.index);
+    calls.iter_mut().for_each(|call| call.time = clock.unwrap(call.time));
+    calls.sort_by_key(|call| call.time);
+    calls.into_iter().for_each(|call| consumer.call(call, &listing));
+    Ok(listing)
+}

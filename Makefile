@@ -34,6 +34,10 @@ install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,bui
 	install -D -m 644 src/modules/rtrace.h "$(ROOT)/include/rtrace.h"
 	install -d "$(ROOT)/lib/rtrace"
 	"$(RELEASE)/rtrace" libraries "$(ROOT)/lib/rtrace"
+	"$(RELEASE)/rtrace" links "$(ROOT)/bin"
+	install -m 644 src/modules/context/sp_rtrace_context.h "$(ROOT)/include"
+	mv "$(ROOT)/lib/rtrace/libsp-rtrace1.so.1" "$(ROOT)/lib"
+	ln -sf libsp-rtrace1.so.1 "$(ROOT)/lib/libsp-rtrace1.so"
 	install -D -m 755 "$(RELEASE)/pmdartrace" "$(DESTDIR)$(PMDA_DIR)/pmdartrace"
 	"$(RELEASE)/install-stap" --agent "$(PROBED_ROOT)$(PREFIX)/lib/rtrace/librtrace.so" \
 		--pmda "$(PROBED_ROOT)$(PMDA_DIR)/pmdartrace" \

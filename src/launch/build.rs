@@ -15,6 +15,7 @@ const LIBRARIES: &[(&str, &str, &[&str])] = &[
     ("memtransfer", "librtrace-memtransfer.so", &[]),
     ("gobject", "librtrace-gobject.so", &[]),
     ("qobject", "librtrace-qobject.so", &[]),
+    ("sp-context", "libsp-rtrace1.so.1", &[]),
 ];
 
 /// With LLD's layout, SystemTap lists the probes but fires none. `defs` turns a path that can

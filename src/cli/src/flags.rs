@@ -39,3 +39,21 @@ pub fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
     PossibleValuesParser::new(all.map(name))
         .try_map(move |word| all.into_iter().find(|&at| name(at) == word).ok_or("no such choice"))
 }
+
+/// What `-e` names: the agent's modules, and the page map, which the recorder takes.
+#[derive(Clone, Default)]
+pub struct Enabled {
+    pub selection: Option<Selection>,
+    pub page_map: bool,
+}
+
+impl Enabled {
+    pub fn parse(list: &str) -> Result<Self, <Selection as std::str::FromStr>::Err> {
+        let (maps, others): (Vec<_>, Vec<_>) =
+            resource::Modules::words(list.as_bytes()).partition(|&word| word == b"pagemap");
+        let (page_map, others) = (!maps.is_empty(), others.join(&b','));
+        let selection =
+            (!page_map || !others.is_empty()).then(|| String::from_utf8_lossy(&others).parse());
+        Ok(Self { selection: selection.transpose()?, page_map })
+    }
+}

@@ -4,6 +4,7 @@
 
 mod commands;
 mod flags;
+mod legacy;
 mod output;
 mod traces;
 
@@ -23,11 +24,5 @@ fn main() -> ExitCode {
     if let Some(status) = sites::helper::serve_if_asked() {
         return status;
     }
-    Cli::parse().command.run().unwrap_or_else(|error| {
-        if output::is_closed_pipe(&error) {
-            return ExitCode::SUCCESS;
-        }
-        output::say(format_args!("{error:#}"));
-        ExitCode::from(error.downcast_ref().map_or(1, launch::StartError::status))
-    })
+    legacy::run().unwrap_or_else(|| output::conclude(Cli::parse().command.run(), 1))
 }

@@ -3,13 +3,26 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::Context;
 
 /// Tells the user something on standard error, if that is open.
 pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("rtrace: {message}\n").as_bytes());
+}
+
+/// Says why a command failed, if it did, and gives its status.
+pub fn conclude(result: anyhow::Result<ExitCode>, failure: u8) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        say(format_args!("{error:#}"));
+        ExitCode::from(error.downcast_ref().map_or(failure, launch::StartError::status))
+    })
 }
 
 /// Whether the error is only that the reader of the output has had enough.
@@ -48,11 +61,19 @@ impl Output {
         Ok(Self { path: path.to_owned(), file })
     }
 
+    /// As [`Self::create`], unless the file is the trace that is being read.
+    pub fn beside(trace: &Path, path: &Path) -> anyhow::Result<Self> {
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let is_same = identity(path).is_some_and(|file| identity(trace) == Some(file));
+        anyhow::ensure!(!is_same, "cannot write {}: it is the trace", path.display());
+        Self::create(path)
+    }
+
     /// Replaces its content.
-    pub fn write(
+    pub fn write<T>(
         self,
-        content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> anyhow::Result<()> {
+        content: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+    ) -> anyhow::Result<T> {
         let write = || {
             let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match self.file {
                 Some(file) => {
@@ -63,7 +84,7 @@ impl Output {
                 }
                 None => Box::new(io::stdout().lock()),
             });
-            content(&mut out).and_then(|()| out.flush())
+            content(&mut out).and_then(|result| out.flush().map(|()| result))
         };
         write().with_context(|| format!("cannot write {}", self.path.display()))
     }

@@ -1,14 +1,13 @@
 //! What every command that reads a trace shares: its filters, opening it, and a progress bar.
 
 use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use analysis::report::Warning;
 use analysis::{Filter, range};
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use trace::{Ending, Trace};
 
@@ -67,26 +66,25 @@ pub struct Input {
     pub trace: Trace,
     /// About the libraries that gave no names.
     pub warnings: Vec<Warning>,
+    /// Whether part of a trace of sp-rtrace could not be understood.
+    has_fault: bool,
 }
 
 impl Input {
     /// Opens a trace, and makes sure that it has what `filter` names.
     pub fn open(path: &Path, filter: &Filter) -> anyhow::Result<Self> {
-        let mut trace = Trace::open(path).with_context(|| cannot_read(path))?;
+        let (mut trace, has_fault) = open_any(path).with_context(|| cannot_read(path))?;
         filter
             .check(trace.catalog())
             .map_err(|error| anyhow!(render::warning::describe_filter(&error)))?;
         let unnamed = trace.name_frames(&symbols::Options::from_env()).into_iter();
         let warnings = unnamed.map(|(library, error)| Warning::Unnamed(library, error)).collect();
-        Ok(Self { path: path.into(), trace, warnings })
+        Ok(Self { path: path.into(), trace, warnings, has_fault })
     }
 
     /// Opens a file for results, unless it is the trace.
     pub fn output(&self, path: &Path) -> anyhow::Result<Output> {
-        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let is_same = identity(path).is_some_and(|file| identity(&self.path) == Some(file));
-        ensure!(!is_same, "cannot write {}: it is the trace", path.display());
-        Output::create(path)
+        Output::beside(&self.path, path)
     }
 
     /// Runs one pass over the events. If it takes long, a terminal shows how far it is.
@@ -114,12 +112,26 @@ impl Input {
     /// A damaged trace gives what it has, and yet is a failure. One that was cut short is not.
     pub fn status(&self) -> ExitCode {
         match self.trace.ending() {
+            _ if self.has_fault => ExitCode::FAILURE,
             Ending::Damaged { .. } => ExitCode::FAILURE,
             Ending::Complete | Ending::CutShort => ExitCode::SUCCESS,
         }
     }
 }
 
-fn cannot_read(path: &Path) -> String {
+/// Opens a trace in any format. Tells too whether it is one of sp-rtrace with a fault.
+fn open_any(path: &Path) -> Result<(Trace, bool), sprtrace::Error> {
+    let mut source = match sprtrace::Source::open(path)?.into_own() {
+        Ok(trace) => return Ok((trace, false)),
+        Err(source) => source,
+    };
+    let imported = sprtrace::import(&mut source, Some(&Default::default()), &|_, _| true)?;
+    for notice in &imported.listing.notices {
+        crate::output::say(format_args!("{}: {notice}", path.display()));
+    }
+    Ok((imported.trace, imported.listing.has_fault()))
+}
+
+pub fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }

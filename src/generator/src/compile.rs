@@ -33,6 +33,17 @@ pub enum BuildError {
     Rejected(PathBuf),
 }
 
+/// How a module's source begins, before its name.
+const MARK: &str = "/* The rtrace module ";
+
+impl Description {
+    /// The module as C, for a description that was read from `origin`.
+    pub fn source(&self, origin: &Path) -> String {
+        let (name, c) = (&self.name, self.to_c(&origin.to_string_lossy()));
+        format!("{MARK}{name} is compiled with: rtrace module build THIS_FILE */\n{c}")
+    }
+}
+
 /// How to turn descriptions into libraries.
 pub struct Compiler<'a> {
     /// The object file of the module runtime.
@@ -50,6 +61,29 @@ impl Compiler<'_> {
         origin: &Path,
         directory: &Path,
     ) -> Result<PathBuf, BuildError> {
+        let source = description.to_c(&origin.to_string_lossy());
+        self.compile(&source, &description.library_name(), origin, directory)
+    }
+
+    /// As [`Self::build`], if `origin` holds what [`Description::source`] gave.
+    pub fn build_source(
+        &self,
+        origin: &Path,
+        directory: &Path,
+    ) -> Option<Result<PathBuf, BuildError>> {
+        let source = origin.is_file().then(|| fs::read_to_string(origin).ok())??;
+        let name = source.strip_prefix(MARK)?.split_once(' ')?.0;
+        crate::description::check_module_name(name).ok()?;
+        Some(self.compile(&source, &format!("librtrace-{name}.so"), origin, directory))
+    }
+
+    fn compile(
+        &self,
+        source: &str,
+        library: &str,
+        origin: &Path,
+        directory: &Path,
+    ) -> Result<PathBuf, BuildError> {
         let unwritable = |error| BuildError::Write(directory.into(), error);
         fs::create_dir_all(directory).map_err(unwritable)?;
         let work = tempfile::Builder::new()
@@ -61,10 +95,10 @@ impl Compiler<'_> {
             fs::write(&path, content).map(|()| path).map_err(unwritable)
         };
         write("rtrace.h", HEADER.as_bytes())?;
-        let source = write("module.c", description.to_c(&origin.to_string_lossy()).as_bytes())?;
+        let source = write("module.c", source.as_bytes())?;
         let (runtime, exports) =
             (write("runtime.o", self.runtime)?, write("exports", EXPORTS.as_bytes())?);
-        let draft = work.path().join(description.library_name());
+        let draft = work.path().join(library);
 
         let compiler = std::env::var("CC").unwrap_or_default();
         let mut words = compiler.split_whitespace();
@@ -85,7 +119,7 @@ impl Compiler<'_> {
         if !status.success() {
             return Err(BuildError::Rejected(origin.into()));
         }
-        let library = directory.join(description.library_name());
+        let library = directory.join(library);
         fs::rename(&draft, &library).map_err(unwritable)?;
         Ok(library)
     }

@@ -1,6 +1,7 @@
 //! Runs a program under the agent, as if nothing stood between it and its caller.
 
 mod child;
+mod family;
 mod inspect;
 mod libraries;
 mod modules;
@@ -10,6 +11,7 @@ mod setup;
 mod signals;
 
 pub use child::{Child, Ending, StartError, become_program};
+pub use family::{descendants, is_running};
 pub use inspect::{Obstacle, obstacle};
 pub use libraries::{LibraryError, MODULE_RUNTIME, library_directory, write_libraries};
 pub use modules::{ModuleError, Selection};

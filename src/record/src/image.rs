@@ -18,6 +18,8 @@ pub struct Shared {
     pub libraries: Libraries,
     /// The most frames that a stack keeps.
     pub depth: usize,
+    /// Whether events get their times, or 0.
+    pub is_timed: bool,
 }
 
 /// A process image whose events are being written.
@@ -106,6 +108,7 @@ impl Image {
             self.note_libraries(ledger, shared)?;
         }
         let mut out = Output {
+            is_timed: shared.is_timed,
             image: self.id,
             writer: &mut shared.writer,
             clock: &shared.clock,

@@ -12,12 +12,16 @@ mod libraries;
 mod merge;
 mod pages;
 mod recorder;
+mod recording;
 mod ring;
 mod stacks;
 mod subject;
+mod switch;
 
 pub use recorder::{Options, Outcome, Progress};
-pub use subject::{Error, record_command, record_process};
+pub use recording::Recording;
+pub use subject::{Error, end_of, record_command, record_process};
+pub use switch::Switch;
 
 /// The deepest stack that can be recorded.
 pub const MOST_FRAMES: usize = 500;

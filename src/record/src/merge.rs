@@ -36,6 +36,8 @@ pub enum Limit {
 
 /// Where the events go.
 pub struct Output<'a> {
+    /// Whether events get their times, or 0.
+    pub is_timed: bool,
     pub image: ImageId,
     pub writer: &'a mut Writer,
     pub clock: &'a Clock,
@@ -246,7 +248,7 @@ fn write(
     out.writer.event(&Event {
         image: out.image,
         thread,
-        time: out.clock.time(record.stamp),
+        time: if out.is_timed { out.clock.time(record.stamp) } else { 0 },
         resource: Resource::from_number(record.tag.resource)?,
         function: Function(record.tag.function),
         context,

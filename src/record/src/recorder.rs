@@ -116,7 +116,13 @@ impl Recorder {
         Ok(Self {
             request,
             inspection,
-            shared: Shared { writer, clock, libraries: Libraries::default(), depth: options.depth },
+            shared: Shared {
+                writer,
+                clock,
+                libraries: Libraries::default(),
+                depth: options.depth,
+                is_timed: true,
+            },
             images: HashMap::new(),
             parents: HashMap::new(),
             ended: VecDeque::new(),
@@ -127,6 +133,10 @@ impl Recorder {
             next_resident: 0,
             idle_rounds: 0,
         })
+    }
+
+    pub fn set_timed(&mut self, is_timed: bool) {
+        self.shared.is_timed = is_timed;
     }
 
     pub fn progress(&self) -> Progress {

@@ -11,6 +11,7 @@ use ledger::Watcher;
 use resource::env;
 use trace::End;
 
+use crate::Recording;
 use crate::recorder::{Options, Outcome, Progress, Recorder};
 
 /// Why a recording could not be made.
@@ -31,6 +32,9 @@ pub enum Error {
     /// The trace's header could not be written.
     #[error("cannot write the trace: {0}")]
     Write(io::Error),
+    /// Programs would not find the recorder.
+    #[error("cannot lock the directory of the ledgers: {0}; set RTRACE_DIR to a tmpfs")]
+    Directory(io::Error),
     /// Waiting failed.
     #[error(transparent)]
     Wait(#[from] io::Error),
@@ -61,10 +65,7 @@ pub fn record_command(
         show(recorder.progress());
         recorder.step(watcher, ended)
     })?;
-    let end = match (ending.0.code(), ending.0.signal()) {
-        (Some(status), _) => End::Exit(status as u8),
-        (None, signal) => End::Signal(signal.unwrap_or(0) as u8),
-    };
+    let end = end_of(&ending);
     let mut outcome = recorder.finish(session.watcher(), end);
     outcome.warnings.extend(census.all_warnings());
     Ok((ending, outcome))
@@ -79,36 +80,27 @@ pub fn record_process(
     create: impl FnOnce() -> io::Result<File>,
     show: &mut dyn FnMut(Progress),
 ) -> Result<Outcome, Error> {
-    let directory = ledger::directory_from_env();
-    let mut watcher = Watcher::new(&directory);
     let signals = Signals::interrupts()?;
-    let cannot = |error| Error::Attach(pid, error);
-
-    let ledger = launch::find(&mut watcher, &directory, pid)?;
-    let token = ledger::new_token();
-    let tap = ledger.tap(token).map_err(|fault| cannot(io::Error::other(fault)))?;
-    let (is_free, other) = (tap.claim(), ledger.refresh().recorder);
-    if !is_free || watcher.is_recording(other) {
-        return Err(Error::Taken(pid));
-    }
-    watcher.announce_recorder(token).map_err(cannot)?;
-    let mut recorder = create()
-        .and_then(|file| Recorder::new(options, token, false, file))
-        .map_err(Error::Write)?;
-    recorder.attach(launch::find(&mut watcher, &directory, pid)?, pid, tap).map_err(cannot)?;
-
+    let mut recording = Recording::attach(pid, options, create)?;
     let began = Instant::now();
     loop {
-        let ended = watcher.update();
-        let pause = recorder.step(&mut watcher, &ended);
-        show(recorder.progress());
+        let pause = recording.step();
+        show(recording.progress());
         let left =
             duration.map_or(Duration::MAX, |duration| duration.saturating_sub(began.elapsed()));
-        if !recorder.is_busy()
+        if !recording.is_busy()
             || left.is_zero()
-            || watcher.wait_at_most(signals.as_fd(), pause.min(left))
+            || recording.wait(signals.as_fd(), pause.min(left))
         {
-            return Ok(recorder.finish(&mut watcher, End::Unknown));
+            return Ok(recording.finish(End::Unknown));
         }
+    }
+}
+
+/// How a command's end is noted in its trace.
+pub fn end_of(ending: &Ending) -> End {
+    match (ending.0.code(), ending.0.signal()) {
+        (Some(status), _) => End::Exit(status as u8),
+        (None, signal) => End::Signal(signal.unwrap_or(0) as u8),
     }
 }

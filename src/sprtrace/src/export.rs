@@ -5,7 +5,9 @@ use resource::{Function, Resource, Rule, Value};
 use trace::{Catalog, Ending, Event, Image, ImageId, Kind, LibraryId, Note, Sink, StackId, Trace};
 
 use crate::listing::ORIGIN;
-use crate::{Backtrace, Call, Consumer, Error, Frame, Listing, Mapping, Method, Resolver, Severity, Type};
+use crate::{
+    Backtrace, Call, Consumer, Error, Frame, Listing, Mapping, Method, Resolver, Severity, Type,
+};
 
 /// The descriptions that scripts know the built-in resources by, in the order of their table.
 const DESCRIPTIONS: [&str; Resource::BUILT_IN] = [
@@ -55,11 +57,28 @@ pub fn read(
     }
     match trace.ending() {
         Ending::Complete => {}
-        Ending::CutShort => listing.notice(Severity::CutShort, "the trace is cut short, or is still being written"),
-        Ending::Damaged { offset, damage } => listing.notice(Severity::Fault, format_args!("offset {offset}: {damage}")),
+        Ending::CutShort => {
+            listing.notice(Severity::CutShort, "the trace is cut short, or is still being written")
+        }
+        Ending::Damaged { offset, damage } => {
+            listing.notice(Severity::Fault, format_args!("offset {offset}: {damage}"))
+        }
     }
-    let (places, functions, backtraces, biases, kept) = Default::default();
-    let mut exporter = Exporter { catalog, id, names, listing, consumer, calls: 0, places, functions, backtraces, biases, kept };
+    let (places, functions, backtraces, biases, kept, areas) = Default::default();
+    let mut exporter = Exporter {
+        catalog,
+        id,
+        names,
+        listing,
+        consumer,
+        calls: 0,
+        places,
+        functions,
+        backtraces,
+        biases,
+        kept,
+        areas,
+    };
     for resource in resources(image) {
         exporter.place(resource);
     }
@@ -67,6 +86,11 @@ pub fn read(
     let mut listing = exporter.listing;
     listing.header.depth = listing.backtraces.iter().map(|at| at.frames.len() as u32).max();
     Ok(listing)
+}
+
+/// Whether the text of a trace would name the type of each call.
+pub fn has_several_types(catalog: &Catalog) -> bool {
+    catalog.images().iter().any(|image| resources(image).count() > 1)
 }
 
 fn resources(image: &Image) -> impl Iterator<Item = Resource> {
@@ -80,7 +104,8 @@ fn declare(image: &Image, listing: &mut Listing) {
     // A comma would end the value.
     let safe = |&byte: &u8| if byte == b',' { b'_' } else { byte };
     header.process = program.unwrap_or(&start.name).iter().map(safe).collect();
-    (header.arch, header.pid, header.origin) = (std::env::consts::ARCH.into(), Some(start.pid), ORIGIN.into());
+    (header.arch, header.pid, header.origin) =
+        (std::env::consts::ARCH.into(), Some(start.pid), ORIGIN.into());
     listing.modules.push((0, b"main".into(), VERSION_1_0));
     for (bit, module) in start.modules.iter().enumerate() {
         listing.modules.push((1 << bit, module.name().into(), VERSION_1_0));
@@ -101,6 +126,8 @@ struct Exporter<'a, C> {
     biases: HashMap<LibraryId, u64>,
     /// The live ranges and counted objects, each with its number of references.
     kept: HashMap<(Resource, u64), (u64, Call)>,
+    /// Those of the next page map.
+    areas: Vec<trace::Area>,
 }
 
 impl<C: Consumer> Exporter<'_, C> {
@@ -133,7 +160,8 @@ impl<C: Consumer> Exporter<'_, C> {
             };
             frames.extend(shown.iter().map(|call| {
                 let library = call.library.map(|library| &library.path[..]);
-                let description = self.names.map(|names| names.describe(Some(call.location), library));
+                let description =
+                    self.names.map(|names| names.describe(Some(call.location), library));
                 Frame { address, description: description.unwrap_or_default() }
             }));
         }
@@ -189,7 +217,12 @@ impl<C: Consumer> Exporter<'_, C> {
         let end = whole.id.saturating_add(whole.size);
         for (id, end) in [(whole.id, address.min(end)), (after, end)] {
             if id < end {
-                let part = Call { id, size: end - id, time: event.time.div_ceil(1_000_000), ..whole.clone() };
+                let part = Call {
+                    id,
+                    size: end - id,
+                    time: event.time.div_ceil(1_000_000),
+                    ..whole.clone()
+                };
                 self.kept.insert((event.resource, id), (1, part.clone()));
                 self.emit(part);
             }
@@ -203,7 +236,8 @@ impl<C: Consumer> Sink for Exporter<'_, C> {
         if event.image != self.id {
             return;
         }
-        let (shape, key) = (self.catalog.image(self.id).shape(event.resource), (event.resource, event.id));
+        let (shape, key) =
+            (self.catalog.image(self.id).shape(event.resource), (event.resource, event.id));
         let is_kept = matches!(shape.rule, Rule::Counted | Rule::Range);
         match event.kind {
             Kind::Acquire { requested } => {
@@ -243,12 +277,28 @@ impl<C: Consumer> Sink for Exporter<'_, C> {
     }
 
     fn note(&mut self, image: ImageId, _: u64, note: &Note) {
-        if let (Note::Load(load), true) = (note, image == self.id) {
-            if self.biases.insert(load.library, load.bias).is_some_and(|old| old != load.bias) {
-                self.backtraces.clear();
+        match note {
+            _ if image != self.id => {}
+            Note::Load(load) => {
+                if self.biases.insert(load.library, load.bias).is_some_and(|old| old != load.bias) {
+                    self.backtraces.clear();
+                }
+                let path = self.catalog.library(load.library).path.clone();
+                self.listing.add_mapping(Mapping { path, start: load.start, end: load.end });
             }
-            let path = self.catalog.library(load.library).path.clone();
-            self.listing.add_mapping(Mapping { path, start: load.start, end: load.end });
+            Note::Area(area) => match self.areas.last_mut().filter(|last| last.start == area.start)
+            {
+                Some(last) => last.runs.extend(&area.runs),
+                None => self.areas.push(area.clone()),
+            },
+            &Note::PageMap(map) => {
+                let mut areas = std::mem::take(&mut self.areas);
+                for run in areas.iter_mut().flat_map(|area| &mut area.runs) {
+                    run.1 = crate::attachments::with_flags(run.1, map);
+                }
+                self.listing.pages = Some((map, areas));
+            }
+            _ => {}
         }
     }
 }

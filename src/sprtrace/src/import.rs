@@ -58,6 +58,16 @@ pub fn import(
     resolver: Option<&Resolver>,
     is_kept: &impl Fn(&Call, &Listing) -> bool,
 ) -> Result<Imported, Error> {
+    import_to(tempfile::tempfile()?, source, resolver, is_kept)
+}
+
+/// As [`import()`], into an empty file that can be read and written.
+pub fn import_to(
+    file: File,
+    source: &mut Source,
+    resolver: Option<&Resolver>,
+    is_kept: &impl Fn(&Call, &Listing) -> bool,
+) -> Result<Imported, Error> {
     let (mut listing, survey) = source.read(|| {
         let (live, first_time, contexts) = Default::default();
         Survey { is_kept, live, older: [0; MOST_TYPES], first_time, contexts }
@@ -66,28 +76,33 @@ pub fn import(
     let names = resolver.map(|resolver| resolver.look_up(&mut listing, true)).unwrap_or_default();
     let started = listing.header.start().unwrap_or(0);
     let header = trace::Header { started, time_step: MILLISECOND as u32 };
-    let mut writer = Writer::new(tempfile::tempfile()?, header)?;
+    let mut writer = Writer::new(file, header)?;
 
     let (resources, customs) = resources(&mut listing);
     let image = writer.start(0, start(&listing, &resources, &older));
     customs.into_iter().for_each(|custom| writer.note(image, 0, &Note::Resource(custom)));
     for bit in 0..u32::BITS {
         let declared = listing.contexts.iter().find(|context| context.0 == 1 << bit);
-        let undeclared = || (contexts >> bit & 1 != 0).then(|| format!("{:x}", 1_u32 << bit).into());
+        let undeclared =
+            || (contexts >> bit & 1 != 0).then(|| format!("{:x}", 1_u32 << bit).into());
         if let Some(name) = declared.map(|context| context.1.clone()).or_else(undeclared) {
             writer.note(image, 0, &Note::Context(bit as u8, name));
         }
     }
     let functions = functions(&listing, image, &mut writer);
-    let mut stacks = Stacks { listing: &listing, names, named: HashSet::default(), frames: HashMap::default() };
-    let stacks: Vec<_> = listing.backtraces.iter().map(|at| stacks.define(at, &mut writer)).collect();
+    let mut stacks =
+        Stacks { listing: &listing, names, named: HashSet::default(), frames: HashMap::default() };
+    let stacks: Vec<_> =
+        listing.backtraces.iter().map(|at| stacks.define(at, &mut writer)).collect();
 
     let (mut live, mut time) = (Live::default(), 0);
     source.read_again(|call, listing| {
         let since = call.time.saturating_sub(first_time.unwrap_or(0));
         time = since.saturating_mul(MILLISECOND).max(time);
         let resource = resources[usize::from(call.resource)];
-        let Some(resource) = resource.filter(|_| is_event(&call, listing) && is_kept(&call, listing)) else {
+        let Some(resource) =
+            resource.filter(|_| is_event(&call, listing) && is_kept(&call, listing))
+        else {
             return;
         };
         let (kind, size) = match live.apply(&call, listing, |call| call.size) {
@@ -108,6 +123,10 @@ pub fn import(
             ..Event::new(image, resource, kind, call.id, size)
         });
     })?;
+    listing.read_attachments(&source.directory);
+    if let Some((map, areas)) = &listing.pages {
+        writer.page_map(image, time, *map, areas);
+    }
     let file = if listing.notices.iter().all(|notice| notice.severity == Severity::Remark) {
         writer.note(image, time, &Note::End(End::Unknown));
         writer.finish()?.0
@@ -126,7 +145,9 @@ fn start(listing: &Listing, resources: &[Option<Resource>], older: &[u64]) -> St
         name: process.rsplit(|&byte| byte == b'/').next().unwrap_or_default().into(),
         command: process.clone(),
         modules: modules.fold(Modules(0), Modules::with),
-        inherited: inherited.filter_map(|(&resource, &count)| Some((resource?, Amount { count, bytes: 0 }))).collect(),
+        inherited: inherited
+            .filter_map(|(&resource, &count)| Some((resource?, Amount { count, bytes: 0 })))
+            .collect(),
         ..Start::default()
     }
 }
@@ -140,12 +161,18 @@ fn resources(listing: &mut Listing) -> (Vec<Option<Resource>>, Vec<Custom>) {
             let resource = Resource::from_number(Resource::FIRST_CUSTOM + customs.len() as u8)?;
             let rule = if known.is_refcounted { Rule::Counted } else { Rule::Plain };
             let (name, description) = (known.name.clone(), known.description.clone());
-            customs.push(Custom { resource, name, description, shape: Shape { rule, sized: true } });
+            customs.push(Custom {
+                resource,
+                name,
+                description,
+                shape: Shape { rule, sized: true },
+            });
             Some(resource)
         }));
     }
     if resources.contains(&None) {
-        let text = "only 16 resource types that are not built in can be read; the rest are left out";
+        let text =
+            "only 16 resource types that are not built in can be read; the rest are left out";
         listing.notice(Severity::Fault, text);
     } else if resources.is_empty() {
         resources.push(Some(Resource::MEMORY));
@@ -158,7 +185,9 @@ fn functions(listing: &Listing, image: ImageId, writer: &mut Writer) -> Vec<Func
     let mut declare = |name: &Vec<u8>| {
         numbers.next().inspect(|&new| writer.note(image, 0, &Note::Function(new, name.clone())))
     };
-    let number = |name: &Vec<u8>| Function::find(name).or_else(|| declare(name)).unwrap_or(Function::UNKNOWN);
+    let number = |name: &Vec<u8>| {
+        Function::find(name).or_else(|| declare(name)).unwrap_or(Function::UNKNOWN)
+    };
     listing.functions.iter().map(number).collect()
 }
 
@@ -175,7 +204,8 @@ impl<'a> Stacks<'a> {
         let (mut rest, mut frames) = (&backtrace.frames[..], Vec::new());
         while let [first, others @ ..] = rest {
             // The callers of an inlined function repeat its address under other names.
-            let is_caller = |at: &&Frame| at.address == first.address && at.description != first.description;
+            let is_caller =
+                |at: &&Frame| at.address == first.address && at.description != first.description;
             let calls;
             (calls, rest) = rest.split_at(1 + others.iter().take_while(is_caller).count());
             let key = (first.address, backtrace.mappings, &first.description[..]);
@@ -196,10 +226,13 @@ impl<'a> Stacks<'a> {
         let found = place.and_then(|place| self.names.get(&(place, address)));
         let (address, locations) = match found.filter(|_| calls[0].description.is_empty()) {
             Some(found) => found.clone(),
-            None => (address.wrapping_sub(mapping.map_or(0, |at| at.start)).wrapping_sub(1), locations),
+            None => {
+                (address.wrapping_sub(mapping.map_or(0, |at| at.start)).wrapping_sub(1), locations)
+            }
         };
         let path = paths[0].or(mapping.map(|mapping| &mapping.path[..]));
-        let library = path.map(|path| writer.library(&Library { path: path.into(), build_id: Vec::new() }));
+        let library =
+            path.map(|path| writer.library(&Library { path: path.into(), build_id: Vec::new() }));
         let frame = writer.frame(trace::Frame { library, address });
         if self.named.insert(frame) {
             writer.name(frame, locations);

@@ -35,7 +35,8 @@ impl<T> Live<T> {
         value: impl FnOnce(C) -> T,
     ) -> Effect<T> {
         let &Call { resource, id, is_release, .. } = call.borrow();
-        let is_counted = || listing.types.get(usize::from(resource)).is_some_and(|at| at.is_refcounted);
+        let is_counted =
+            || listing.types.get(usize::from(resource)).is_some_and(|at| at.is_refcounted);
         match (self.0.entry((resource, id)), is_release) {
             (Entry::Vacant(_), true) => Effect::Unmatched,
             (Entry::Vacant(place), false) => {
@@ -51,7 +52,9 @@ impl<T> Live<T> {
                 live.get_mut().0 += 1;
                 Effect::Referred
             }
-            (Entry::Occupied(mut live), false) => Effect::Began(Some(live.insert((1, value(call))).1)),
+            (Entry::Occupied(mut live), false) => {
+                Effect::Began(Some(live.insert((1, value(call))).1))
+            }
         }
     }
 }
@@ -69,7 +72,8 @@ impl Consumer for Leaks {
     #[inline(always)]
     fn call(&mut self, call: Call, listing: &Listing) {
         self.calls += 1;
-        if let Effect::Began(Some(old)) = self.live.apply(call, listing, |call| (self.calls, call)) {
+        if let Effect::Began(Some(old)) = self.live.apply(call, listing, |call| (self.calls, call))
+        {
             self.superseded.push(old);
         }
     }

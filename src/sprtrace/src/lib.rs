@@ -6,6 +6,8 @@
 
 #![forbid(unsafe_code)]
 
+mod allocmap;
+mod attachments;
 mod binary;
 mod export;
 mod import;
@@ -15,15 +17,17 @@ mod line;
 mod listing;
 mod postproc;
 mod resolve;
+mod sizes;
 mod source;
 mod text;
 mod write;
 
-pub use import::{Imported, import};
+pub use allocmap::{AllocMap, Bounds};
+pub use export::has_several_types;
+pub use import::{Imported, import, import_to};
 pub use leaks::Leaks;
-pub use listing::{
-    Backtrace, Call, Frame, Header, Heap, Listing, Mapping, Notice, Severity, Type,
-};
+pub use listing::{Backtrace, Call, Frame, Header, Heap, Listing, Mapping, Notice, Severity, Type};
 pub use postproc::{CodeRange, Order, Postproc, Selection};
 pub use resolve::{Method, Resolver};
+pub use sizes::Sizes;
 pub use source::{Consumer, Error, Source};

@@ -80,8 +80,10 @@ pub fn has_index(line: &[u8]) -> bool {
 }
 
 /// A call, with the names of its function and of its type.
+type NamedCall<'a> = (Call, &'a [u8], Option<&'a [u8]>);
+
 #[inline(always)]
-pub fn call(mut line: &[u8]) -> Option<(Call, &[u8], Option<&[u8]>)> {
+pub fn call(mut line: &[u8]) -> Option<NamedCall<'_>> {
     let mut call = Call { index: digits::<10>(&mut line)?, ..Call::default() };
     skip(&mut line, b". ")?;
     if skip(&mut line, b"@").is_some() {

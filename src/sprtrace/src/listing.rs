@@ -54,6 +54,16 @@ pub struct Type {
     pub is_refcounted: bool,
 }
 
+impl Type {
+    /// Whether a filter of rtrace would know it by this name.
+    pub fn is_named(&self, name: &str) -> bool {
+        let row = resource::Resource::built_in().find(|row| row.1.alias.as_bytes() == self.name);
+        self.name == name.trim_start_matches("custom.").as_bytes()
+            || row
+                .is_some_and(|row| row.1.name == name || row.1.name.split('.').next() == Some(name))
+    }
+}
+
 /// Where the code of a file lay.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
@@ -160,6 +170,8 @@ pub struct Listing {
     /// The first has no frames.
     pub backtraces: Vec<Backtrace>,
     pub notices: Vec<Notice>,
+    /// The latest page map.
+    pub(crate) pages: Option<(trace::PageMap, Vec<trace::Area>)>,
     function_numbers: HashMap<Vec<u8>, u32>,
     /// By the bytes that the file has for each.
     backtrace_numbers: HashMap<Vec<u8>, u32>,
@@ -192,7 +204,8 @@ impl Listing {
 
     /// The mapping that held an address: the latest of the first `before`, or else the next.
     pub(crate) fn mapping(&self, address: u64, before: usize) -> Option<usize> {
-        let holds = |at: &usize| (self.mappings[*at].start..self.mappings[*at].end).contains(&address);
+        let holds =
+            |at: &usize| (self.mappings[*at].start..self.mappings[*at].end).contains(&address);
         (0..before).rev().chain(before..self.mappings.len()).find(holds)
     }
 

@@ -74,8 +74,8 @@ pub struct Postproc {
     pub groups: Option<Order>,
     /// Describes the frames.
     pub resolver: Option<Resolver>,
-    /// Names and paths of more files that belong to the trace.
-    pub attachments: Vec<[Vec<u8>; 2]>,
+    /// The directory for the page map of a trace in rtrace's own format.
+    pub attachments: Option<std::path::PathBuf>,
 }
 
 /// The first pass.
@@ -136,6 +136,7 @@ impl Postproc {
             backtrace.frames.truncate(if is_used { depth } else { 0 });
         }
         self.amend(&mut listing, source.own().is_some());
+        self.attachments.iter().try_for_each(|directory| listing.write_attachments(directory))?;
 
         let out = BufWriter::with_capacity(64 << 10, open(&listing).map_err(Error::Write)?);
         let (is_shown, extremes) = (|at: &Type| self.selection.has_type(at), gathered.extremes);
@@ -153,7 +154,9 @@ impl Postproc {
         } else {
             written = calls.iter().try_for_each(|call| writer.event(call));
         }
-        written.and_then(|()| writer.end(self.only_leaks.then_some(&calls))).map_err(Error::Write)?;
+        written
+            .and_then(|()| writer.end(self.only_leaks.then_some(&calls)))
+            .map_err(Error::Write)?;
         Ok(listing)
     }
 
@@ -164,7 +167,6 @@ impl Postproc {
         if let Some(mask) = self.selection.contexts {
             listing.contexts.retain(|context| context.0 & mask != 0);
         }
-        listing.attachments.extend(self.attachments.iter().cloned());
         let header = &mut listing.header;
         header.depth = self.depth.or(header.depth);
         header.has_only_leaks |= self.only_leaks;
@@ -176,10 +178,15 @@ impl Postproc {
 /// Where some code lay when the program ran.
 fn locate(code: &CodeRange, source: &mut Source) -> Result<Range<u64>, Error> {
     let mappings = source.listing()?.mappings;
-    let mapping = mappings.iter().find(|at| memmem::find(&at.path, code.library.as_bytes()).is_some());
+    let mapping =
+        mappings.iter().find(|at| memmem::find(&at.path, code.library.as_bytes()).is_some());
     let mapping = mapping.ok_or_else(|| Error::NoLibrary(code.library.clone()))?;
     // Without the file, a range that the mapping holds as it stands is taken to be absolute.
-    let guess = if (mapping.start..mapping.end).contains(&code.addresses.start) { 0 } else { mapping.start };
+    let guess = if (mapping.start..mapping.end).contains(&code.addresses.start) {
+        0
+    } else {
+        mapping.start
+    };
     let bias = Resolver::default().bias(mapping).unwrap_or(guess);
     Ok(code.addresses.start.wrapping_add(bias)..code.addresses.end.wrapping_add(bias))
 }

@@ -64,9 +64,11 @@ impl Resolver {
             for page in [4 << 10, 16 << 10, 64 << 10] {
                 let pages = |start: u64, end: u64| end.div_ceil(page).wrapping_sub(start / page);
                 if pages(part.start, part.end) == pages(mapping.start, mapping.end)
-                    && (page == 4 << 10 || (mapping.start | mapping.end) % page == 0)
+                    && (page == 4 << 10 || (mapping.start | mapping.end).is_multiple_of(page))
                 {
-                    return Ok((mapping.start / page).wrapping_sub(part.start / page).wrapping_mul(page));
+                    return Ok((mapping.start / page)
+                        .wrapping_sub(part.start / page)
+                        .wrapping_mul(page));
                 }
             }
         }
@@ -81,7 +83,9 @@ impl Resolver {
     pub(crate) fn look_up(&self, listing: &mut Listing, only_bare: bool) -> Names {
         let mut wanted = BTreeMap::<_, BTreeSet<_>>::new();
         for backtrace in &listing.backtraces {
-            for frame in backtrace.frames.iter().filter(|at| !only_bare || at.description.is_empty()) {
+            for frame in
+                backtrace.frames.iter().filter(|at| !only_bare || at.description.is_empty())
+            {
                 if let Some(place) = listing.mapping(frame.address, backtrace.mappings) {
                     wanted.entry(place).or_default().insert(frame.address);
                 }
@@ -91,7 +95,8 @@ impl Resolver {
         for (place, addresses) in wanted {
             let mapping = &listing.mappings[place];
             let found = self.bias(mapping).and_then(|bias| {
-                let calls: Vec<_> = addresses.iter().map(|at| at.wrapping_sub(bias).wrapping_sub(1)).collect();
+                let calls: Vec<_> =
+                    addresses.iter().map(|at| at.wrapping_sub(bias).wrapping_sub(1)).collect();
                 let symbols = symbols::resolve(&self.file(&mapping.path), &[], &calls, &options)?;
                 Ok(calls.into_iter().zip(symbols.into_iter().map(|symbol| symbol.locations)))
             });
@@ -110,7 +115,8 @@ impl Resolver {
     /// The description of one call.
     pub(crate) fn describe(&self, location: Option<&Location>, library: Option<&[u8]>) -> Vec<u8> {
         let from = library.map_or(b"in ??".into(), |path| [b"from ", path].concat());
-        let Some(Location { function, file, line }) = location.filter(|at| !at.function.is_empty()) else {
+        let Some(Location { function, file, line }) = location.filter(|at| !at.function.is_empty())
+        else {
             return from;
         };
         let name = function.strip_prefix(b"IA__").unwrap_or(function);
@@ -125,7 +131,13 @@ impl Resolver {
     }
 
     /// The new description of a frame. A name is never given up for none.
-    fn redescribe(&self, names: &Names, listing: &Listing, before: usize, frame: (u64, &[u8])) -> Vec<u8> {
+    fn redescribe(
+        &self,
+        names: &Names,
+        listing: &Listing,
+        before: usize,
+        frame: (u64, &[u8]),
+    ) -> Vec<u8> {
         let (address, old) = frame;
         let place = listing.mapping(address, before);
         let location = place.and_then(|place| names.get(&(place, address))?.1.first());
@@ -147,10 +159,25 @@ impl Resolver {
         listing.backtraces = backtraces;
     }
 
+    /// As [`Source::read`], with the frames described in the listing that it returns.
+    pub fn read<C: crate::Consumer>(
+        &self,
+        source: &mut Source,
+        new: impl FnMut() -> C,
+    ) -> Result<(Listing, C), Error> {
+        source.name_frames(self);
+        let (mut listing, consumer) = source.read(new)?;
+        if source.own().is_none() {
+            self.describe_all(&mut listing);
+        }
+        Ok((listing, consumer))
+    }
+
     /// Copies a text trace with its frames described. Any other trace is converted as well.
     pub fn run(&self, source: &mut Source, out: impl Write) -> Result<Listing, Error> {
         if source.text()?.is_none() {
-            return Postproc { resolver: Some(self.clone()), ..Postproc::default() }.run(source, |_| Ok(out));
+            return Postproc { resolver: Some(self.clone()), ..Postproc::default() }
+                .run(source, |_| Ok(out));
         }
         let mut listing = source.listing()?;
         let names = self.look_up(&mut listing, self.keeps_resolved);
@@ -164,9 +191,15 @@ impl Resolver {
                 let length = input.line_length().unwrap_or(input.ready().len());
                 let text = input.take(length).trim_ascii_end();
                 if let Some(frame) = line::frame(text.trim_ascii_start()) {
-                    write::frame(&mut out, frame.0, &self.redescribe(&names, &listing, mappings, frame))?;
+                    write::frame(
+                        &mut out,
+                        frame.0,
+                        &self.redescribe(&names, &listing, mappings, frame),
+                    )?;
                 } else {
-                    mappings += usize::from(mappings < listing.mappings.len() && line::mapping(text).is_some());
+                    mappings += usize::from(
+                        mappings < listing.mappings.len() && line::mapping(text).is_some(),
+                    );
                     out.write_all(text).and_then(|()| writeln!(out))?;
                 }
             }
@@ -184,15 +217,25 @@ pub(crate) fn parse(description: &[u8]) -> (Location, Option<&[u8]>) {
         return (Location::default(), Some(path));
     }
     // A path can hold these words too, and a name hardly can.
-    let first = [&b" at "[..], b" from "].into_iter().filter_map(|word| Some((memmem::find(text, word)?, word))).min();
+    let first = [&b" at "[..], b" from "]
+        .into_iter()
+        .filter_map(|word| Some((memmem::find(text, word)?, word)))
+        .min();
     let (name, word, rest) = match first {
         Some((at, word)) => (&text[..at], word, &text[at + word.len()..]),
         None => (text, &[][..], &[][..]),
     };
     let is_plain = |bare: &&[u8]| !bare.contains(&b':') && !bare.ends_with(b"operator");
-    let name = name.strip_prefix(b"(").and_then(|name| name.strip_suffix(b")")).filter(is_plain).unwrap_or(name);
+    let name = name
+        .strip_prefix(b"(")
+        .and_then(|name| name.strip_suffix(b")"))
+        .filter(is_plain)
+        .unwrap_or(name);
     let name = name.strip_suffix(b"()").filter(is_plain).unwrap_or(name);
-    let mut location = Location { function: if name == b"??" { Vec::new() } else { name.into() }, ..Location::default() };
+    let mut location = Location {
+        function: if name == b"??" { Vec::new() } else { name.into() },
+        ..Location::default()
+    };
     if word != b" at " {
         return (location, (!rest.is_empty()).then_some(rest));
     }

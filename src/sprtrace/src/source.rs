@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use trace::{ImageId, Trace};
 
@@ -80,6 +80,8 @@ pub struct Source {
     format: Format,
     /// How to describe the frames of a trace in rtrace's own format, if at all.
     pub(crate) names: Option<Resolver>,
+    /// Where its attachments may be.
+    pub(crate) directory: PathBuf,
 }
 
 impl Source {
@@ -90,7 +92,8 @@ impl Source {
             false => File::open(path)?,
         };
         if file.metadata()?.is_file() && file.stream_position()? == 0 {
-            Self::from_file(file)
+            let directory = path.parent().unwrap_or(path).into();
+            Ok(Self { directory, ..Self::from_file(file)? })
         } else {
             Self::from_stream(file)
         }
@@ -144,7 +147,7 @@ impl Source {
                 });
             }
         };
-        Ok(Self { format, names: None })
+        Ok(Self { format, names: None, directory: PathBuf::new() })
     }
 
     /// The trace, if it is in rtrace's own format.
@@ -212,13 +215,14 @@ impl Source {
             Format::Text { stored, is_ordered } => {
                 if *is_ordered {
                     let (mut clock, mut latest) = (Clock::default(), (0, 0));
-                    let listing = text::read(Input::new(stored.stream()?), &mut |mut call, so_far| {
-                        call.time = clock.unwrap(call.time);
-                        *is_ordered = latest <= (call.time, call.index);
-                        latest = (call.time, call.index);
-                        consumer.call(call, so_far);
-                        *is_ordered
-                    })?;
+                    let listing =
+                        text::read(Input::new(stored.stream()?), &mut |mut call, so_far| {
+                            call.time = clock.unwrap(call.time);
+                            *is_ordered = latest <= (call.time, call.index);
+                            latest = (call.time, call.index);
+                            consumer.call(call, so_far);
+                            *is_ordered
+                        })?;
                     if *is_ordered {
                         return Ok((listing, consumer));
                     }

@@ -72,7 +72,8 @@ pub fn read(
         let is_partial = line::frame(last.trim_ascii()).is_some_and(|(address, _)| {
             !reader.listing.mappings.is_empty() && reader.listing.mapping(address, 0).is_none()
         });
-        if !is_partial && (last.starts_with(b"\t") || last.starts_with(b"#") || line::has_index(last))
+        if !is_partial
+            && (last.starts_with(b"\t") || last.starts_with(b"#") || line::has_index(last))
         {
             // A line that makes no sense is the one that was cut.
             let _ = reader.line(last, take);

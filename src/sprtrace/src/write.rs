@@ -174,9 +174,14 @@ impl<'a, W: Write> Writer<'a, W> {
     /// Writes what follows the calls, with a summary if they were `leaks`.
     pub fn end(mut self, leaks: Option<&[Call]>) -> io::Result<()> {
         self.comments_before(None)?;
-        for (leaks, (place, shown)) in leaks.iter().flat_map(|all| self.types.iter().map(move |at| (all, at))) {
+        for (leaks, (place, shown)) in
+            leaks.iter().flat_map(|all| self.types.iter().map(move |at| (all, at)))
+        {
             let (count, size) = sum(leaks.iter().filter(|at| usize::from(at.resource) == *place));
-            put_line(&mut self.out, &[b"# Resource - ", &shown.name, b" (", &shown.description, b"):"])?;
+            put_line(
+                &mut self.out,
+                &[b"# Resource - ", &shown.name, b" (", &shown.description, b"):"],
+            )?;
             writeln!(self.out, "# {count} block(s) leaked with total size of {size} bytes")?;
         }
         self.out.flush()
@@ -186,4 +191,12 @@ impl<'a, W: Write> Writer<'a, W> {
 /// The number and the total size of some calls.
 pub fn sum<'a>(calls: impl Iterator<Item = &'a Call>) -> (u128, u128) {
     calls.fold((0, 0), |(count, size), call| (count + 1, size + u128::from(call.size)))
+}
+
+impl Listing {
+    /// Writes one call with its arguments and frames, as the text format has it.
+    pub fn write_event(&self, out: impl Write, call: &Call) -> io::Result<()> {
+        let types = self.types.iter().enumerate().collect();
+        Writer { out, listing: self, types, comments: self.comments.len() }.event(call)
+    }
 }

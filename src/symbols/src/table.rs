@@ -18,7 +18,10 @@ pub fn name(elf: &Elf, addresses: &[u64], symbols: &mut [Symbol]) -> Result<(), 
 }
 
 /// The function with this name, mangled or not, or else the first whose name holds it.
-pub fn find<'a>(files: impl Iterator<Item = &'a Elf>, name: &[u8]) -> Result<Option<Extent>, Error> {
+pub fn find<'a>(
+    files: impl Iterator<Item = &'a Elf>,
+    name: &[u8],
+) -> Result<Option<Extent>, Error> {
     let mut similar = None;
     for (elf, table) in files.flat_map(|elf| elf.sections.iter().map(move |table| (elf, table))) {
         let endian = elf.endian;
@@ -46,8 +49,12 @@ fn contents(elf: &Elf, table: &Section) -> Result<(Vec<u8>, Vec<u8>), Error> {
     Ok((elf.data(table)?, elf.data(strings)?))
 }
 
-fn functions(entries: &[u8], endian: Endianness) -> Result<impl Iterator<Item = &Sym64<Endianness>>, Error> {
-    let entries: &[Sym64<Endianness>] = pod::slice_from_all_bytes(entries).map_err(|()| Error::Damaged)?;
+fn functions(
+    entries: &[u8],
+    endian: Endianness,
+) -> Result<impl Iterator<Item = &Sym64<Endianness>>, Error> {
+    let entries: &[Sym64<Endianness>] =
+        pod::slice_from_all_bytes(entries).map_err(|()| Error::Damaged)?;
     Ok(entries.iter().filter(move |entry| {
         matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !entry.is_undefined(endian)
     }))

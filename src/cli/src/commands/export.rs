@@ -48,6 +48,8 @@ enum Format {
     Massif,
     /// A table of sites
     Csv,
+    /// The events of one process as text for the tools of sp-rtrace
+    SpRtrace,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -61,6 +63,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "a profile is not text; name a file with -o"
     );
     let filter = args.filters.filter();
+    if args.format == Format::SpRtrace {
+        return crate::legacy::export(&args.trace, &args.output, &filter);
+    }
     let input = Input::open(&args.trace, &filter)?;
     let (out, catalog) = (input.output(&args.output)?, input.trace.catalog());
     let (report, (), replayed) =
@@ -80,6 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .filter(|at| subjects.is_among(at.site.image, at.site.resource, &chosen));
     let sites: Vec<_> = sites.collect();
     match args.format {
+        Format::SpRtrace => unreachable!("it needs no analysis"),
         Format::Pprof => out.write(|out| pprof::write(out, &input.trace, &sites)),
         Format::Csv => out.write(|out| csv::write(out, catalog, &report.sites, &Shims::from_env())),
         Format::Folded => {

@@ -3,11 +3,12 @@
 mod diff;
 mod export;
 mod libraries;
+mod links;
 mod mmaps;
 mod module;
 mod pagemap;
 mod pcp;
-mod plot;
+pub mod plot;
 mod profile;
 mod record;
 mod report;
@@ -33,6 +34,7 @@ pub enum Command {
     Export(export::Args),
     Pcp(pcp::Args),
     Module(module::Args),
+    Links(links::Args),
     #[command(hide = true)]
     Libraries(libraries::Args),
 }
@@ -53,6 +55,7 @@ impl Command {
             Self::Export(args) => export::run(args),
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),
+            Self::Links(args) => links::run(args),
             Self::Libraries(args) => libraries::run(args),
         }
     }

@@ -53,7 +53,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Step::Build { file, output, flags } => {
             let compiler = Compiler { runtime: launch::MODULE_RUNTIME, flags: &flags };
-            compiler.build(&Description::read(&file)?, &file, &output)?
+            match compiler.build_source(&file, &output) {
+                Some(built) => built?,
+                None => compiler.build(&Description::read(&file)?, &file, &output)?,
+            }
         }
     };
     output::say(format_args!("wrote {}", written.display()));

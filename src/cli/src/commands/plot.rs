@@ -80,7 +80,7 @@ struct Common {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The file's format [default: from its name; svg for -]
-    #[arg(long, value_parser = ["svg", "png", "dot"])]
+    #[arg(long, value_parser = ["svg", "png", "eps", "dot"])]
     format: Option<String>,
     /// The picture's width
     #[arg(long, value_name = "PIXELS", default_value_t = Sheet::SIZE.0 as u16, value_parser = clap::value_parser!(u16).range(400..=20000))]
@@ -141,7 +141,7 @@ struct Tree {
     reverse: bool,
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub fn percent(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|value| (0.0..=100.0).contains(value))
@@ -197,6 +197,7 @@ impl Job {
         let name = common.format.or(extension).or((path.as_os_str() == "-").then(|| "svg".into()));
         let format = match name.as_deref() {
             Some("svg") => Some(Some(Format::Svg)),
+            Some("eps") => Some(Some(Format::Eps)),
             Some("png") => Some(Some(Format::Png)),
             Some("dot" | "gv") => Some(None),
             _ => None,

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use launch::{Selection, Setup};
+use launch::Setup;
 use record::{Options, Outcome, Progress};
 use render::text::{count, size};
 
+use crate::flags::Enabled;
 use crate::output;
 
 /// Write a trace of every event, with stacks
@@ -54,24 +55,6 @@ pub struct Args {
     /// The command and its arguments
     #[arg(value_name = "COMMAND", group = "subject", trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-/// What `-e` names: the agent's modules, and the page map, which the recorder takes.
-#[derive(Clone, Default)]
-struct Enabled {
-    selection: Option<Selection>,
-    page_map: bool,
-}
-
-impl Enabled {
-    fn parse(list: &str) -> Result<Self, <Selection as std::str::FromStr>::Err> {
-        let (maps, others): (Vec<_>, Vec<_>) =
-            resource::Modules::words(list.as_bytes()).partition(|&word| word == b"pagemap");
-        let (page_map, others) = (!maps.is_empty(), others.join(&b','));
-        let selection =
-            (!page_map || !others.is_empty()).then(|| String::from_utf8_lossy(&others).parse());
-        Ok(Self { selection: selection.transpose()?, page_map })
-    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

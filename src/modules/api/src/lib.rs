@@ -141,6 +141,37 @@ impl Resource {
     }
 }
 
+/// The calling thread's contexts.
+pub mod context {
+    use core::ffi::c_char;
+
+    /// The bit of the context with this name, or 0.
+    ///
+    /// # Safety
+    /// `name` must be a C string.
+    pub unsafe fn create(name: *const c_char) -> u32 {
+        let create = export!(rtrace_agent_context_create: fn(*const c_char) -> u32);
+        // SAFETY: the caller's.
+        create.map_or(0, |create| unsafe { create(name) })
+    }
+
+    /// Sets bits of the mask.
+    pub fn enter(mask: u32) {
+        if let Some(enter) = export!(rtrace_agent_context_enter: fn(u32)) {
+            // SAFETY: the call takes only a number.
+            unsafe { enter(mask) }
+        }
+    }
+
+    /// Clears bits of the mask.
+    pub fn leave(mask: u32) {
+        if let Some(leave) = export!(rtrace_agent_context_leave: fn(u32)) {
+            // SAFETY: the call takes only a number.
+            unsafe { leave(mask) }
+        }
+    }
+}
+
 /// Runs an `extern "C" fn()` among the library's constructors.
 #[macro_export]
 macro_rules! constructor {

@@ -1,6 +1,7 @@
 //! Page maps as text, as JSON and as a picture.
 
 pub mod chart;
+pub mod classic;
 mod picture;
 
 use std::io::{self, Write};

@@ -142,6 +142,7 @@ enum Item {
 pub enum Format {
     Svg,
     Png,
+    Eps,
 }
 
 impl Format {
@@ -149,6 +150,7 @@ impl Format {
     pub fn of(path: &Path) -> Option<Self> {
         match path.extension()?.to_ascii_lowercase().to_str()? {
             "svg" => Some(Self::Svg),
+            "eps" => Some(Self::Eps),
             "png" => Some(Self::Png),
             _ => None,
         }
@@ -208,6 +210,7 @@ impl Scene {
     pub fn write(&self, out: &mut dyn Write, format: Format, scale: f64) -> io::Result<()> {
         match format {
             Format::Svg => svg::write(self, out, scale),
+            Format::Eps => png::write_eps(self, out, scale),
             Format::Png => png::write(self, out, scale),
         }
     }

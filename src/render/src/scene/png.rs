@@ -1,4 +1,4 @@
-//! A scene as PNG.
+//! A scene as pixels: in PNG, or in Encapsulated PostScript.
 
 use std::io::{self, Write};
 
@@ -13,6 +13,27 @@ use super::{Anchor, Colour, Item, Outline, Point, Scene, Shape, Type, font};
 const MAX_PIXELS: f64 = 250e6;
 
 pub fn write(scene: &Scene, out: &mut dyn Write, scale: f64) -> io::Result<()> {
+    out.write_all(&draw(scene, scale)?.encode_png().map_err(io::Error::other)?)
+}
+
+/// With two pixels to a point, for print.
+pub fn write_eps(scene: &Scene, out: &mut dyn Write, scale: f64) -> io::Result<()> {
+    let pixels = draw(scene, 2.0 * scale)?;
+    let (width, height) = (pixels.width(), pixels.height());
+    let (right, top) = (width.div_ceil(2), height.div_ceil(2));
+    writeln!(out, "%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 {right} {top}\n%%LanguageLevel: 3")?;
+    writeln!(out, "{right} {top} scale {width} {height} 8 [{width} 0 0 -{height} 0 {height}]")?;
+    writeln!(out, "currentfile /ASCIIHexDecode filter /FlateDecode filter false 3 colorimage")?;
+    let colours: Vec<u8> = pixels.data().chunks(4).flat_map(|pixel| &pixel[..3]).copied().collect();
+    let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::default());
+    packer.write_all(&colours)?;
+    for line in packer.finish()?.chunks(40) {
+        write!(out, "\n{}", symbols::hex(line))?;
+    }
+    writeln!(out, ">\nshowpage\n%%EOF")
+}
+
+fn draw(scene: &Scene, scale: f64) -> io::Result<Pixmap> {
     let [width, height] = [scene.width, scene.height].map(|side| (side.ceil() * scale).ceil());
     let fits = width * height <= MAX_PIXELS;
     let Some(mut pixels) = fits.then(|| Pixmap::new(width as u32, height as u32)).flatten() else {
@@ -28,7 +49,7 @@ pub fn write(scene: &Scene, out: &mut dyn Write, scale: f64) -> io::Result<()> {
             Item::Text(at, text, style) => draw_text(&mut pixels, *at, text, style, view),
         }
     }
-    out.write_all(&pixels.encode_png().map_err(io::Error::other)?)
+    Ok(pixels)
 }
 
 fn paint(colour: Colour) -> Paint<'static> {

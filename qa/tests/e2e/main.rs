@@ -33,6 +33,7 @@ mod record;
 mod separate_modules;
 mod shared_memory;
 mod top;
+mod sp_rtrace;
 mod valgrind;
 
 mod report;

@@ -11,6 +11,7 @@ mod mmaps;
 mod overhead;
 mod plot;
 mod profile;
+mod postproc;
 mod record;
 mod report;
 mod transfer;
@@ -34,6 +35,7 @@ const SECTIONS: &[Section] = &[
     ("plot", "Pictures of 30 million events", plot::charts),
     ("profile", "The cost of sampling the processor", profile::sampling),
     ("mmaps", "Following mapping calls, beside strace", mmaps::mmaps),
+    ("postproc", "sp-rtrace-postproc -lc on a million events", postproc::leaks),
 ];
 
 /// What a section works with.

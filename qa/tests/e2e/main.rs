@@ -32,8 +32,8 @@ mod real_programs;
 mod record;
 mod separate_modules;
 mod shared_memory;
-mod top;
 mod sp_rtrace;
+mod top;
 mod valgrind;
 
 mod report;

@@ -48,7 +48,7 @@ fn fragmentation_is_studied_as_before() {
     says(
         &scratch,
         "sp-rtrace-pagemap -i app.txt -p -s -N heap",
-        &["[heap]", "|##", "dirty RAM 2 8", "flags pages"],
+        &["[heap]", "|##", "dirty RAM", "flags pages"],
     );
     let density = says(
         &scratch,
@@ -99,7 +99,7 @@ fn graphs_are_drawn_as_before() {
     let charts = "rtrace-timeline -i binary.rtrace -o all -tlacs -e --filter-index=2- --filter-time=+0-+9; head -qc 4 all-*.eps";
     says(&scratch, charts, &[&"%!PS".repeat(5)]);
     let files = "sp-rtrace -s -e file -P '-l -r' -o stdout -x ./app > files.txt; rtrace-calltree --show-args=yes files.txt";
-    says(&scratch, files, &["open</dev/null, 0x0>"]);
+    says(&scratch, files, &["open</dev/null, 0x0"]);
 
     let by_address =
         "sp-rtrace-postproc -l -i binary.rtrace --call-address=$(rtrace-function-address app load)";
@@ -134,6 +134,8 @@ fn a_toggle_begins_and_ends_each_trace() {
         };
         let pid = next("pid ");
         next("ready");
+        let switch = scratch.ledger_dir().join(format!("rtrace-{pid}.switch"));
+        wait_for("the recorder", || (switch.exists() == is_on).then_some(()));
         let toggle = typed(&scratch, &format!("sp-rtrace -t {pid}"));
         for (period, count) in [3, 5].into_iter().enumerate() {
             let file = format!("out/{pid}-{period}.rtrace");

@@ -9,6 +9,7 @@ use analysis::report::Warning;
 use analysis::{Filter, range};
 use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use sprtrace::Listing;
 use trace::{Ending, Trace};
 
 use crate::output::Output;
@@ -66,20 +67,20 @@ pub struct Input {
     pub trace: Trace,
     /// About the libraries that gave no names.
     pub warnings: Vec<Warning>,
-    /// Whether part of a trace of sp-rtrace could not be understood.
-    has_fault: bool,
+    /// What the file said, if it is in a format of sp-rtrace.
+    pub listing: Option<Listing>,
 }
 
 impl Input {
     /// Opens a trace, and makes sure that it has what `filter` names.
     pub fn open(path: &Path, filter: &Filter) -> anyhow::Result<Self> {
-        let (mut trace, has_fault) = open_any(path).with_context(|| cannot_read(path))?;
+        let (mut trace, listing) = open_any(path).with_context(|| cannot_read(path))?;
         filter
             .check(trace.catalog())
             .map_err(|error| anyhow!(render::warning::describe_filter(&error)))?;
         let unnamed = trace.name_frames(&symbols::Options::from_env()).into_iter();
         let warnings = unnamed.map(|(library, error)| Warning::Unnamed(library, error)).collect();
-        Ok(Self { path: path.into(), trace, warnings, has_fault })
+        Ok(Self { path: path.into(), trace, warnings, listing })
     }
 
     /// Opens a file for results, unless it is the trace.
@@ -112,24 +113,24 @@ impl Input {
     /// A damaged trace gives what it has, and yet is a failure. One that was cut short is not.
     pub fn status(&self) -> ExitCode {
         match self.trace.ending() {
-            _ if self.has_fault => ExitCode::FAILURE,
+            _ if self.listing.as_ref().is_some_and(Listing::has_fault) => ExitCode::FAILURE,
             Ending::Damaged { .. } => ExitCode::FAILURE,
             Ending::Complete | Ending::CutShort => ExitCode::SUCCESS,
         }
     }
 }
 
-/// Opens a trace in any format. Tells too whether it is one of sp-rtrace with a fault.
-fn open_any(path: &Path) -> Result<(Trace, bool), sprtrace::Error> {
+/// Opens a trace in any format. One of sp-rtrace comes with its listing.
+fn open_any(path: &Path) -> Result<(Trace, Option<Listing>), sprtrace::Error> {
     let mut source = match sprtrace::Source::open(path)?.into_own() {
-        Ok(trace) => return Ok((trace, false)),
+        Ok(trace) => return Ok((trace, None)),
         Err(source) => source,
     };
     let imported = sprtrace::import(&mut source, Some(&Default::default()), &|_, _| true)?;
     for notice in &imported.listing.notices {
         crate::output::say(format_args!("{}: {notice}", path.display()));
     }
-    Ok((imported.trace, imported.listing.has_fault()))
+    Ok((imported.trace, Some(imported.listing)))
 }
 
 pub fn cannot_read(path: &Path) -> String {

@@ -220,9 +220,10 @@ impl<'a> Stacks<'a> {
     fn frame(&mut self, calls: &[Frame], before: usize, writer: &mut Writer) -> FrameId {
         let address = calls[0].address;
         let place = self.listing.mapping(address, before);
-        let mapping = place.map(|place| &self.listing.mappings[place]);
         let described = calls.iter().map(|call| resolve::parse(&call.description));
         let (locations, paths): (Vec<_>, Vec<_>) = described.unzip();
+        let mapping =
+            place.map(|place| &self.listing.mappings[place]).filter(|_| paths[0] != Some(b""));
         let found = place.and_then(|place| self.names.get(&(place, address)));
         let (address, locations) = match found.filter(|_| calls[0].description.is_empty()) {
             Some(found) => found.clone(),
@@ -230,7 +231,8 @@ impl<'a> Stacks<'a> {
                 (address.wrapping_sub(mapping.map_or(0, |at| at.start)).wrapping_sub(1), locations)
             }
         };
-        let path = paths[0].or(mapping.map(|mapping| &mapping.path[..]));
+        let path =
+            paths[0].filter(|path| !path.is_empty()).or(mapping.map(|mapping| &mapping.path[..]));
         let library =
             path.map(|path| writer.library(&Library { path: path.into(), build_id: Vec::new() }));
         let frame = writer.frame(trace::Frame { library, address });

@@ -216,6 +216,9 @@ pub(crate) fn parse(description: &[u8]) -> (Location, Option<&[u8]>) {
     if let Some(path) = text.strip_prefix(b"from ") {
         return (Location::default(), Some(path));
     }
+    // Debug information with no file name leaves this, which stands for no library either.
+    let (text, no_library) =
+        text.strip_suffix(b" at").map_or((text, None), |name| (name, Some(&b""[..])));
     // A path can hold these words too, and a name hardly can.
     let first = [&b" at "[..], b" from "]
         .into_iter()
@@ -237,7 +240,7 @@ pub(crate) fn parse(description: &[u8]) -> (Location, Option<&[u8]>) {
         ..Location::default()
     };
     if word != b" at " {
-        return (location, (!rest.is_empty()).then_some(rest));
+        return (location, (!rest.is_empty()).then_some(rest).or(no_library));
     }
     let numbered = memchr::memrchr(b':', rest)
         .and_then(|at| Some((&rest[..at], str::from_utf8(&rest[at + 1..]).ok()?.parse().ok()?)));

@@ -172,7 +172,9 @@ impl Args {
         let filter = &Filter { size: self.size_range.clone(), ..Filter::default() };
         let input = Input::open(&self.trace, filter)?;
         let catalog = input.trace.catalog();
-        let options = self.options(sprtrace::has_several_types(catalog));
+        let declares_several = input.listing.as_ref().map(|listing| listing.types.len() > 1);
+        let options =
+            self.options(declares_several.unwrap_or_else(|| sprtrace::has_several_types(catalog)));
         let Plot { figures: tree, subjects, report, .. } = input.analyse(|trace, progress| {
             Source { trace, filter, every_subject: true, progress }.call_tree(options)
         })?;

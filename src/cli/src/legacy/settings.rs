@@ -151,6 +151,7 @@ impl Settings {
         let sizes: Vec<u64> =
             list.split_terminator(',').map(size).collect::<anyhow::Result<_>>()?;
         ensure!(sizes.len() <= record::MOST_SIZES, "-M takes at most {} sizes", record::MOST_SIZES);
+        let list = self.text("PRELOAD").unwrap_or_default();
         Ok(record::Options {
             depth: depth.min(record::MOST_FRAMES),
             sizes,

@@ -50,6 +50,10 @@ pub fn all() -> Vec<Entry> {
             1 "starts" COUNTER EachProgram(|it| Number(it.starts)),
                 "times that each program began in a process"
                 "Each fork and each exec is one start, however short its life.";
+            2 "missed.launches" COUNTER EachProgram(|it| Number(it.untraced_launches)),
+                "programs that the ended processes of each program started without the agent"
+                "A process's rtrace.process.missed.launches is added when it ends or execs. So \
+                 this counts a daemon that replaces itself and loses the agent.";
         }
         Total BESIDE_RESOURCES {
             0 "processes" GAUGE Host(|it| Number(it.total().processes)),
@@ -120,6 +124,10 @@ pub fn all() -> Vec<Entry> {
                 "descriptors of each process that its agent has not seen"
                 "Those that the kernel lists, less rtrace.file.fd.live.count: the work of calls \
                  that bypass libc. A busy process can be off by a few for a moment.";
+            18 "limit.fd" GAUGE Ledger(|it| it.descriptor_limit().map_or(Absent, Number)),
+                "most descriptors that each process may have"
+                "Its soft RLIMIT_NOFILE now. It has the instances of rtrace.file.fd.live.count, \
+                 so that one can be divided by the other.";
         }
         Control 0 {
             0 "level" TEXT Control(Setting::Level),

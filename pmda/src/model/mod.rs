@@ -97,7 +97,7 @@ impl Model {
             process.snapshot.clone_from(ledger.snapshot());
             process.add_to(&mut self.tally);
             self.sites.end(ledger, &process.summed_as);
-            self.tally.end(&process.summed_as, now);
+            self.tally.end(&process.summed_as, process.snapshot.untraced_launches, now);
             self.departed.insert(process.own_pid, (now, process.execs));
             pmda_probes::process_end(process.own_pid);
         }

@@ -1,6 +1,6 @@
 //! One process image, as the PMDA last saw it.
 
-use std::mem;
+use std::{fs, mem};
 
 use ledger::{Ledger, Owner, Snapshot};
 use resource::Resource;
@@ -49,6 +49,14 @@ impl Process {
     /// The descriptors that the kernel lists now, less those of the last reading.
     pub fn untracked(&self) -> Option<i64> {
         Owner { pid: self.pid?.cast_unsigned() }.untracked_descriptors(&self.snapshot)
+    }
+
+    /// Its soft limit on descriptors, if it counts them.
+    pub fn descriptor_limit(&self) -> Option<u64> {
+        self.snapshot.counts(Resource::FD)?;
+        let limits = fs::read_to_string(format!("/proc/{}/limits", self.pid?)).ok()?;
+        let line = limits.lines().find_map(|line| line.strip_prefix("Max open files"))?;
+        line.split_whitespace().next()?.parse().ok()
     }
 
     /// Takes a new reading.

@@ -84,6 +84,8 @@ pub struct Sums {
     pub processes: u64,
     /// How many have begun.
     pub starts: u64,
+    /// How many programs the ended ones started without the agent.
+    pub untraced_launches: u64,
     pub customs: Vec<Custom>,
     built_in: [Figures; Resource::BUILT_IN],
 }
@@ -158,11 +160,13 @@ impl Tally {
     }
 
     /// Counts the end of a process, after its last figures were added.
-    pub fn end(&mut self, program: &str, now: Instant) {
+    pub fn end(&mut self, program: &str, untraced_launches: u64, now: Instant) {
         let program = self.programs.get_mut(program).expect("a running program stays");
         program.last_end = now;
-        program.sums.processes -= 1;
-        self.total.processes -= 1;
+        for sums in [&mut program.sums, &mut self.total] {
+            sums.processes -= 1;
+            sums.untraced_launches = sums.untraced_launches.saturating_add(untraced_launches);
+        }
     }
 
     /// Zeroes the live figures, before every running process is added again.
@@ -217,7 +221,7 @@ mod tests {
     fn a_full_table_takes_new_programs_only_in_place_of_long_idle_ones() {
         let (mut tally, start) = (Tally::default(), Instant::now());
         (0..MOST_PROGRAMS).for_each(|number| drop(tally.begin(&format!("p{number}"), start)));
-        tally.end("p7", start);
+        tally.end("p7", 0, start);
         assert_eq!(tally.begin("early", start + IDLE / 2), OTHER);
         assert_eq!(tally.begin("late", start + IDLE), "late");
         assert_eq!(tally.begin("later", start + IDLE), OTHER);

@@ -8,6 +8,8 @@ const BUILT_IN: &[&str] = &[
     "vasprintf", "vasprintf_internal", "asprintf_chk", "vasprintf_chk", "libc_reallocarray",
     "xmalloc", "xcalloc", "xrealloc", "xreallocarray", "xzalloc", "xnmalloc", "xstrdup",
     "xstrndup", "xmemdup", "xmallocz", "do_xmalloc", "sh_xmalloc", "sh_xrealloc",
+    // The inline functions of rtrace.h
+    "rtrace_acquire*",
     // C++
     "operator new*", "std::allocator<*", "std::allocator_traits<*", "std::__new_allocator<*",
     "gnu_cxx::new_allocator<*", "std::__1::allocator<*", "std::__1::allocator_traits<*",

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod remote;
 mod screen;
 mod source;
 mod state;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 
+pub use remote::Remote;
 pub use source::{Local, Process, Site, Source};
 use state::State;
 

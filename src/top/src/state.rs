@@ -64,6 +64,8 @@ impl State {
             };
             let mut history =
                 earlier.remove(&process.pid).filter(goes_on).map(|row| row.0).unwrap_or_default();
+            // The end of an archive repeats its last reading.
+            history.retain(|earlier| earlier.time != process.time);
             history.drain(..history.len().saturating_sub(HISTORY - 1));
             let pid = process.pid;
             history.push_back(process);

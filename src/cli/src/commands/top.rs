@@ -9,6 +9,12 @@ pub struct Args {
     /// Seconds between readings
     #[arg(short = 'd', long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
     interval: Duration,
+    /// Read the pmcd of this host, named as for pminfo -h
+    #[arg(long, value_name = "HOST", conflicts_with = "archive")]
+    host: Option<String>,
+    /// Play this PCP archive, one record for each reading
+    #[arg(long, value_name = "ARCHIVE")]
+    archive: Option<String>,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -17,6 +23,11 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    top::run(&mut top::Local::from_env(), args.interval)?;
+    let mut source: Box<dyn top::Source> = match (args.host, args.archive) {
+        (Some(host), _) => Box::new(top::Remote::host(&host)?),
+        (_, Some(archive)) => Box::new(top::Remote::archive(&archive)?),
+        _ => Box::new(top::Local::from_env()),
+    };
+    top::run(&mut *source, args.interval)?;
     Ok(ExitCode::SUCCESS)
 }

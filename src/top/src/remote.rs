@@ -1,0 +1,208 @@
+//! Readings from a pmcd or an archive.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::SystemTime;
+
+use anyhow::Context as _;
+use pcp::client::{self, Context};
+use pcp::{Desc, Value};
+use render::text::escape;
+use resource::{Amount, Counts, Resource, Shape};
+use sites::{Figures, Resident};
+
+use crate::{Process, Site, Source};
+
+/// `PM_ERR_EOL`.
+const END_OF_ARCHIVE: pcp::Code = pcp::Code(-12370);
+
+/// Every process has it. Like the names that follow, it is below `rtrace`.
+const COMMAND: &str = "process.command";
+const MAPPINGS: [&str; 3] =
+    ["mapping.anon.live.count", "mapping.file.live.count", "mapping.shm.live.count"];
+const FIGURES: [&str; 8] = [
+    "memory.alloc.count",
+    "memory.live.count",
+    "memory.live.bytes",
+    "file.fd.live.count",
+    "process.resident.heap.bytes",
+    "process.resident.other_anon.bytes",
+    "process.resident.file.bytes",
+    "process.resident.shared.bytes",
+];
+const SITE_LEAVES: [&str; 11] = [
+    "alloc.count",
+    "alloc.bytes",
+    "live.count",
+    "live.bytes",
+    "growth.count",
+    "growth.bytes",
+    "growth.score",
+    "stack",
+    "kind",
+    "example",
+    "resource",
+];
+
+fn site_resources() -> impl Iterator<Item = &'static str> {
+    Resource::built_in().map(|(_, info)| info.name).chain(["custom"])
+}
+
+/// The values of one fetch, by metric and instance.
+#[derive(Default)]
+struct Reading {
+    time: f64,
+    values: HashMap<String, HashMap<i32, Value>>,
+    /// For each resource, the ids and names of its sites.
+    sites: Vec<(&'static str, Vec<pcp::Instance>)>,
+}
+
+impl Reading {
+    fn get(&self, metric: &str, id: i32) -> Option<&Value> {
+        self.values.get(metric)?.get(&id)
+    }
+
+    fn number(&self, metric: &str, id: i32) -> u64 {
+        if let Some(&Value::Unsigned(number)) = self.get(metric, id) { number } else { 0 }
+    }
+
+    fn real(&self, metric: &str, id: i32) -> f64 {
+        if let Some(&Value::Real(number)) = self.get(metric, id) { number } else { 0.0 }
+    }
+
+    fn text(&self, metric: &str, id: i32) -> String {
+        match self.get(metric, id) {
+            Some(Value::Text(text)) => escape(text.as_bytes()),
+            _ => String::new(),
+        }
+    }
+
+    fn pids(&self) -> impl Iterator<Item = i32> {
+        self.values.get(COMMAND).into_iter().flat_map(HashMap::keys).copied()
+    }
+
+    fn process(&self, pid: i32) -> Process {
+        let [allocations, count, bytes, descriptors, heap, other_anon, file, shared] =
+            FIGURES.map(|metric| self.number(metric, pid));
+        // Only the allocations and what is live are shown, so the rest is made to fit those.
+        let made = Amount { count: allocations, bytes: 0 };
+        let inherited = Amount { count, bytes };
+        Process {
+            pid: pid.cast_unsigned(),
+            command: self.text(COMMAND, pid),
+            time: self.time,
+            heap: Counts { alloc: made, free: made, inherited, ..Counts::default() },
+            descriptors,
+            mappings: MAPPINGS
+                .map(|it| self.number(it, pid))
+                .into_iter()
+                .fold(0, u64::saturating_add),
+            resident: Resident { heap, other_anon, file, shared },
+        }
+    }
+
+    fn site(&self, resource: &str, instance: &pcp::Instance) -> Site {
+        let (id, leaf) = (instance.id, |leaf: &str| format!("site.{resource}.{leaf}"));
+        let amount = |stage| Amount {
+            count: self.number(&leaf(&format!("{stage}.count")), id),
+            bytes: self.number(&leaf(&format!("{stage}.bytes")), id),
+        };
+        let mut figures =
+            Figures { live: amount("live"), alloc: amount("alloc"), ..Figures::default() };
+        figures.growth.count = self.real(&leaf("growth.count"), id);
+        figures.growth.bytes = self.real(&leaf("growth.bytes"), id);
+        figures.growth.score = self.real(&leaf("growth.score"), id);
+        let name = instance.name.split_once(' ').map_or(&*instance.name, |it| it.1);
+        let [kind, example, stack, custom] =
+            ["kind", "example", "stack", "resource"].map(|it| self.text(&leaf(it), id));
+        let mut key = DefaultHasher::new();
+        (resource, id).hash(&mut key);
+        Site {
+            key: key.finish(),
+            resource: if custom.is_empty() { resource.to_owned() } else { custom },
+            shape: Shape { sized: self.get(&leaf("alloc.bytes"), id).is_some(), ..Shape::FULL },
+            figures,
+            name: format!("{}  {kind} {example}", escape(name.as_bytes())),
+            stack: stack.split(" <- ").map(str::to_owned).collect(),
+        }
+    }
+}
+
+/// A pmcd, or an archive that is played one record at a time.
+pub struct Remote {
+    context: Context,
+    is_archive: bool,
+    names: Vec<String>,
+    metrics: Vec<Desc>,
+    last: Reading,
+}
+
+impl Remote {
+    /// Connects to a pmcd, named as for `pminfo -h`.
+    pub fn host(name: &str) -> anyhow::Result<Self> {
+        Self::new(Context::host(name)?, false)
+            .with_context(|| format!("the pmcd on {name} lacks rtrace's PMDA"))
+    }
+
+    /// Opens an archive.
+    pub fn archive(path: &str) -> anyhow::Result<Self> {
+        Self::new(Context::archive(path)?, true).with_context(|| {
+            format!("{path} has no processes; log the pmlogconf group rtrace/processes")
+        })
+    }
+
+    fn new(context: Context, is_archive: bool) -> Result<Self, client::Error> {
+        let lookup = |name: &str| context.lookup(&format!("rtrace.{name}"));
+        lookup(COMMAND)?;
+        let sites = site_resources()
+            .flat_map(|resource| SITE_LEAVES.map(|leaf| format!("site.{resource}.{leaf}")));
+        let wanted = [COMMAND].into_iter().chain(FIGURES).chain(MAPPINGS).map(str::to_owned);
+        // No resource has every leaf, and an archive may lack any.
+        let known = wanted.chain(sites).filter_map(|name| Some((lookup(&name).ok()?, name)));
+        let (metrics, names) = known.unzip();
+        Ok(Self { context, is_archive, names, metrics, last: Reading::default() })
+    }
+
+    fn read(&self) -> Result<Reading, client::Error> {
+        let sample = self.context.fetch(&self.metrics)?;
+        let values = sample.values.into_iter().map(HashMap::from_iter);
+        let sites = site_resources().filter_map(|resource| {
+            let stack = format!("site.{resource}.stack");
+            let place = self.names.iter().position(|name| *name == stack)?;
+            Some((resource, self.context.instances(self.metrics[place].indom).ok()?))
+        });
+        let time = sample.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Ok(Reading {
+            time: time.as_secs_f64(),
+            values: self.names.iter().cloned().zip(values).collect(),
+            sites: sites.collect(),
+        })
+    }
+}
+
+impl Source for Remote {
+    /// An archive's records without a process are skipped, and its last reading stays.
+    fn processes(&mut self) -> anyhow::Result<Vec<Process>> {
+        loop {
+            match self.read() {
+                Ok(reading) if self.is_archive && reading.pids().next().is_none() => continue,
+                Ok(reading) => self.last = reading,
+                Err(client::Error::Pcp { code: END_OF_ARCHIVE, .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+            return Ok(self.last.pids().map(|pid| self.last.process(pid)).collect());
+        }
+    }
+
+    fn sites(&mut self, pid: u32) -> Vec<Site> {
+        let (owner, mut sites) = (format!("{pid:06}/"), Vec::new());
+        for (resource, instances) in &self.last.sites {
+            let count = format!("site.{resource}.alloc.count");
+            let own = instances.iter().filter(|it| it.name.starts_with(&owner));
+            let present = own.filter(|it| self.last.get(&count, it.id).is_some());
+            sites.extend(present.map(|it| self.last.site(resource, it)));
+        }
+        sites.sort_by(|a, b| a.figures.by_interest(&b.figures));
+        sites
+    }
+}

@@ -14,10 +14,13 @@ ROOT = $(DESTDIR)$(PREFIX)
 # PCP and SystemTap look in fixed places. An install under a private PREFIX stays inside it.
 SYSTEM = $(if $(filter /usr /usr/local,$(PREFIX)),,$(PREFIX))
 PMDA_DIR ?= $(SYSTEM)/var/lib/pcp/pmdas/rtrace
+CONFIG_DIR ?= $(SYSTEM)/var/lib/pcp/config
+SYSCONF_DIR ?= $(SYSTEM)/etc/pcp
 TAPSET_DIR ?= $(or $(SYSTEM),/usr)/share/systemtap/tapset
 # Set it to DESTDIR for a tree whose probes are traced where it lies.
 PROBED_ROOT ?=
 HAVE_CARGO := $(shell command -v $(CARGO))
+install-tree = find $(1) -type f -printf '%P\n' | xargs -I {} install -D -m 644 $(1)/{} "$(2)/{}"
 
 .PHONY: build install stage demo test bench clean
 .NOTPARALLEL:
@@ -43,6 +46,9 @@ install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,bui
 		--pmda "$(PROBED_ROOT)$(PMDA_DIR)/pmdartrace" \
 		--tapset "$(DESTDIR)$(TAPSET_DIR)" --scripts "$(ROOT)/share/rtrace/stap"
 	install -m 755 stap/mend-runtime "$(ROOT)/share/rtrace/stap"
+	$(call install-tree,pmda/config,$(DESTDIR)$(CONFIG_DIR))
+	$(call install-tree,pmda/etc,$(DESTDIR)$(SYSCONF_DIR))
+	$(call install-tree,pmda/grafana,$(ROOT)/share/rtrace/grafana)
 
 # The tree that the demo, the tests and the benchmark run.
 stage:

@@ -1,6 +1,7 @@
 //! A private real pmcd, read with the real `pminfo`.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 
 use crate::{Cmd, Running, Scratch};
 
@@ -12,21 +13,37 @@ pub struct Pmcd<'a> {
     pub socket: String,
     /// Its port on the loopback address.
     pub port: String,
+    /// The values of [`PASSED_ON`].
+    settings: [String; 3],
 }
+
+/// What else `rtrace pcp` sets for its client.
+const PASSED_ON: [&str; 3] = ["PMLOGGER_LOCAL", "PCP_VAR_DIR", "PCP_SYSCONF_DIR"];
 
 impl<'a> Pmcd<'a> {
     /// Starts one, and waits until it serves.
     #[track_caller]
     pub fn start(scratch: &'a Scratch) -> Self {
-        let script = r#"echo "$PMCD_SOCKET"; echo "$PMCD_PORT"; exec cat"#;
-        let mut running = scratch.rtrace(&["pcp", "--", "sh", "-c", script]).spawn();
+        Self::start_with(scratch, &[])
+    }
+
+    /// As [`Self::start`], with flags for `rtrace pcp`.
+    #[track_caller]
+    pub fn start_with(scratch: &'a Scratch, flags: &[&str]) -> Self {
+        let script = r#"for name; do echo "${!name}"; done; exec cat"#;
+        let shell = scratch.shell(script).args(["bash", "PMCD_SOCKET", "PMCD_PORT"]);
+        let launcher = scratch.rtrace(&["pcp"]).args(flags).arg("--");
+        let mut running = shell.args(PASSED_ON).under(launcher).spawn();
         let (socket, port) = (running.read_line(), running.read_line());
-        Self { scratch, running: Some(running), socket, port }
+        let settings = PASSED_ON.map(|_| running.read_line());
+        Self { scratch, running: Some(running), socket, port, settings }
     }
 
     /// A PCP client that talks to it.
-    pub fn client(&self, program: &str) -> Cmd {
-        self.scratch.command(program).env("PMCD_SOCKET", &self.socket).env("PMCD_PORT", &self.port)
+    pub fn client(&self, program: impl AsRef<OsStr>) -> Cmd {
+        let client = self.scratch.command(program).env("PMCD_SOCKET", &self.socket);
+        let settings = PASSED_ON.iter().zip(&self.settings);
+        settings.fold(client.env("PMCD_PORT", &self.port), |it, (name, value)| it.env(name, value))
     }
 
     /// A metric's values by instance name, without quotes. A singular value has the name "".

@@ -21,6 +21,7 @@ mod numbers;
 mod own_modules;
 mod packages;
 mod pagemap;
+mod pcp_tools;
 mod plots;
 mod pmda;
 mod pmda_input;

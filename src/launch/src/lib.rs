@@ -1,6 +1,7 @@
 //! Runs a program under the agent, as if nothing stood between it and its caller.
 
 mod child;
+mod drop_ins;
 mod family;
 mod inspect;
 mod libraries;
@@ -11,6 +12,7 @@ mod setup;
 mod signals;
 
 pub use child::{Child, Ending, StartError, become_program};
+pub use drop_ins::offer_drop_ins;
 pub use family::{descendants, is_running};
 pub use inspect::{Obstacle, obstacle};
 pub use libraries::{LibraryError, MODULE_RUNTIME, library_directory, write_libraries};

@@ -205,6 +205,11 @@ impl Pmcd {
         Error::Failed { program: program.to_owned(), log: String::from_utf8_lossy(&log).into() }
     }
 
+    /// A private directory that goes when it does.
+    pub fn directory(&self) -> &Path {
+        self.dir.path()
+    }
+
     /// Its unix socket.
     pub fn socket(&self) -> PathBuf {
         self.dir.path().join(SOCKET)

@@ -10,7 +10,8 @@ use crate::output;
 /// Run a PCP client against a private pmcd that has rtrace's metrics
 ///
 /// The pmcd runs as you, listens on a unix socket and on 127.0.0.1, and ends with the command.
-/// Clients such as pminfo, pmval, pmchart and pmlogger find it without -h.
+/// Clients such as pminfo, pmval, pmchart and pmlogger find it without -h. They also find
+/// rtrace's views and drop-ins, as in: pmchart -c rtrace.overview
 #[derive(clap::Args)]
 pub struct Args {
     /// Listen on this port of 127.0.0.1, in place of any free one
@@ -29,6 +30,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     warning.iter().for_each(output::say);
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).envs(pmcd.environment());
+    match launch::offer_drop_ins(pmcd.directory()) {
+        Ok(variables) => _ = command.envs(variables),
+        Err(cause) => output::say(format!("cannot unpack rtrace's views and rules: {cause}")),
+    }
     let ending = Child::start(&mut command)?.wait()?;
     // Imitating a signal runs no destructor.
     drop(pmcd);

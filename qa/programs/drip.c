@@ -1,0 +1,62 @@
+/* `drip leak` loses some of every resource twenty times a second, for as long as its input is
+ * open. `drip churn` takes the same and gives it back. `drip hoard` frees a large heap in such
+ * a way that the allocator cannot return it. */
+#include "../../src/modules/rtrace.h"
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <unistd.h>
+
+enum { PAGE = 4096, REPLY = 100000, MOST_HELD = 400, HOARD = 1000 };
+
+__attribute__((noipa)) static void cache_reply(int keep) {
+    void *reply = malloc(REPLY);
+    if (!keep)
+        free(reply);
+}
+
+__attribute__((noipa)) static void open_log(int keep) {
+    FILE *log = fopen("/dev/null", "w");
+    if (log && !keep)
+        fclose(log);
+}
+
+__attribute__((noipa)) static void map_pages(int keep) {
+    void *own = mmap(0, 4 * PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int segment = shmget(IPC_PRIVATE, PAGE, 0600);
+    void *shared = shmat(segment, 0, 0);
+    shmctl(segment, IPC_RMID, 0);
+    if (!keep)
+        munmap(own, 4 * PAGE), shmdt(shared);
+}
+
+static void hoard(void) {
+    static void *blocks[HOARD];
+    for (int i = 0; i < HOARD; i++)
+        blocks[i] = memset(malloc(REPLY), 1, REPLY);
+    for (int i = 0; i < HOARD - 1; i++)
+        free(blocks[i]);
+}
+
+int main(int argc, char **argv) {
+    int leak = !strcmp(argv[argc - 1], "leak");
+    int sessions = rtrace_resource("session", "open sessions", 0);
+    if (!strcmp(argv[argc - 1], "hoard"))
+        hoard();
+    puts("ready"), fflush(stdout);
+    struct pollfd input = {.fd = 0, .events = POLLIN};
+    for (int turn = 0; poll(&input, 1, 50) == 0; turn++) {
+        /* The scarce resources are lost more slowly, and not without end. */
+        int scarce = leak && turn % 8 == 0 && turn / 8 < MOST_HELD;
+        cache_reply(leak);
+        open_log(scarce);
+        map_pages(scarce);
+        rtrace_acquire(sessions, turn, 0);
+        if (!leak)
+            rtrace_release(sessions, turn);
+    }
+}

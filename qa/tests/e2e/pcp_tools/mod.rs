@@ -1,0 +1,50 @@
+//! The views, drop-ins, rules and dashboard of `pmda/`, each in the real tool that reads it.
+
+mod alerts;
+mod archives;
+mod drop_ins;
+mod fleet;
+mod top;
+mod views;
+
+use std::fs;
+use std::net::TcpListener;
+
+use qa::{Cmd, Pmcd, Running, Scratch, wait_for};
+
+/// A traced `drip.c` that counts as the program `mode`.
+fn drip(scratch: &Scratch, mode: &str) -> Running {
+    if !scratch.path("drip").exists() {
+        scratch.compile("drip.c", "drip", &[]);
+    }
+    let launcher = scratch.rtrace(&["run", "--name", mode, "--sample-bytes", "65536", "--"]);
+    let mut running = scratch.command(scratch.path("drip")).arg(mode).under(launcher).spawn();
+    running.expect_line("ready");
+    running
+}
+
+/// How the name of the site that leaks heap in `drip.c` ends.
+fn leaking_site() -> String {
+    let source = fs::read_to_string(qa::source("qa/programs/drip.c")).unwrap();
+    let line = source.lines().position(|it| it.contains("reply = malloc")).unwrap();
+    format!(" cache_reply drip.c:{}", line + 1)
+}
+
+const GROWTH: &str = "rtrace.program.site.memory.growth.bytes";
+
+fn wait_for_growth(pmcd: &Pmcd) {
+    let site = leaking_site();
+    let grows = |(name, rate): &(String, String)| name.ends_with(&site) && rate != "0";
+    wait_for("the leak to show", || pmcd.values(GROWTH).into_iter().find(grows));
+}
+
+/// pmlogger, writing the archive `name` with the groups that pmlogconf picks.
+fn pmlogger(scratch: &Scratch, pmcd: &Pmcd, name: &str) -> Cmd {
+    let groups = scratch.installed("var/lib/pcp/config/pmlogconf");
+    pmcd.client("pmlogconf").args(["-c", "-d"]).arg(groups).arg("log.conf").succeed();
+    pmcd.client("pmlogger").args(["-c", "log.conf", "-l", "pmlogger.log", "-t", "0.25", name])
+}
+
+fn free_port() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
+}

@@ -1,0 +1,47 @@
+//! `rtrace top` on a pmcd and on an archive.
+
+use std::fs;
+
+use qa::{Pmcd, Scratch, wait_for};
+
+use super::{drip, leaking_site, pmlogger, wait_for_growth};
+
+/// Opens the one process that `source` has, and finds the leak. The ledgers are out of its reach.
+fn shows_the_leak(source: [&str; 2], pid: u32) {
+    let scratch = Scratch::new();
+    let tmux = scratch.command("tmux").args(["-u", "-f", "/dev/null", "-S", "tmux.sock"]);
+    let tmux = |args: &[&str]| tmux.clone().args(args);
+    let _server = tmux(&["-D"]).spawn();
+    wait_for("tmux", || scratch.path("tmux.sock").exists().then_some(()));
+    let session = tmux(&["new-session", "-d", "-x", "120", "-y", "30"]);
+    scratch.rtrace(&["top", "-d", "0.1"]).args(source).under(session).succeed();
+    let see = |parts: &[&str]| {
+        wait_for(&parts.join(" "), || {
+            let screen = tmux(&["capture-pane", "-p"]).succeed().stdout;
+            screen.lines().any(|line| parts.iter().all(|it| line.contains(it))).then_some(())
+        });
+    };
+    see(&[&format!("{pid} drip"), "MiB"]);
+    tmux(&["send-keys", "Enter"]).succeed();
+    see(&["memory", "MiB", &leaking_site()]);
+    see(&["file.fd", "open_log", "/dev/null"]);
+    see(&["main at ", "drip.c:"]);
+}
+
+#[test]
+fn reads_a_pmcd_and_an_archive() {
+    let scratch = Scratch::new();
+    let (leak, pmcd) = (drip(&scratch, "leak"), Pmcd::start(&scratch));
+    let pid = leak.pid();
+    wait_for_growth(&pmcd);
+    shows_the_leak(["--host", &format!("127.0.0.1:{}", pmcd.port)], pid);
+
+    pmlogger(&scratch, &pmcd, "sums").args(["-s", "1"]).succeed();
+    scratch.rtrace(&["top", "--archive", "sums"]).output().says("rtrace/processes");
+    let groups = fs::read_to_string(scratch.path("log.conf")).unwrap();
+    scratch.write("log.conf", groups.replace("rtrace/processes:n:", "rtrace/processes:y:"));
+    pmlogger(&scratch, &pmcd, "leak").args(["-s", "3"]).succeed();
+    leak.finish();
+    drop(pmcd);
+    shows_the_leak(["--archive", scratch.path("leak").to_str().unwrap()], pid);
+}

@@ -1,4 +1,4 @@
-# The targets that people run are build, install, demo, test, bench and clean.
+# The targets that people run are build, install, deb, demo, test, bench and clean.
 
 PREFIX ?= /usr/local
 DESTDIR ?=
@@ -19,10 +19,11 @@ SYSCONF_DIR ?= $(SYSTEM)/etc/pcp
 TAPSET_DIR ?= $(or $(SYSTEM),/usr)/share/systemtap/tapset
 # Set it to DESTDIR for a tree whose probes are traced where it lies.
 PROBED_ROOT ?=
+DEB_DIR ?= $(CARGO_TARGET_DIR)/deb
 HAVE_CARGO := $(shell command -v $(CARGO))
 install-tree = find $(1) -type f -printf '%P\n' | xargs -I {} install -D -m 644 $(1)/{} "$(2)/{}"
 
-.PHONY: build install stage demo test bench clean
+.PHONY: build install deb stage demo test bench clean
 .NOTPARALLEL:
 
 build:
@@ -42,6 +43,14 @@ install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,bui
 	mv "$(ROOT)/lib/rtrace/libsp-rtrace1.so.1" "$(ROOT)/lib"
 	ln -sf libsp-rtrace1.so.1 "$(ROOT)/lib/libsp-rtrace1.so"
 	install -D -m 755 "$(RELEASE)/pmdartrace" "$(DESTDIR)$(PMDA_DIR)/pmdartrace"
+	install -m 755 pmda/Install pmda/Remove "$(DESTDIR)$(PMDA_DIR)"
+	umask 022 && "$(RELEASE)/pmdartrace" --write-files "$(DESTDIR)$(PMDA_DIR)"
+	umask 022 && "$(RELEASE)/rtrace" manual "$(ROOT)/share"
+	umask 022 && "$(RELEASE)/pmdartrace" --print man > "$(ROOT)/share/man/man1/pmdartrace.1"
+	install -d "$(ROOT)/share/rtrace/systemd"
+	umask 022 && for file in service.conf container.conf; do \
+		sed 's|@PREFIX@|$(PREFIX)|' packaging/systemd/$$file > "$(ROOT)/share/rtrace/systemd/$$file" || exit; \
+	done
 	"$(RELEASE)/install-stap" --agent "$(PROBED_ROOT)$(PREFIX)/lib/rtrace/librtrace.so" \
 		--pmda "$(PROBED_ROOT)$(PMDA_DIR)/pmdartrace" \
 		--tapset "$(DESTDIR)$(TAPSET_DIR)" --scripts "$(ROOT)/share/rtrace/stap"
@@ -49,6 +58,11 @@ install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,bui
 	$(call install-tree,pmda/config,$(DESTDIR)$(CONFIG_DIR))
 	$(call install-tree,pmda/etc,$(DESTDIR)$(SYSCONF_DIR))
 	$(call install-tree,pmda/grafana,$(ROOT)/share/rtrace/grafana)
+
+deb: packages-deb
+	rm -rf "$(DEB_DIR)/tree"
+	$(MAKE) --no-print-directory install DESTDIR="$(DEB_DIR)/tree" PREFIX=/usr
+	packaging/deb/build "$(DEB_DIR)/tree" "$(DEB_DIR)"
 
 # The tree that the demo, the tests and the benchmark run.
 stage:

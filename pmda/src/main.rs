@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 use pcp::pmda::{Event, Transfer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -53,6 +53,9 @@ struct Options {
     /// Print a description of the metrics, and exit
     #[arg(long, value_name = "WHAT")]
     print: Option<Listing>,
+    /// Write the files that Install reads into a directory, and exit
+    #[arg(long, value_name = "DIR", hide = true)]
+    write_files: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -61,6 +64,8 @@ enum Listing {
     Pmns,
     /// The help text, in the syntax of newhelp(1)
     Help,
+    /// The manual page, in the syntax of man(7)
+    Man,
 }
 
 fn main() -> ExitCode {
@@ -80,10 +85,17 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> anyhow::Result<()> {
     let catalog = Catalog::new(options.domain);
+    if let Some(directory) = options.write_files {
+        return catalog.install_files().into_iter().try_for_each(|(name, text)| {
+            let path = directory.join(name);
+            std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+        });
+    }
     if let Some(listing) = options.print {
         let text = match listing {
             Listing::Pmns => catalog.namespace(),
             Listing::Help => catalog.help_file(),
+            Listing::Man => catalog.manual_page(&Options::command()),
         };
         return match io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -5,6 +5,7 @@
 
 mod counts;
 mod facts;
+mod files;
 mod sites;
 
 use std::collections::HashMap;

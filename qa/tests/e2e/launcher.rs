@@ -133,8 +133,8 @@ fn mistakes_are_named_and_nothing_runs() {
         let output = scratch.rtrace(args).args(["--", "echo", "ran"]).output();
         assert!(!output.says(hint).status.success() && output.stdout.is_empty(), "{output}");
     }
-    let untraced = std::process::id().to_string();
-    assert!(!scratch.rtrace(&["stat", "-p", &untraced]).output().says(&untraced).status.success());
+    let absent = scratch.rtrace(&["stat", "-p", "99999999"]).output();
+    assert!(!absent.says("no process 99999999").status.success());
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub use child::{Child, Ending, StartError, become_program};
 pub use drop_ins::offer_drop_ins;
 pub use family::{descendants, is_running};
 pub use inspect::{Obstacle, obstacle};
-pub use libraries::{LibraryError, MODULE_RUNTIME, library_directory, write_libraries};
+pub use libraries::{AGENT, LibraryError, MODULE_RUNTIME, library_directory, write_libraries};
 pub use modules::{ModuleError, Selection};
 pub use pmda::{PmdaError, private_pmcd};
 pub use session::{Census, Member, NotFound, Session, find};

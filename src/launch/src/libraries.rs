@@ -11,7 +11,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 include!(concat!(env!("OUT_DIR"), "/carried.rs"));
 
 /// The agent's file name.
-pub(crate) const AGENT: &str = "librtrace.so";
+pub const AGENT: &str = "librtrace.so";
 
 /// The object file that generated modules are linked with.
 pub const MODULE_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/module-runtime.o"));

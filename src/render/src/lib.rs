@@ -7,6 +7,7 @@ pub mod chart;
 pub mod diff;
 pub mod export;
 pub mod html;
+pub mod inventory;
 pub mod json;
 pub mod mmaps;
 pub mod pages;

@@ -1,9 +1,11 @@
 //! The verbs. Each has a module with its `Args` and a `run`.
 
 mod diff;
+mod doctor;
 mod export;
 mod libraries;
 mod links;
+mod manual;
 mod mmaps;
 mod module;
 mod pagemap;
@@ -35,6 +37,9 @@ pub enum Command {
     Pcp(pcp::Args),
     Module(module::Args),
     Links(links::Args),
+    Doctor(doctor::Args),
+    #[command(hide = true)]
+    Manual(manual::Args),
     #[command(hide = true)]
     Libraries(libraries::Args),
 }
@@ -56,6 +61,8 @@ impl Command {
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),
             Self::Links(args) => links::run(args),
+            Self::Doctor(args) => doctor::run(args),
+            Self::Manual(args) => manual::run(args),
             Self::Libraries(args) => libraries::run(args),
         }
     }

@@ -1,13 +1,13 @@
 //! `rtrace stat`.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-
 use std::time::Duration;
 
-use launch::{Census, Member, Session};
+use anyhow::Context;
+use launch::{Census, Member, NotFound, Session};
 use render::summary::{self, Process, Row};
 use sites::{Extent, Namer, Subject};
 use symbols::Shims;
@@ -29,7 +29,7 @@ pub struct Args {
     /// Show the N largest call sites of each resource [default: 3, or 100 in JSON]
     #[arg(long, value_name = "N")]
     sites: Option<usize>,
-    /// A process that was started with `rtrace run`
+    /// A running process. Without the agent, it is shown as /proc knows it
     #[arg(short, long, group = "subject", conflicts_with_all = ["modules", "level", "sample_bytes"])]
     pid: Option<u32>,
     /// The command and its arguments
@@ -41,7 +41,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let json = args.json.as_deref().map(Output::create).transpose()?;
     let most = args.sites.unwrap_or(if json.is_some() { 100 } else { 3 });
     let (ending, mut census) = match args.pid {
-        Some(pid) => (None, Census::of(pid, most)?),
+        Some(pid) => match Census::of(pid, most) {
+            Err(NotFound::NoAgent(_)) => return without_agent(pid, json),
+            census => (None, census?),
+        },
         None => {
             let prepared = args.agent.setup().prepare(&args.command[0], &args.command[1..])?;
             let (ending, census) = Session::start(prepared)?.keeping_sites(most).finish()?;
@@ -93,7 +96,7 @@ fn name_sites(members: &mut [Member], whole: bool) -> Shims {
     namer.shims.clone()
 }
 
-fn write_text(out: &mut dyn io::Write, members: &[Member], shims: &Shims) -> io::Result<()> {
+fn write_text(out: &mut dyn Write, members: &[Member], shims: &Shims) -> io::Result<()> {
     for (index, member) in members.iter().enumerate() {
         if index > 0 {
             writeln!(out)?;
@@ -123,4 +126,25 @@ fn process(member: &Member) -> Process {
             .chain(resident.map(|(key, bytes)| (key.to_owned(), bytes.cast_signed())))
             .collect(),
     }
+}
+
+/// Shows what the kernel knows of a process.
+fn without_agent(pid: u32, json: Option<Output>) -> anyhow::Result<ExitCode> {
+    let doctor::Inventory { ppid, name, descriptors, resident } =
+        doctor::Inventory::of(pid).with_context(|| format!("cannot inspect process {pid}"))?;
+    let process = Process { pid, ppid, name, ..Process::default() };
+    let warnings = [format!(
+        "process {pid} does not have the agent, so this is what /proc knows; counts and call \
+         sites need a restart under `rtrace run` (see `rtrace doctor {pid}`)"
+    )];
+    if let Some(json) = json {
+        let mut document = summary::to_json(&[process], false, &warnings);
+        document.extend(render::inventory::to_json(&descriptors, &resident));
+        json.write(|out| render::json::write(out, &document))?;
+    } else {
+        writeln!(io::stdout(), "{}", process.title())?;
+        render::inventory::write_text(&mut io::stdout(), &descriptors, &resident)?;
+    }
+    warnings.iter().for_each(output::say);
+    Ok(ExitCode::SUCCESS)
 }

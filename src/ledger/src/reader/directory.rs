@@ -26,6 +26,13 @@ pub struct Unusable {
     cause: String,
 }
 
+impl Unusable {
+    /// What is wrong, as a predicate such as "is full".
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+}
+
 /// Checks that this user's agents can make ledgers in `path`.
 pub fn check_directory(path: &Path) -> Result<(), Unusable> {
     let cause =

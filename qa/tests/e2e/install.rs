@@ -2,8 +2,44 @@
 
 use std::fs;
 
-use qa::{Scratch, source, target_dir};
+use qa::{Cmd, Report, Scratch, require, source, target_dir};
 use tempfile::TempDir;
+
+use crate::faults::{can_unshare, unshared};
+use crate::separate_modules::against;
+
+/// Puts the build folder and the checkout out of reach, in a private mount namespace.
+pub const HIDE_CHECKOUT: &str =
+    r#"for dir in "$TARGET" "$CHECKOUT"; do mount -t tmpfs none "$dir"; done"#;
+
+/// Gives a command the variables of [`HIDE_CHECKOUT`].
+pub fn with_checkout(cmd: Cmd) -> Cmd {
+    cmd.env("TARGET", target_dir()).env("CHECKOUT", source(""))
+}
+
+/// A program that gives every module something to count.
+pub fn every_module(scratch: &Scratch) -> Cmd {
+    against(scratch, "gobject-2.0 Qt5Core", "everything.cpp", "everything")
+}
+
+/// Asserts that the command `rtrace` counts, records and reports on [`every_module`].
+#[track_caller]
+pub fn runs_every_module(scratch: &Scratch, rtrace: &Cmd, program: &Cmd) {
+    let with = |words: &str| rtrace.clone().args(words.split(' '));
+    program.under(with("record -e all -f -o trace --")).succeed();
+    for command in
+        [program.under(with("stat -e all --json out --")), with("report --json out trace")]
+    {
+        let report = Report::read(&scratch.path("out"), command.succeed());
+        let process = report.complete().only();
+        for resource in ["file.fp", "mapping.file", "shmsysv.address", "gobject", "qobject"] {
+            process.has(resource, &[("live.count", 3)]);
+        }
+        for metric in ["memory.live.bytes", "memtransfer.alloc.bytes"] {
+            assert!((3_000_009..4_000_000).contains(&process.metric(metric)), "{report}");
+        }
+    }
+}
 
 #[test]
 fn the_installed_tree_uses_the_agent_beside_it() {
@@ -53,6 +89,7 @@ fn target_with_dependencies(scratch: &Scratch) -> TempDir {
 #[test]
 fn cargo_installs_from_git() {
     let scratch = Scratch::new();
+    require!(can_unshare(&scratch), "namespaces are not allowed here");
     let target = target_with_dependencies(&scratch);
     let install = scratch
         .command(env!("CARGO"))
@@ -60,15 +97,19 @@ fn cargo_installs_from_git() {
         .env("CARGO_TERM_COLOR", "never");
     let install = install.args(["--git", &snapshot(&scratch), "rtrace", "pmdartrace"]);
     // A build has no deadline.
-    let output = install.arg("--target-dir").arg(target.path()).to_std().output().unwrap();
+    let mut install = install.arg("--target-dir").arg(target.path()).to_std();
+    let (program, output) = std::thread::scope(|scope| {
+        let build = scope.spawn(|| install.output().unwrap());
+        (every_module(&scratch), build.join().unwrap())
+    });
     let log = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && log.contains("Compiling resource"), "{log}");
 
-    let stat = scratch.command("root/bin/rtrace").args(["stat", "--json", "stat.json", "--"]);
-    let output = scratch.program("leak.c", &[]).arg("4").under(stat).output();
-    let stat = qa::Report::read(&scratch.path("stat.json"), output);
-    stat.complete().only().has("memory", &[("live.count", 4)]);
+    // The libraries are unpacked afresh, and leave nothing on the host.
+    let script = format!("{HIDE_CHECKOUT}; mount -t tmpfs none /var/cache; exec \"$@\"");
+    let rtrace = with_checkout(unshared(&scratch, &[], &script)).arg("root/bin/rtrace");
+    runs_every_module(&scratch, &rtrace, &program);
 
-    let pminfo = scratch.command("root/bin/rtrace").args(["pcp", "--", "pminfo", "rtrace.memory"]);
+    let pminfo = rtrace.args(["pcp", "--", "pminfo", "rtrace.memory"]);
     assert!(pminfo.succeed().stdout.contains("rtrace.memory.live.bytes"));
 }

@@ -168,22 +168,28 @@ fn every_metric_has_help_and_can_be_fetched_and_logged() {
     assert!(format!("{store}").contains("No permission"), "{store}");
 }
 
-#[test]
-fn nginx_shows_every_worker_also_after_a_reload() {
-    require!(qa::is_root(), "nginx drops root only if it has it");
-    let scratch = Scratch::with_install("stage");
-    let pmcd = Pmcd::start(&scratch);
+/// An nginx on a unix socket, with these settings and its pid in `nginx.pid`.
+pub fn nginx(scratch: &Scratch, settings: &str) -> Cmd {
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path tmp;"))
         .concat();
     let configuration = format!(
-        "daemon off; user nobody nogroup; worker_processes 3; pid nginx.pid; events {{}}
+        "{settings} pid nginx.pid; events {{}}
          http {{ access_log off; {temporary} server {{ listen unix:{}; }} }}",
         scratch.path("socket").display()
     );
     scratch.write("nginx.conf", configuration);
     let nginx = scratch.command("/usr/sbin/nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
-    let master = scratch.traced(&nginx.arg(scratch.dir())).spawn();
+    nginx.arg(scratch.dir())
+}
+
+#[test]
+fn nginx_shows_every_worker_also_after_a_reload() {
+    require!(qa::is_root(), "nginx drops root only if it has it");
+    let scratch = Scratch::with_install("stage");
+    let pmcd = Pmcd::start(&scratch);
+    let settings = "daemon off; user nobody nogroup; worker_processes 3;";
+    let master = scratch.traced(&nginx(&scratch, settings)).spawn();
 
     let mut old = BTreeSet::new();
     for generation in 1..=2 {

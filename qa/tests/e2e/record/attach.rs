@@ -19,7 +19,7 @@ fn recorder(scratch: &Scratch, pid: u32) -> Cmd {
 }
 
 /// Starts a recorder, and waits until its trace shows the process.
-fn attach(scratch: &Scratch, pid: u32) -> Running {
+pub fn attach(scratch: &Scratch, pid: u32) -> Running {
     let _ = fs::remove_file(scratch.path("t"));
     let recorder = recorder(scratch, pid).spawn();
     let report = scratch.rtrace(&["report", "--json", "-", "t"]);

@@ -8,6 +8,7 @@ mod totals;
 
 use std::collections::HashSet;
 
+pub use attach::attach;
 use qa::{Cmd, Report, Scratch};
 use resource::Resource;
 use serde_json::Value;

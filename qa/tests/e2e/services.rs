@@ -1,0 +1,193 @@
+//! rtrace left on: in hardened services and containers, through upgrades and PCP's restarts.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+
+use qa::{Cmd, Pmcd, Scratch, require, wait_for};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::faults::{can_unshare, unshared};
+use crate::pmda::{nginx, order, start_puppet, traced_puppet};
+
+fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
+    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal)
+}
+
+/// The values of a key in an installed drop-in, with `/usr` moved to the staged tree.
+fn drop_in(scratch: &Scratch, name: &str, key: &str) -> Vec<String> {
+    let text = fs::read_to_string(scratch.installed("usr/share/rtrace/systemd").join(name));
+    let text = text.unwrap().replace("/usr/", scratch.installed("usr/").to_str().unwrap());
+    text.lines().filter_map(|line| Some(line.strip_prefix(key)?.to_owned())).collect()
+}
+
+/// The system calls that a name stands for, by systemd's word.
+fn expand(scratch: &Scratch, name: &str) -> BTreeSet<String> {
+    if !name.starts_with('@') {
+        return [name.to_owned()].into();
+    }
+    let listing = scratch.command("systemd-analyze").args(["syscall-filter", name]).succeed();
+    let members = listing.stdout.lines().skip(1).map(str::trim);
+    let members = members.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    members.flat_map(|member| expand(scratch, member)).collect()
+}
+
+/// A launcher that installs the filter of a unit whose first filter line is an allow list.
+fn confinement(scratch: &Scratch, unit: &str) -> Cmd {
+    let (unit, mut allowed) = (fs::read_to_string(unit).unwrap(), BTreeSet::new());
+    for line in unit.lines().filter_map(|line| line.strip_prefix("SystemCallFilter=")) {
+        let names = line.trim_start_matches('~').split_whitespace();
+        let calls: BTreeSet<_> = names.flat_map(|name| expand(scratch, name)).collect();
+        allowed = if line.starts_with('~') { &allowed - &calls } else { &allowed | &calls };
+    }
+    let rule = |call: &String| format!("#ifdef __NR_{call}\nALLOW(__NR_{call})\n#endif\n");
+    scratch.write("allowed.h", allowed.iter().map(rule).collect::<String>());
+    scratch.program("confine.c", &["-I."])
+}
+
+#[test]
+fn redis_runs_at_every_level_under_the_filter_of_its_unit() {
+    let scratch = Scratch::new();
+    let confine = confinement(&scratch, "/lib/systemd/system/redis-server.service");
+    let forbidden = confine.clone().args(["prlimit", "--core=0", "nice", "true"]).output();
+    assert_eq!(forbidden.status.signal(), Some(Signal::SYS.as_raw()), "{forbidden}");
+    let variables = drop_in(&scratch, "service.conf", "Environment=");
+    let service = confine.arg("env").args(variables.iter().map(|it| it.replace("%p", "cache")));
+    let client = scratch.command("redis-cli").args(["-s", "redis.sock"]);
+    let ask = |words: &[&str]| client.clone().args(words).succeed().stdout;
+    let pmcd = Pmcd::start(&scratch);
+
+    for level in ["count", "sample", "trace"] {
+        let first = format!("RTRACE_LEVEL={}", level.replace("trace", "sample"));
+        let options = ["redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", ""];
+        let server = service.clone().arg(first).args(options).spawn();
+        wait_for("redis to listen", || UnixStream::connect(scratch.path("redis.sock")).ok());
+        let pid = format!("{:06}", server.pid());
+        let recorder = (level == "trace").then(|| crate::record::attach(&scratch, server.pid()));
+
+        ask(&["eval", "for n = 1, 20000 do redis.call('set', 'key' .. n, 'value' .. n) end", "0"]);
+        assert_eq!(ask(&["get", "key777"]), "value777\n");
+        assert_eq!(pmcd.text("rtrace.process.level", &pid).unwrap(), level);
+        assert_eq!(pmcd.text("rtrace.process.gaps", &pid).unwrap(), "");
+        assert!(pmcd.number("rtrace.program.memory.live.count", "cache").unwrap() > 20_000);
+        // Saving in the background forks.
+        ask(&["bgsave"]);
+        wait_for("the save", || fs::remove_file(scratch.path("dump.rdb")).ok());
+        ask(&["shutdown", "nosave"]);
+        assert!(server.finish().status.success());
+        if let Some(recorder) = recorder {
+            assert!(recorder.finish().status.success());
+            let report = scratch.report(&["report", "t"], None);
+            assert!(report.processes()[0].metric("memory.alloc.count") > 20_000, "{report}");
+        }
+    }
+}
+
+#[test]
+fn a_process_in_a_container_appears_under_its_host_pid() {
+    let scratch = Scratch::with_install("stage");
+    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    let pmcd = Pmcd::start(&scratch);
+    let mut script = "mount -t tmpfs none /opt; mount -t tmpfs none /run\n".to_owned();
+    for volume in drop_in(&scratch, "container.conf", "Volume=") {
+        let [from, to, ..] = volume.split(':').collect::<Vec<_>>()[..] else { panic!("{volume}") };
+        let from = from.replace("/run/rtrace", "$RTRACE_DIR");
+        script += &format!("mkdir {to}; mount --bind \"{from}\" {to}\n");
+    }
+    script += "mount -t tmpfs none /dev/shm; echo $$; exec env \"$@\" ./puppet";
+    let container = unshared(&scratch, &["-pfi", "--mount-proc", "--kill-child"], &script);
+    scratch.compile("puppet.c", "puppet", &[]);
+    let mut container = container.args(drop_in(&scratch, "container.conf", "Environment=")).spawn();
+    container.expect_line("1");
+    container.expect_line("ready");
+    order(&mut container, &["leak 31 56"]);
+
+    let pid = only_child(&scratch, container.pid());
+    let only = (format!("{pid:06} puppet"), "31".to_owned());
+    assert_eq!(pmcd.values("rtrace.memory.live.count"), [only].into());
+    scratch.stat_pid(pid).complete().only().has("memory", &[("live.count", 31)]);
+}
+
+fn only_child(scratch: &Scratch, parent: u32) -> u32 {
+    let children = scratch.command("pgrep").args(["-P", &parent.to_string()]).succeed();
+    children.stdout.trim().parse().unwrap()
+}
+
+/// An nginx master, which has left the test's process group and is ended on drop.
+struct Master(u32);
+
+impl Master {
+    /// The one in the pid file, once that is not `old` and has started its worker.
+    fn after(scratch: &Scratch, old: u32) -> Self {
+        let read = || fs::read_to_string(scratch.path("nginx.pid")).ok()?.trim().parse().ok();
+        let master = Self(wait_for("nginx's pid", || read().filter(|&pid| pid != old)));
+        let children = scratch.command("pgrep").args(["-P", &master.0.to_string()]);
+        wait_for("a worker", || children.output().status.success().then_some(()));
+        master
+    }
+}
+
+impl Drop for Master {
+    fn drop(&mut self) {
+        let _ = signal(self.0, Signal::TERM);
+    }
+}
+
+#[test]
+fn an_upgrade_of_nginx_loses_the_agent_unless_it_is_kept() {
+    for is_kept in [false, true] {
+        let scratch = Scratch::with_install("stage");
+        let pmcd = Pmcd::start(&scratch);
+        // nginx refuses an upgrade unless it is a daemon.
+        let daemon = nginx(&scratch, "error_log error.log;")
+            .under(scratch.shell("\"$@\" 2>log; cat").arg("sh"));
+        let stat = scratch.rtrace(&["stat", "--sites", "0", "--json", "stat.json", "--"]);
+        let run = scratch.rtrace(&["run"]).args(is_kept.then_some("--keep")).arg("--");
+        let stat = daemon.under(run).under(stat).spawn();
+        let old = Master::after(&scratch, 0);
+        signal(old.0, Signal::USR2).unwrap();
+        let new = Master::after(&scratch, old.0);
+
+        assert_eq!(pmcd.of_process("rtrace.memory.live.bytes", new.0).is_some(), is_kept);
+        let doctor = scratch.rtrace(&["doctor", &new.0.to_string()]);
+        let output = doctor.env("PMCD_SOCKET", &pmcd.socket).output();
+        assert_eq!(output.stdout.contains("lost the agent"), !is_kept, "{output}");
+
+        let stat = qa::Report::read(&scratch.path("stat.json"), stat.finish());
+        let gaps: Vec<_> = stat.named("nginx").iter().flat_map(|image| image.gaps()).collect();
+        assert_eq!(gaps, Vec::from_iter((!is_kept).then_some("untraced-exec")), "{stat}");
+    }
+}
+
+#[test]
+fn killing_the_pmda_or_pmcd_disturbs_nothing_and_the_counts_return_at_once() {
+    const LIVE: &str = "rtrace.total.memory.live.count";
+    let scratch = Scratch::new();
+    let (pmcd, command) = (Pmcd::start(&scratch), traced_puppet(&scratch));
+    let mut stays = start_puppet(&command, &["leak 100 56"]);
+    let ends = start_puppet(&command, &["leak 7 56"]);
+    assert_eq!(pmcd.single(LIVE), 107);
+
+    let server = pmcd.single("pmcd.pid") as u32;
+    signal(only_child(&scratch, server), Signal::KILL).unwrap();
+    order(&mut stays, &["free 30"]);
+    assert!(ends.finish().status.success());
+    // The first answer must be right.
+    let answer = wait_for("the PMDA to be restarted", || {
+        let output = pmcd.client("pmprobe").args(["-v", LIVE]).output().stdout;
+        let value = output.strip_prefix(&format!("{LIVE} 1 ")).map(str::to_owned);
+        value.or_else(|| signal(server, Signal::HUP).map(|()| None).unwrap())
+    });
+    assert_eq!(answer, "70\n");
+
+    signal(server, Signal::KILL).unwrap();
+    order(&mut stays, &["leak 5 56"]);
+    let late = start_puppet(&command, &["leak 11 56"]);
+    let pmcd = Pmcd::start(&scratch);
+    assert_eq!(pmcd.single(LIVE), 86);
+    assert_eq!(pmcd.of_process("rtrace.memory.live.bytes", stays.pid()), Some(75 * 56));
+    for output in [stays.finish(), late.finish()] {
+        assert!(output.status.success() && output.stderr.is_empty(), "{output}");
+    }
+}

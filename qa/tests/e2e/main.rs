@@ -6,6 +6,7 @@
 
 mod agent_file;
 mod allocators;
+mod check;
 mod descriptors;
 mod diff;
 mod doctor;

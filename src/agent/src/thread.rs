@@ -26,7 +26,7 @@ pub struct Local {
     pub in_scratch: Cell<bool>,
     /// Its id, once a trace has needed that.
     pub id: Cell<u32>,
-    /// The last block that it allocated and counted.
+    /// The last block that it allocated and counted, negated so that no scan takes it for a pointer.
     pub last_block: Cell<usize>,
     /// The contexts that it is in.
     pub context: Cell<u32>,

@@ -1,7 +1,7 @@
 //! What is remembered of a live resource.
 
 use resource::{Arg, Function, Resource, Value};
-use trace::{ImageId, StackId};
+use trace::{ImageId, StackId, Verdict};
 
 use crate::Weight;
 
@@ -43,6 +43,8 @@ pub struct Block {
     pub thread: u32,
     /// In which contexts.
     pub context: u32,
+    /// What a scan found of it, if it was live in one.
+    pub verdict: Option<Verdict>,
 }
 
 impl Block {

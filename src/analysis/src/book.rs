@@ -4,10 +4,9 @@ use std::mem;
 
 use foldhash::HashMap;
 use resource::{Resource, Rule, Shape};
-use trace::{Event, Image, ImageId, Kind};
+use trace::{Event, Image, ImageId, Kind, LiveTable, Run, Verdict};
 
 use crate::filter::Selector;
-use crate::live::LiveTable;
 use crate::{Argument, Block, Change, Filter, Fold, Site, SiteId, Step, Totals, Weight};
 
 /// What all the books of a replay use.
@@ -30,6 +29,9 @@ pub struct Book {
     /// By function and stack; `None` where the filter refuses them.
     sites: HashMap<u64, Option<SiteId>>,
     latest: LatestByThread,
+    /// The verdicts on the acquisitions to come, last first, and how many have been.
+    verdicts: Vec<Run>,
+    acquisitions: u64,
 }
 
 impl Book {
@@ -43,6 +45,14 @@ impl Book {
             args: HashMap::default(),
             sites: HashMap::default(),
             latest: LatestByThread::default(),
+            verdicts: image
+                .verdicts
+                .iter()
+                .rev()
+                .filter(|_| resource == Resource::MEMORY)
+                .copied()
+                .collect(),
+            acquisitions: 0,
         }
     }
 
@@ -72,7 +82,9 @@ impl Book {
     #[inline(always)]
     fn acquire(&mut self, event: &Event, requested: u64, shared: &mut Shared<impl Fold>) {
         self.latest.set(event.thread, shared.sequence);
-        let is_selected = shared.selector.has_event(event, requested, self.context_mask);
+        let verdict = self.next_verdict();
+        let is_selected = shared.selector.has_event(event, requested, self.context_mask)
+            && shared.selector.has_verdict(verdict);
         let Some(site) = is_selected.then(|| self.site(event, shared)).flatten() else {
             if let Some(old) = self.live.remove(event.id) {
                 self.supersede(event.id, &old, shared.fold);
@@ -80,8 +92,16 @@ impl Book {
             return;
         };
         let Event { size, time, thread, context, .. } = *event;
-        let block =
-            Block { size, requested, time, sequence: shared.sequence, site, thread, context };
+        let block = Block {
+            size,
+            requested,
+            time,
+            sequence: shared.sequence,
+            site,
+            thread,
+            context,
+            verdict,
+        };
         if self.shape.rule != Rule::Flow {
             self.keep(event.id, block, shared.fold);
             if !event.args.is_empty() {
@@ -90,6 +110,14 @@ impl Book {
         }
         let is_peak = self.totals.acquire(block.weight(), self.shape, time);
         self.tell(event, Change::Acquired(&block), is_peak, shared);
+    }
+
+    #[inline(always)]
+    fn next_verdict(&mut self) -> Option<Verdict> {
+        let ordinal = self.acquisitions;
+        self.acquisitions += 1;
+        self.verdicts.pop_if(|run| run.end() <= ordinal);
+        self.verdicts.last().filter(|run| run.first <= ordinal).map(|run| run.verdict)
     }
 
     #[inline(always)]
@@ -208,7 +236,7 @@ impl Book {
         match event.kind {
             Kind::Ref if is_known => counts.refs += 1,
             Kind::Unref if is_known => counts.unrefs += 1,
-            Kind::Fail { .. } if is_selected() => counts.fails += 1,
+            Kind::Fail { .. } if is_selected() && selector.has_verdict(None) => counts.fails += 1,
             _ => return,
         }
         self.tell(event, Change::Nothing, false, shared);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use resource::Resource;
-use trace::{Catalog, Event, Image, StackId};
+use trace::{Catalog, Event, Image, StackId, Verdict};
 
 /// Selects acquisitions. A release follows its acquisition, wherever and whenever it happens.
 ///
@@ -21,6 +21,8 @@ pub struct Filter {
     pub contexts: Vec<String>,
     /// Parts of the name of the wrapped function or of any function on the stack.
     pub functions: Vec<String>,
+    /// What a scan found of a heap block.
+    pub verdicts: Vec<Verdict>,
     /// Requested sizes.
     pub size: Option<RangeInclusive<u64>>,
     /// Times, in nanoseconds since the trace began.
@@ -76,6 +78,10 @@ impl Filter {
             contexts.chain([Self::NO_CONTEXT.into()]).collect(),
             same,
         )?;
+        if !self.verdicts.is_empty() && !images().any(Image::is_scanned) {
+            let (kind, name) = ("verdicts, which come from", "rtrace record --scan".into());
+            return Err(FilterError { kind, name, known: BTreeSet::new() });
+        }
         let pids: Vec<_> = self.pids.iter().map(u32::to_string).collect();
         check(
             "process",
@@ -88,7 +94,8 @@ impl Filter {
     /// Whether it selects by how a resource was acquired. If so, it leaves out what is older than
     /// the trace, whose acquisition is unknown.
     pub fn is_narrow(&self) -> bool {
-        let lists = self.threads.len() + self.contexts.len() + self.functions.len();
+        let lists =
+            self.threads.len() + self.contexts.len() + self.functions.len() + self.verdicts.len();
         lists > 0 || self.size.is_some() || self.time.is_some()
     }
 
@@ -122,7 +129,13 @@ fn any<T>(list: &[T], agrees: impl Fn(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(agrees)
 }
 
-fn names_resource(name: &str, resource: &[u8]) -> bool {
+/// Whether a name could select a resource of some trace.
+pub(crate) fn could_name_resource(name: &str) -> bool {
+    name.starts_with("custom.")
+        || Resource::built_in().any(|(_, info)| names_resource(name, info.name.as_bytes()))
+}
+
+pub(crate) fn names_resource(name: &str, resource: &[u8]) -> bool {
     let full = Resource::from_name(name).and_then(Resource::info).map_or(name, |info| info.name);
     matches!(resource.strip_prefix(full.as_bytes()), Some([] | [b'.', ..]))
         || resource.strip_prefix(b"custom.") == Some(name.as_bytes())
@@ -168,6 +181,12 @@ impl<'a> Selector<'a> {
                 && (filter.contexts.is_empty() || in_context)
                 && filter.size.as_ref().is_none_or(|range| range.contains(&size))
                 && filter.time.as_ref().is_none_or(|range| range.contains(&event.time))
+    }
+
+    /// Whether a block with this verdict passes.
+    #[inline]
+    pub fn has_verdict(&self, verdict: Option<Verdict>) -> bool {
+        any(&self.filter.verdicts, |&wanted| Some(wanted) == verdict)
     }
 
     /// Whether the event's function or stack passes.

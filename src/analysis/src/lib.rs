@@ -9,11 +9,11 @@
 mod block;
 mod book;
 pub mod calltree;
+pub mod check;
 pub mod diff;
 mod filter;
 pub mod flame;
 pub mod history;
-mod live;
 pub mod names;
 pub mod overview;
 pub mod pages;

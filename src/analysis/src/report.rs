@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use resource::{Gap, Resource, Shape};
 use trace::{Catalog, Ending, Image, ImageId, Library, StackId, Trace};
 
-use crate::sites::{SiteFigures, Sites};
+use crate::sites::{Scanned, SiteFigures, Sites};
 use crate::{Filter, Fold, Replayed, Totals, replay};
 
 /// The figures of a trace.
@@ -27,6 +27,8 @@ pub struct ImageFigures {
     pub image: ImageId,
     /// Each selected resource that it could have used.
     pub resources: BTreeMap<Resource, Totals>,
+    /// What its scan found.
+    pub scanned: Scanned,
 }
 
 /// A reason to take figures with care, or why there are none.
@@ -55,6 +57,8 @@ pub enum Warning {
 /// An order of sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
+    /// By what a scan found to be lost.
+    Lost,
     /// By what was never released.
     Live,
     /// By what they held at the peak.
@@ -82,16 +86,17 @@ pub struct Ranking<'a> {
 
 impl Order {
     /// Every order.
-    pub const ALL: [Self; 4] = [Self::Live, Self::Peak, Self::Count, Self::Temporary];
+    pub const ALL: [Self; 5] = [Self::Lost, Self::Live, Self::Peak, Self::Count, Self::Temporary];
 
     /// Its name in flags.
     pub fn name(self) -> &'static str {
-        ["live", "peak", "count", "temporary"][self as usize]
+        ["lost", "live", "peak", "count", "temporary"][self as usize]
     }
 
     /// What to sort by. A site whose key is zero has no place in this order.
     fn key(self, site: &SiteFigures, shape: Shape) -> (u64, u64) {
         match self {
+            Self::Lost => (site.scanned.lost.requested, site.scanned.lost.count),
             Self::Live => (site.live.lead(shape), site.live.count),
             Self::Peak => (site.peak.lead(shape), site.peak.count),
             Self::Count => (site.alloc.count, site.alloc.requested),
@@ -101,7 +106,7 @@ impl Order {
 
     fn whole(self, totals: &Totals, shape: Shape) -> u64 {
         match self {
-            Self::Live => totals.live().lead(shape),
+            Self::Lost | Self::Live => totals.live().lead(shape),
             Self::Peak => totals.peak().lead(shape),
             Self::Count | Self::Temporary => totals.counts.alloc.count,
         }
@@ -148,7 +153,8 @@ impl Report {
                         replayed.totals.get(&(ImageId(id), resource)).copied().or(idle)?,
                     ))
                 });
-            ImageFigures { image: ImageId(id), resources: resources.collect() }
+            let scanned = Scanned::of(sites_of(&sites, ImageId(id)));
+            ImageFigures { image: ImageId(id), resources: resources.collect(), scanned }
         });
         let mut report = Self { images: images.collect(), sites, warnings: Vec::new() };
         report.warnings = report.find_warnings(trace, filter);
@@ -160,7 +166,7 @@ impl Report {
         if trace.ending() != Ending::Complete {
             warnings.push(Warning::Ending(trace.ending()));
         }
-        for &ImageFigures { image, ref resources } in &self.images {
+        for &ImageFigures { image, ref resources, .. } in &self.images {
             let Image { lost, gaps, .. } = *trace.catalog().image(image);
             warnings.extend(gaps.iter().map(|gap| Warning::Gap(image, gap)));
             warnings.extend((lost > 0).then_some(Warning::Lost(image, lost)));
@@ -239,6 +245,12 @@ impl Report {
         part as f64
             / order.whole(&image.resources[&site.site.resource], shape).max(part).max(1) as f64
     }
+}
+
+/// The sites of one image, from those of a report.
+pub(crate) fn sites_of(sites: &[SiteFigures], image: ImageId) -> &[SiteFigures] {
+    let rest = &sites[sites.partition_point(|at| at.site.image < image)..];
+    &rest[..rest.partition_point(|at| at.site.image == image)]
 }
 
 fn could_use(image: &Image, resource: Resource) -> bool {

@@ -2,7 +2,7 @@
 
 use resource::Rule;
 use symbols::Shims;
-use trace::{Catalog, SourceFrame, StackId};
+use trace::{Catalog, SourceFrame, StackId, Verdict};
 
 use crate::{Argument, Block, Change, Fold, Replayed, Site, Step, Weight};
 
@@ -21,6 +21,42 @@ pub struct SiteFigures {
     pub temporary: u64,
     /// The arguments of the oldest block that has any and was never released.
     pub example: Vec<Argument>,
+    /// What a scan found of the blocks that were never released.
+    pub scanned: Scanned,
+}
+
+/// Heap blocks by their verdicts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scanned {
+    /// Those that are lost, in either way.
+    pub lost: Weight,
+    /// The part of that which is lost through other lost blocks.
+    pub indirect: Weight,
+    /// Those that the program could still find.
+    pub reachable: Weight,
+}
+
+impl Scanned {
+    fn add(&mut self, verdict: Verdict, weight: Weight) {
+        match verdict {
+            Verdict::Reachable => self.reachable += weight,
+            Verdict::Direct => self.lost += weight,
+            Verdict::Indirect => {
+                self.lost += weight;
+                self.indirect += weight;
+            }
+        }
+    }
+
+    /// The sum over some sites.
+    pub fn of(sites: &[SiteFigures]) -> Self {
+        sites.iter().fold(Self::default(), |mut sum, SiteFigures { scanned, .. }| {
+            sum.lost += scanned.lost;
+            sum.indirect += scanned.indirect;
+            sum.reachable += scanned.reachable;
+            sum
+        })
+    }
 }
 
 /// The fold that gives [`SiteFigures`].
@@ -28,6 +64,7 @@ pub struct SiteFigures {
 pub struct Sites {
     tallies: Vec<Tally>,
     examples: foldhash::HashMap<usize, (u64, Vec<Argument>)>,
+    scanned: foldhash::HashMap<usize, Scanned>,
 }
 
 /// A new peak does not visit every site. Instead a site that is about to change looks whether there
@@ -83,6 +120,9 @@ impl Fold for Sites {
 
     fn unreleased(&mut self, _id: u64, block: &Block, args: &[Argument]) {
         let site = block.site.index();
+        if let Some(verdict) = block.verdict {
+            self.scanned.entry(site).or_default().add(verdict, block.weight());
+        }
         if !args.is_empty() && self.examples.get(&site).is_none_or(|old| block.sequence < old.0) {
             self.examples.insert(site, (block.sequence, args.into()));
         }
@@ -97,7 +137,8 @@ impl Sites {
             tally.catch_up(replayed.totals[&(site.image, site.resource)].peaks);
             let Tally { alloc, live, peak, temporary, .. } = tally;
             let example = self.examples.remove(&index).unwrap_or_default().1;
-            SiteFigures { site, alloc, live, peak, temporary, example }
+            let scanned = self.scanned.remove(&index).unwrap_or_default();
+            SiteFigures { site, alloc, live, peak, temporary, example, scanned }
         });
         figures.collect()
     }

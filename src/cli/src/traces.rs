@@ -10,7 +10,7 @@ use analysis::{Filter, range};
 use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use sprtrace::Listing;
-use trace::{Ending, Trace};
+use trace::{Ending, Trace, Verdict};
 
 use crate::output::Output;
 
@@ -34,6 +34,9 @@ pub struct Filters {
     /// Only what was acquired by or under a function whose name holds TEXT; may be repeated
     #[arg(short, long, value_name = "TEXT")]
     function: Vec<String>,
+    /// Only the heap blocks of which `rtrace record --scan` found this
+    #[arg(long, value_name = "VERDICTS", value_delimiter = ',')]
+    verdict: Vec<Found>,
     /// Only these requested sizes, such as 24, 16-4k or 1M-
     #[arg(short, long, value_name = "RANGE", value_parser = range::sizes, allow_hyphen_values = true)]
     size: Option<RangeInclusive<u64>>,
@@ -45,15 +48,35 @@ pub struct Filters {
     until: Option<u64>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Found {
+    Lost,
+    Direct,
+    Indirect,
+    Reachable,
+}
+
+impl Found {
+    fn verdicts(self) -> &'static [Verdict] {
+        match self {
+            Self::Lost => &[Verdict::Direct, Verdict::Indirect],
+            Self::Direct => &[Verdict::Direct],
+            Self::Indirect => &[Verdict::Indirect],
+            Self::Reachable => &[Verdict::Reachable],
+        }
+    }
+}
+
 impl Filters {
     pub fn filter(self) -> Filter {
-        let Self { resource, pid, thread, context, function, size, time, until } = self;
+        let Self { resource, pid, thread, context, function, verdict, size, time, until } = self;
         Filter {
             resources: resource,
             pids: pid,
             threads: thread,
             contexts: context,
             functions: function,
+            verdicts: verdict.into_iter().flat_map(Found::verdicts).copied().collect(),
             size,
             time,
             until,

@@ -48,7 +48,7 @@ pub struct Head {
     /// The length of the command line, if the agent started the recording.
     pub command_length: Word,
     /// That command line, with a zero byte after each word.
-    pub command: Text<456>,
+    pub command: Text<448>,
     /// Used as the process exits.
     pub hold: Hold,
     /// Written to reserve the page.
@@ -76,6 +76,8 @@ pub struct Hold {
     pub stack_pointer: Word,
     /// Its thread pointer.
     pub thread_pointer: Word,
+    /// The address of `exit`, if the thread came through that.
+    pub exit: Word,
     /// The registers that a call preserves.
     pub registers: [Word; SAVED_REGISTERS],
 }

@@ -1,5 +1,8 @@
 //! Recording one process image.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use ledger::layout::is_own_library;
 use ledger::{Fault, Ledger, Tap};
 use resource::{Amount, Rule};
@@ -9,6 +12,7 @@ use crate::Writer;
 use crate::clock::Clock;
 use crate::libraries::Libraries;
 use crate::merge::{Limit, Merge, Output};
+use crate::scan::{Holdings, Role};
 use crate::stacks::Stacks;
 
 /// What all the images of a trace are written with.
@@ -27,6 +31,8 @@ pub struct Image {
     pub id: ImageId,
     pub pid: u32,
     pub tap: Tap,
+    /// What it holds, if it is to be scanned.
+    pub holdings: Option<Rc<RefCell<Holdings>>>,
     /// The path of an attached process's program, which it cannot find out after a change of root.
     program: Vec<u8>,
     merge: Merge,
@@ -73,6 +79,7 @@ impl Image {
             program: program.into_os_string().into_encoded_bytes(),
             id: shared.writer.start(time, start),
             tap,
+            holdings: None,
             merge: Merge::default(),
             stacks: Stacks::new(shared.depth),
             libraries: Vec::new(),
@@ -107,8 +114,10 @@ impl Image {
             self.library_changes = progress.library_changes;
             self.note_libraries(ledger, shared)?;
         }
+        let mut holdings = self.holdings.as_ref().map(|holdings| holdings.borrow_mut());
         let mut out = Output {
             is_timed: shared.is_timed,
+            holdings: holdings.as_deref_mut(),
             image: self.id,
             writer: &mut shared.writer,
             clock: &shared.clock,
@@ -128,6 +137,11 @@ impl Image {
         Ok(bytes)
     }
 
+    /// Whether the last drain left no event waiting for another.
+    pub fn is_settled(&self) -> bool {
+        self.merge.is_settled()
+    }
+
     fn note_libraries(&mut self, ledger: &Ledger, shared: &mut Shared) -> Result<(), Fault> {
         for (number, named) in ledger.libraries()?.into_iter().enumerate() {
             let ledger::Library { path, build_id, start, end, bias } = named;
@@ -138,7 +152,7 @@ impl Image {
                 if !is_own_library(&library.path) {
                     shared.libraries.keep(&library, self.pid);
                 }
-                self.stacks.add_library(id);
+                self.stacks.add_library(id, Role::of(&library.path));
                 self.libraries.push((id, 0));
             }
             let (library, before) = self.libraries[number];

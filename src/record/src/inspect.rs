@@ -5,22 +5,23 @@ use std::io::ErrorKind;
 use ledger::{Fault, Held, Ledger};
 
 use crate::image::{Image, Shared};
-use crate::{Options, pages};
+use crate::{Options, pages, scan};
 
 /// What to find out about each process.
 #[derive(Clone, Copy)]
 pub struct Inspection {
     page_map: bool,
+    scan: bool,
 }
 
 impl Inspection {
     pub fn new(options: &Options) -> Self {
-        Self { page_map: options.page_map }
+        Self { page_map: options.page_map, scan: options.scan }
     }
 
     /// Whether processes must wait at their exit.
     pub fn is_wanted(self) -> bool {
-        self.page_map
+        self.page_map || self.scan
     }
 
     /// If the process waits at its exit, inspects it and lets it go. Gives what went wrong.
@@ -34,6 +35,13 @@ impl Inspection {
         let Some(held) = held else { return Ok(Vec::new()) };
         let drained = image.drain(ledger, false, shared);
         let problems = drained.map(|_| self.inspect(image, Some(&held), shared));
+        // The scan comes second, since its reading changes the state of pages.
+        let problems = problems.and_then(|problems| {
+            if self.scan {
+                scan::scan(image, ledger, &held, shared)?;
+            }
+            Ok(problems)
+        });
         image.tap.release();
         problems
     }

@@ -14,6 +14,7 @@ mod pages;
 mod recorder;
 mod recording;
 mod ring;
+mod scan;
 mod stacks;
 mod subject;
 mod switch;

@@ -18,6 +18,7 @@ use trace::{Event, ImageId, StackId};
 use crate::Writer;
 use crate::clock::Clock;
 use crate::ring::{Record, Ring};
+use crate::scan::Holdings;
 use crate::stacks::{Path, Stacks};
 
 /// How many nanoseconds the merge waits for the outcome of a release. Nearly all succeed.
@@ -42,6 +43,7 @@ pub struct Output<'a> {
     pub writer: &'a mut Writer,
     pub clock: &'a Clock,
     pub stacks: &'a mut Stacks,
+    pub holdings: Option<&'a mut Holdings>,
 }
 
 /// The rings of one process.
@@ -72,6 +74,11 @@ impl Merge {
         self.active.sort_unstable();
         self.active.dedup();
         Ok(bytes)
+    }
+
+    /// Whether all that was gathered is written, and no thread was inside `realloc`.
+    pub fn is_settled(&self) -> bool {
+        self.active.is_empty() && self.rings.iter().all(|ring| ring.presumed.is_none())
     }
 
     /// Writes the gathered events, as far as their order is certain.
@@ -245,7 +252,7 @@ fn write(
     out: &mut Output<'_>,
 ) -> Option<()> {
     let stack = stack_of(record, path, out)?;
-    out.writer.event(&Event {
+    let event = Event {
         image: out.image,
         thread,
         time: if out.is_timed { out.clock.time(record.stamp) } else { 0 },
@@ -257,7 +264,11 @@ fn write(
         size: record.size,
         stack,
         args,
-    });
+    };
+    out.writer.event(&event);
+    if let Some(holdings) = &mut out.holdings {
+        holdings.apply(&event, || out.stacks.caller(stack));
+    }
     Some(())
 }
 

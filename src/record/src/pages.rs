@@ -8,8 +8,8 @@ use ledger::layout::is_own_library;
 use trace::{Area, Page, PageMap};
 
 /// The bits of an entry of `/proc/PID/pagemap`.
-const PRESENT: u64 = 1 << 63;
-const SWAPPED: u64 = 1 << 62;
+pub const PRESENT: u64 = 1 << 63;
+pub const SWAPPED: u64 = 1 << 62;
 const FILE_OR_SHARED: u64 = 1 << 61;
 const EXCLUSIVE: u64 = 1 << 56;
 const FRAME: u64 = (1 << 55) - 1;
@@ -17,6 +17,20 @@ const FRAME: u64 = (1 << 55) - 1;
 /// How many entries, and how many pages' contents, one call reads.
 const ENTRIES_AT_ONCE: u64 = 1 << 14;
 const PAGES_AT_ONCE: usize = 64;
+
+fn is_ledger(area: &Area, inode: u64) -> bool {
+    area.inode() == inode && area.permissions().ends_with(b"s")
+}
+
+/// The mappings of the process that has this thread. It must map the ledger with this inode.
+pub fn areas(thread: u32, ledger_inode: u64) -> io::Result<Vec<Area>> {
+    let maps = fs::read(format!("/proc/{thread}/maps"))?;
+    let areas: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(Area::from_line).collect();
+    if !areas.iter().any(|area| is_ledger(area, ledger_inode)) {
+        return Err(io::Error::other("it has ended, or is in another pid namespace"));
+    }
+    Ok(areas)
+}
 
 /// The writable mappings of the process that has this thread, less rtrace's own files.
 /// It must map the ledger with this inode. `at_work` is called now and then.
@@ -26,14 +40,10 @@ pub fn take(
     at_work: &mut dyn FnMut(),
 ) -> io::Result<(PageMap, Vec<Area>)> {
     let path = |name| format!("/proc/{thread}/{name}");
-    let maps = fs::read(path("maps"))?;
-    let mut areas: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(Area::from_line).collect();
-    let is_ledger =
-        |area: &Area| area.inode() == ledger_inode && area.permissions().ends_with(b"s");
-    if !areas.iter().any(is_ledger) {
-        return Err(io::Error::other("it has ended, or is in another pid namespace"));
-    }
-    areas.retain(|area| area.is_writable() && !is_ledger(area) && !is_own_library(area.path()));
+    let mut areas = areas(thread, ledger_inode)?;
+    areas.retain(|area| {
+        area.is_writable() && !is_ledger(area, ledger_inode) && !is_own_library(area.path())
+    });
     let kernel = File::open("/proc/kpageflags").ok().zip(File::open("/proc/kpagecount").ok());
     let mut reader = Reader {
         page_size: rustix::param::page_size(),
@@ -59,7 +69,8 @@ struct Reader {
     has_kernel_flags: bool,
 }
 
-fn words(file: &File, first: u64, count: usize) -> io::Result<Vec<u64>> {
+/// Some words of a file that is an array of them.
+pub fn words(file: &File, first: u64, count: usize) -> io::Result<Vec<u64>> {
     let mut bytes = vec![0; count * 8];
     file.read_exact_at(&mut bytes, first * 8)?;
     Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())

@@ -14,6 +14,7 @@ use crate::clock::Clock;
 use crate::image::{Image, Shared, describe};
 use crate::inspect::Inspection;
 use crate::libraries::Libraries;
+use crate::scan::Family;
 
 const MILLISECOND: u64 = 1_000_000;
 /// How much a killed recorder can lose.
@@ -35,6 +36,14 @@ pub struct Options {
     pub release_stacks: bool,
     /// Whether to take a page map of each process as it exits, or as its tracing ends.
     pub page_map: bool,
+    /// Whether to scan each process for lost blocks as it exits. That needs every stack.
+    pub scan: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { depth: 128, sizes: Vec::new(), release_stacks: false, page_map: false, scan: false }
+    }
 }
 
 /// How much has been recorded.
@@ -70,6 +79,8 @@ pub struct Recorder {
     pub request: Request,
     shared: Shared,
     inspection: Inspection,
+    /// Kept only for scans.
+    family: Option<Family>,
     /// By the serial numbers of their ledgers. `None` stands for one that was given up.
     images: HashMap<u64, Option<Image>>,
     /// For each ledger's id, the image and the command line that its forked children have.
@@ -123,6 +134,7 @@ impl Recorder {
                 depth: options.depth,
                 is_timed: true,
             },
+            family: options.scan.then(Family::default),
             images: HashMap::new(),
             parents: HashMap::new(),
             ended: VecDeque::new(),
@@ -172,7 +184,9 @@ impl Recorder {
         };
         let time = self.shared.clock.time_of_monotonic(image.began);
         let start = describe(ledger, image.pid, origin, command.clone());
-        let begun = Image::begin(start, time, tap, 0, &mut self.shared);
+        let mut begun = Image::begin(start, time, tap, 0, &mut self.shared);
+        begun.holdings =
+            self.family.as_mut().and_then(|family| family.admit(ledger, &self.shared.clock));
         self.parents.insert(image.id, (begun.id, command));
         Ok(begun)
     }
@@ -206,11 +220,6 @@ impl Recorder {
             let Some(Some(image)) = self.images.get_mut(&ledger.serial()) else { continue };
             let mut result =
                 image.drain(ledger, false, &mut self.shared).map(|drained| bytes += drained);
-            result = result.and_then(|()| {
-                let problems = self.inspection.at_exit(image, ledger, &mut self.shared)?;
-                self.warnings.extend(about(ledger, problems));
-                Ok(())
-            });
             if measures {
                 image.note_resident(&mut self.shared);
             }
@@ -220,6 +229,14 @@ impl Recorder {
             }
             if result.is_err() || self.shared.writer.has_failed() {
                 self.give_up(ledger, result.err());
+            }
+        }
+        // After all have been drained, since a child's scan needs its parent's events.
+        for ledger in watcher.live() {
+            let Some(Some(image)) = self.images.get_mut(&ledger.serial()) else { continue };
+            match self.inspection.at_exit(image, ledger, &mut self.shared) {
+                Ok(problems) => self.warnings.extend(about(ledger, problems)),
+                Err(fault) => self.give_up(ledger, Some(fault)),
             }
         }
         if measures {

@@ -7,6 +7,7 @@ use trace::{LibraryId, StackId};
 
 use crate::Writer;
 use crate::ring::{Word, value};
+use crate::scan::Role;
 
 /// One frame of a ring's stack, with what is known of the stack down to it.
 #[derive(Clone, Copy, Default)]
@@ -50,7 +51,9 @@ impl Path {
 pub struct Stacks {
     most_frames: usize,
     /// By the agent's number, the trace's.
-    libraries: Vec<LibraryId>,
+    libraries: Vec<(LibraryId, Role)>,
+    /// The stacks whose innermost frame is in the loader or an allocator.
+    callers: HashMap<StackId, Role>,
     /// With this, an event costs one look-up however many of its frames are new.
     known: HashMap<u64, StackId>,
 }
@@ -64,12 +67,22 @@ fn mix(key: u64, frame: u64) -> u64 {
 
 impl Stacks {
     pub fn new(most_frames: usize) -> Self {
-        Self { most_frames, libraries: Vec::new(), known: HashMap::default() }
+        Self {
+            most_frames,
+            libraries: Vec::new(),
+            callers: HashMap::default(),
+            known: HashMap::default(),
+        }
     }
 
     /// Adds the library with the agent's next number.
-    pub fn add_library(&mut self, library: LibraryId) {
-        self.libraries.push(library);
+    pub fn add_library(&mut self, library: LibraryId, role: Role) {
+        self.libraries.push((library, role));
+    }
+
+    /// Whose code made the call that has this stack.
+    pub fn caller(&self, stack: StackId) -> Role {
+        self.callers.get(&stack).copied().unwrap_or(Role::Program)
     }
 
     /// Applies a record's change to its ring's stack, and gives the result's number.
@@ -124,7 +137,7 @@ impl Stacks {
         for step in steps[done..].iter_mut().filter(|step| is_programs(step)).skip(cut) {
             let frame = Frame(step.frame);
             let library = match frame.library() {
-                Some(number) => Some(*self.libraries.get(number)?),
+                Some(number) => Some(self.libraries.get(number)?.0),
                 None => None,
             };
             let frame = writer.frame(trace::Frame { library, address: frame.address() });
@@ -132,6 +145,11 @@ impl Stacks {
             if cut == 0 {
                 step.stack = stack;
             }
+        }
+        let innermost = steps.iter().rfind(|step| is_programs(step));
+        let library = innermost.and_then(|step| self.libraries.get(Frame(step.frame).library()?));
+        if let Some(&(_, role @ (Role::Loader | Role::Allocator))) = library {
+            self.callers.insert(stack, role);
         }
         self.known.insert(key, stack);
         Some(stack)

@@ -4,6 +4,7 @@
 
 pub mod calltree;
 pub mod chart;
+pub mod check;
 pub mod diff;
 pub mod export;
 pub mod html;
@@ -13,6 +14,7 @@ pub mod mmaps;
 pub mod pages;
 pub mod profile;
 pub mod report;
+pub mod scan;
 pub mod scene;
 pub mod site;
 pub mod stack;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use analysis::report::{ImageFigures, Order, Ranking, Report};
 use analysis::sites::{SiteFigures, naming_call};
 use analysis::{Argument, ArgumentValue, Weight};
-use resource::{Gaps, Rule, Shape};
+use resource::{Gaps, Resource, Rule, Shape};
 use symbols::Shims;
 use trace::{Catalog, End, Image, Origin};
 
@@ -13,7 +13,7 @@ use crate::json::{self, Object, Value};
 use crate::stack::{self, JsonStacks};
 use crate::summary::{Process, Row, title};
 use crate::text::{count, counted, escape, seconds, shorten, size};
-use crate::warning;
+use crate::{scan, warning};
 
 /// A report and what is needed to put it into words.
 pub struct View<'a> {
@@ -54,6 +54,14 @@ impl View<'_> {
             }
             // The gaps are among the warnings.
             Process { gaps: Gaps::default(), ..process }.write_figures(out)?;
+            match image.scan.map(|scan| scan.obstacle) {
+                Some(Some(obstacle)) => writeln!(out, "  no scan: {}", scan::obstacle(obstacle))?,
+                Some(None) => {
+                    let found = scan::describe(&figures.scanned);
+                    writeln!(out, "  scan: {}", found.as_deref().unwrap_or("no blocks"))?
+                }
+                None => {}
+            }
         }
         rankings.iter().try_for_each(|ranking| self.write_ranking(out, ranking, depth))
     }
@@ -87,19 +95,17 @@ impl View<'_> {
         depth: usize,
     ) -> io::Result<()> {
         let heading = match ranking.order {
+            Order::Lost => "lost",
             Order::Live => "never released",
             Order::Peak => "held at the peak",
             Order::Count => "most allocations",
             Order::Temporary => "most temporary allocations",
         };
         writeln!(out, "\n{}: {heading}", escape(&ranking.resource))?;
-        let amount =
-            |weight: Weight| match (ranking.shape.sized, counted(weight.count, "allocation")) {
-                (true, number) => format!("{} in {number}", size(weight.requested)),
-                (false, number) => number,
-            };
+        let amount = |weight| amount(weight, ranking.shape);
         for (&(figures, share), place) in ranking.top.iter().zip(1..) {
             let figure = match ranking.order {
+                Order::Lost => amount(figures.scanned.lost),
                 Order::Live => amount(figures.live),
                 Order::Peak => amount(figures.peak),
                 Order::Count => amount(figures.alloc),
@@ -111,21 +117,8 @@ impl View<'_> {
                     )
                 }
             };
-            let image = self.catalog.image(figures.site.image);
-            write!(out, "{place:3}. {figure} ({:.1}%) by ", share * 100.0)?;
-            write!(out, "{}", escape(image.function_name(figures.site.function)))?;
-            if let Some(name) = self.name(figures) {
-                write!(out, " from {name}")?;
-            }
-            if self.report.images.len() > 1 {
-                write!(out, " in {}", title(&image.start.name, image.start.pid))?;
-            }
-            writeln!(out)?;
-            if ranking.order == Order::Live && !figures.example.is_empty() {
-                let args: Vec<_> = figures.example.iter().map(argument).collect();
-                writeln!(out, "     such as: {}", args.join(", "))?;
-            }
-            stack::write_text(out, self.catalog, figures.site.stack, depth, "       ")?;
+            write!(out, "{place:3}. {figure} ({:.1}%)", share * 100.0)?;
+            self.write_site(out, figures, ranking.order == Order::Live, depth)?;
         }
         if ranking.more > 0 {
             writeln!(out, "     and {}", counted(ranking.more as u64, "more site"))?;
@@ -133,9 +126,39 @@ impl View<'_> {
         Ok(())
     }
 
+    /// Ends a line with the name of a site, and adds its stack.
+    pub(crate) fn write_site(
+        &self,
+        out: &mut dyn Write,
+        figures: &SiteFigures,
+        with_example: bool,
+        depth: usize,
+    ) -> io::Result<()> {
+        let image = self.catalog.image(figures.site.image);
+        write!(out, " by {}", escape(image.function_name(figures.site.function)))?;
+        if let Some(name) = self.name(figures) {
+            write!(out, " from {name}")?;
+        }
+        if self.report.images.len() > 1 {
+            write!(out, " in {}", title(&image.start.name, image.start.pid))?;
+        }
+        writeln!(out)?;
+        if with_example && !figures.example.is_empty() {
+            let args: Vec<_> = figures.example.iter().map(argument).collect();
+            writeln!(out, "     such as: {}", args.join(", "))?;
+        }
+        stack::write_text(out, self.catalog, figures.site.stack, depth, "       ")
+    }
+
     /// Writes the document with every process and every site, one to a line.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_json_with(out, Object::new())
+    }
+
+    /// The same, with more keys at its head.
+    pub(crate) fn write_json_with(&self, out: &mut dyn Write, more: Object) -> io::Result<()> {
         let mut head = json::document(self.report.is_complete(), &self.warnings());
+        head.extend(more);
         head.insert("events".into(), self.catalog.events().into());
         head.insert("duration".into(), in_seconds(self.catalog.duration()));
         write_open(out, head)?;
@@ -193,6 +216,19 @@ impl View<'_> {
             ("origin".into(), origin.into()),
             ("end".into(), end.into()),
         ]);
+        if let Some(scan) = image.scan {
+            let obstacle = scan.obstacle.map(scan::obstacle);
+            let scan =
+                serde_json::json!({"duration": in_seconds(scan.nanoseconds), "obstacle": obstacle});
+            object.insert("scan".into(), scan);
+        }
+        if let Some(Value::Object(metrics)) =
+            object.get_mut("metrics").filter(|_| image.is_scanned())
+        {
+            for (stage, weight) in scan::stages(&figures.scanned) {
+                add_weight(metrics, &format!("memory.{stage}"), weight, true);
+            }
+        }
         object.extend(detail.map(|(key, number)| (key.into(), number.into())));
         object
     }
@@ -205,7 +241,7 @@ impl View<'_> {
             ("resource".into(), escape(&image.resource_name(site.resource)).into()),
             ("function".into(), escape(image.function_name(site.function)).into()),
             ("name".into(), self.name(figures).into()),
-            ("metrics".into(), site_metrics(figures, image.shape(site.resource)).into()),
+            ("metrics".into(), site_metrics(figures, image).into()),
             ("truncated".into(), self.catalog.is_truncated(site.stack).into()),
         ]);
         if !figures.example.is_empty() {
@@ -220,16 +256,27 @@ impl View<'_> {
     }
 }
 
-fn site_metrics(figures: &SiteFigures, shape: Shape) -> Object {
-    let mut metrics = Object::new();
-    let mut add = |stage: &str, weight: Weight| {
-        metrics.insert(format!("{stage}.count"), weight.count.into());
-        if shape.sized {
-            metrics.insert(format!("{stage}.bytes"), weight.bytes.into());
-            metrics.insert(format!("{stage}.requested"), weight.requested.into());
-        }
-    };
+/// Such as `96 B in 3 allocations`.
+pub(crate) fn amount(weight: Weight, shape: Shape) -> String {
+    let number = counted(weight.count, "allocation");
+    if shape.sized { format!("{} in {number}", size(weight.requested)) } else { number }
+}
+
+fn add_weight(metrics: &mut Object, stage: &str, weight: Weight, is_sized: bool) {
+    metrics.insert(format!("{stage}.count"), weight.count.into());
+    if is_sized {
+        metrics.insert(format!("{stage}.bytes"), weight.bytes.into());
+        metrics.insert(format!("{stage}.requested"), weight.requested.into());
+    }
+}
+
+fn site_metrics(figures: &SiteFigures, image: &Image) -> Object {
+    let (mut metrics, shape) = (Object::new(), image.shape(figures.site.resource));
+    let mut add = |stage: &str, weight| add_weight(&mut metrics, stage, weight, shape.sized);
     add("alloc", figures.alloc);
+    if image.is_scanned() && figures.site.resource == Resource::MEMORY {
+        scan::stages(&figures.scanned).into_iter().for_each(|(stage, weight)| add(stage, weight));
+    }
     if shape.rule != Rule::Flow {
         add("live", figures.live);
         add("peak", figures.peak);

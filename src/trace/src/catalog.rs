@@ -9,7 +9,8 @@ use crate::chunk::{Chunk, Column};
 use crate::definition::Definition;
 use crate::wire::Cursor;
 use crate::{
-    Custom, Damage, End, Frame, FrameId, ImageId, Library, LibraryId, Note, StackId, Start,
+    Custom, Damage, End, Frame, FrameId, ImageId, Library, LibraryId, Note, Run, Scan, StackId,
+    Start,
 };
 
 /// One process image, with all that was noted about it.
@@ -31,9 +32,18 @@ pub struct Image {
     pub functions: BTreeMap<Function, Vec<u8>>,
     /// The names of its contexts, by bit number.
     pub contexts: BTreeMap<u8, Vec<u8>>,
+    /// How its scan went, if it had one.
+    pub scan: Option<Scan>,
+    /// What that found of its heap blocks, in the order of their acquisition.
+    pub verdicts: Vec<Run>,
 }
 
 impl Image {
+    /// Whether it had a scan that gave verdicts.
+    pub fn is_scanned(&self) -> bool {
+        self.scan.is_some_and(|scan| scan.obstacle.is_none())
+    }
+
     /// A resource's name in JSON and filters: one from the table, or `custom.NAME`.
     pub fn resource_name(&self, resource: Resource) -> Vec<u8> {
         match (resource.info(), self.resources.get(&resource)) {
@@ -262,6 +272,8 @@ impl Catalog {
             Note::Context(bit, name) => drop(image.contexts.insert(bit, name)),
             Note::Load(load) => return self.libraries.get(load.library.0 as usize).map(drop),
             Note::Unload(_) | Note::Resident(_) | Note::Area(_) | Note::PageMap(_) => {}
+            Note::Verdicts(runs) => image.verdicts.extend(runs),
+            Note::Scan(scan) => image.scan = Some(scan),
             Note::Gaps(gaps) => image.gaps.0 |= gaps.0,
             Note::Lost(events) => image.lost = image.lost.saturating_add(events),
             Note::End(end) => image.end = Some((time, end)),

@@ -3,7 +3,7 @@
 use resource::{Amount, Function, Gaps, MAX_CONTEXTS, Modules, Resource, Rule, Shape};
 
 use crate::wire::{Cursor, Put, skip_record};
-use crate::{Area, Damage, ImageId, LibraryId, PageMap};
+use crate::{Area, Damage, ImageId, LibraryId, PageMap, Run, Scan};
 
 /// How an image came to be traced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,6 +102,10 @@ pub enum Note {
     Area(Area),
     /// Its areas since the last such note make a page map. See [`crate::Writer::page_map`].
     PageMap(PageMap),
+    /// Verdicts on its heap blocks, which follow any that it has already.
+    Verdicts(Vec<Run>),
+    /// Its scan is over. See [`crate::Writer::scan`].
+    Scan(Scan),
     /// Its tracing ends. No event follows.
     End(End),
 }
@@ -123,6 +127,8 @@ impl Note {
             Self::Resident(_) => 10,
             Self::Area(_) => 64,
             Self::PageMap(_) => 65,
+            Self::Verdicts(_) => 66,
+            Self::Scan(_) => 67,
         }
     }
 
@@ -134,6 +140,8 @@ impl Note {
                 Self::Start(start) => start.encode(out),
                 Self::Area(area) => area.encode(out),
                 Self::PageMap(map) => map.encode(out),
+                Self::Verdicts(runs) => Run::encode(runs, out),
+                Self::Scan(scan) => scan.encode(out),
                 Self::Resource(custom) => {
                     out.number(custom.resource.number());
                     out.text(&custom.name);
@@ -216,6 +224,8 @@ impl Note {
             }),
             64 => Self::Area(Area::decode(&mut fields)?),
             65 => Self::PageMap(PageMap::decode(&mut fields)?),
+            66 => Self::Verdicts(Run::decode(&mut fields)?),
+            67 => Self::Scan(Scan::decode(&mut fields)?),
             _ => return skip_record(tag).map(|()| None),
         };
         Ok(Some((image, time, note)))

@@ -11,7 +11,8 @@ use crate::definition::Definition;
 use crate::event_codec::Encoder;
 use crate::wire::Put;
 use crate::{
-    Area, Event, Frame, FrameId, Header, ImageId, Library, LibraryId, Note, PageMap, StackId, Start,
+    Area, Event, Frame, FrameId, Header, ImageId, Library, LibraryId, Note, PageMap, Run, Scan,
+    StackId, Start,
 };
 
 /// A chunk is written once it has this many events, or about this many bytes.
@@ -86,6 +87,14 @@ impl<W: Write> Writer<W> {
             }
         }
         self.note(image, time, &Note::PageMap(map));
+    }
+
+    /// Adds the result of a scan, with its verdicts in order.
+    pub fn scan(&mut self, image: ImageId, time: u64, scan: Scan, runs: &[Run]) {
+        for runs in runs.chunks(Run::MOST) {
+            self.note(image, time, &Note::Verdicts(runs.into()));
+        }
+        self.note(image, time, &Note::Scan(scan));
     }
 
     /// Adds an event.

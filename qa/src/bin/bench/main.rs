@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod compare;
 mod fetch;
 mod mmaps;
@@ -32,6 +33,7 @@ const SECTIONS: &[Section] = &[
     ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
     ("record", "The cost of a full trace, beside heaptrack", record::record),
     ("report", "Writing and reading a trace", report::synthetic),
+    ("check", "The leak gate, beside Memcheck", check::check),
     ("plot", "Pictures of 30 million events", plot::charts),
     ("profile", "The cost of sampling the processor", profile::sampling),
     ("mmaps", "Following mapping calls, beside strace", mmaps::mmaps),

@@ -149,7 +149,7 @@ pub unsafe fn count_allocation(function: Function, requested: usize, block: Bloc
             _ => size_in_header(block),
         }
     };
-    arch::local().last_block.set(block as usize);
+    arch::local().last_block.set((block as usize).wrapping_neg());
     event::acquire_busy(block_event(function, block, size), requested as u64);
 }
 
@@ -157,7 +157,7 @@ pub unsafe fn count_allocation(function: Function, requested: usize, block: Bloc
 fn count_failure(function: Function, requested: usize) {
     // An allocator may answer a request for nothing with null, but glibc never does.
     if requested != 0 || matches!(SIZES.load(Relaxed), HEADER | UNPROVEN) {
-        arch::local().last_block.set(FAILED);
+        arch::local().last_block.set(FAILED.wrapping_neg());
         event::fail(Resource::MEMORY, function, requested as u64, event::errno());
     }
 }

@@ -71,7 +71,7 @@ unsafe fn new(function: Function, size: usize, _: usize, call: impl FnOnce() -> 
     let last = &arch::local().last_block;
     last.set(0);
     let block = call();
-    if last.get() != block.max(FAILED) {
+    if last.get().wrapping_neg() != block.max(FAILED) {
         // SAFETY: the allocator has just made the block.
         unsafe { count_allocation(function, size, block as Block) };
     }

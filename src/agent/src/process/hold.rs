@@ -26,7 +26,8 @@ unsafe extern "C" {
 /// meanwhile as soon as the loader's has returned, and keeps it in the place that that one left.
 pub fn schedule() {
     extern "C" fn handler(_: *mut c_void) {
-        hold();
+        static EXIT: Next = Next::new("exit");
+        hold(EXIT.address());
     }
     if wanted().is_some() {
         // SAFETY: the handler stays loaded for good. With no owner, no destructor runs it early.
@@ -45,7 +46,7 @@ fn wanted() -> Option<(&'static File, &'static Head)> {
 }
 
 #[inline(never)]
-fn hold() {
+fn hold(exit: usize) {
     let Some((ledger, head)) = wanted() else { return };
     let (hold, recorder) = (&head.hold, &ledger.header.control.recorder);
     let token = recorder.get();
@@ -53,6 +54,7 @@ fn hold() {
     if hold.thread.0.compare_exchange(0, sys::thread_id().into(), AcqRel, Relaxed).is_ok() {
         hold.stack_pointer.set(arch::save_registers(&hold.registers));
         hold.thread_pointer.set(arch::thread_pointer() as u64);
+        hold.exit.set(exit as u64);
         hold.waiting.0.store(token, Release);
     }
     let (mut tick, mut since) = (head.tick.get(), sys::now(libc::CLOCK_MONOTONIC));
@@ -76,7 +78,7 @@ fn hold() {
 
 extern "C" fn before_exit(_: &[usize; 6]) -> usize {
     static NEXT: Next = Next::new("_exit");
-    hold();
+    hold(0);
     NEXT.address()
 }
 

@@ -1,5 +1,6 @@
 //! The verbs. Each has a module with its `Args` and a `run`.
 
+mod check;
 mod diff;
 mod doctor;
 mod export;
@@ -33,6 +34,7 @@ pub enum Command {
     Mmaps(mmaps::Args),
     Pagemap(pagemap::Args),
     Diff(diff::Args),
+    Check(check::Args),
     Export(export::Args),
     Pcp(pcp::Args),
     Module(module::Args),
@@ -57,6 +59,7 @@ impl Command {
             Self::Mmaps(args) => mmaps::run(args),
             Self::Pagemap(args) => pagemap::run(args),
             Self::Diff(args) => diff::run(args),
+            Self::Check(args) => check::run(args),
             Self::Export(args) => export::run(args),
             Self::Pcp(args) => pcp::run(args),
             Self::Module(args) => module::run(args),

@@ -37,6 +37,9 @@ pub struct Args {
     /// Take stacks for releases too
     #[arg(short = 'A', long)]
     release_stacks: bool,
+    /// Scan each process as it exits, to tell lost heap blocks from those still reachable
+    #[arg(long, conflicts_with_all = ["pid", "sizes"])]
+    scan: bool,
     /// The trace to write [default: NAME.rtrace, with a number if that exists]
     #[arg(short, long, value_name = "TRACE")]
     output: Option<PathBuf>,
@@ -69,11 +72,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "-M takes at most {} sizes",
         record::MOST_SIZES
     );
+    ensure!(!args.scan || args.depth > 0, "--scan needs stacks, so -b cannot be 0");
     let options = Options {
         depth: args.depth.into(),
         sizes: args.sizes.clone(),
         release_stacks: args.release_stacks,
         page_map,
+        scan: args.scan,
     };
     let bar = ProgressBar::with_draw_target(
         None,

@@ -157,6 +157,7 @@ impl Settings {
             sizes,
             release_stacks: self.is_on("BACKTRACE_ALL"),
             page_map: resource::Modules::words(list.as_bytes()).any(|word| word == b"pagemap"),
+            scan: false,
         })
     }
 }

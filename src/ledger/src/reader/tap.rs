@@ -67,6 +67,7 @@ pub struct Held {
     pub thread: u32,
     pub stack_pointer: u64,
     pub thread_pointer: u64,
+    pub exit: u64,
     pub registers: [u64; SAVED_REGISTERS],
 }
 
@@ -186,6 +187,7 @@ impl Tap {
             thread: field!(hold, Hold, thread).word() as u32,
             stack_pointer: field!(hold, Hold, stack_pointer).word(),
             thread_pointer: field!(hold, Hold, thread_pointer).word(),
+            exit: field!(hold, Hold, exit).word(),
             registers: std::array::from_fn(|_| registers.next().unwrap_or(0)),
         }))
     }

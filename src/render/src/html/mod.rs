@@ -100,13 +100,15 @@ fn site(view: &View, row: &SiteRow, texts: &mut Texts) -> Value {
     let function = escape(image.function_name(site.function));
     let name = naming_call(catalog, site.stack, view.shims).map(|call| stack::label(&call));
     let mut lines = vec![format!("{function} in {}", title(&image.start.name, image.start.pid))];
+    lines.extend(crate::scan::describe(&figures.scanned));
+    let mark = if figures.scanned.lost.count > 0 { " (lost)" } else { "" };
     let mut calls = catalog.source_stack(site.stack);
     lines.extend(calls.by_ref().take(MAX_CALLS).map(|call| stack::describe(&call)));
     lines
         .extend((calls.next().is_some() || catalog.is_truncated(site.stack)).then(|| "...".into()));
     let (live, peak, alloc) = (figures.live, figures.peak, figures.alloc);
     json!({
-        "name": texts.number(name.unwrap_or(function)),
+        "name": texts.number(name.unwrap_or(function) + mark),
         "stack": lines.into_iter().map(|line| texts.number(line)).collect::<Vec<_>>(),
         "figures": [live.requested, live.count, peak.requested, alloc.requested, alloc.count, figures.temporary],
     })

@@ -15,6 +15,7 @@ struct Page {
     used: u32,
 }
 
+/// The values of the ids that are live.
 pub struct LiveTable<T> {
     directory: HashMap<u64, u32>,
     pages: Vec<Page>,
@@ -37,6 +38,7 @@ fn split(id: u64) -> (u64, usize) {
 }
 
 impl<T: Copy> LiveTable<T> {
+    /// Whether `id` has a value.
     pub fn contains(&self, id: u64) -> bool {
         let (key, slot) = split(id);
         self.directory.get(&key).is_some_and(|&page| self.pages[page as usize].slots[slot] != 0)
@@ -77,6 +79,7 @@ impl<T: Copy> LiveTable<T> {
         page
     }
 
+    /// Takes the value of `id` out.
     #[inline(always)]
     pub fn remove(&mut self, id: u64) -> Option<T> {
         let (key, slot) = split(id);

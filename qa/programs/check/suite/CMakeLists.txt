@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.20)
+project(suite CXX)
+find_package(GTest REQUIRED)
+include(GoogleTest)
+enable_testing()
+add_executable(suite suite.cpp)
+target_link_libraries(suite GTest::gtest_main)
+gtest_discover_tests(suite DISCOVERY_TIMEOUT 120)

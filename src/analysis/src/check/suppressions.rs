@@ -1,0 +1,176 @@
+//! Suppression files: LeakSanitizer's, with lines for other resources too.
+
+use resource::Resource;
+use trace::{Catalog, SourceFrame};
+
+use crate::filter::{could_name_resource, names_resource};
+use crate::{Site, names};
+
+/// The type of a line that is about the heap.
+const LEAK: &str = "leak";
+
+/// One line of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Suppression {
+    /// The name of its file.
+    pub file: String,
+    /// Its number there, from 1.
+    pub line: usize,
+    /// `leak`, or the name of a resource as in a [`Filter`](crate::Filter).
+    pub kind: String,
+    /// What a function, source file or library on the stack must match.
+    pub pattern: Vec<u8>,
+}
+
+/// A line that is not a suppression.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}:{line}: {cause}")]
+#[allow(missing_docs)]
+pub struct SuppressionError {
+    pub file: String,
+    pub line: usize,
+    pub cause: String,
+}
+
+/// Whether `text` holds `pattern`, in which `*` is anything, and `^` and `$` are the two ends.
+pub fn matches(pattern: &[u8], mut text: &[u8]) -> bool {
+    let (from_start, to_end) = (pattern.starts_with(b"^"), pattern.ends_with(b"$"));
+    let pattern = &pattern[usize::from(from_start)..pattern.len() - usize::from(to_end)];
+    let mut parts = pattern.split(|&byte| byte == b'*').peekable();
+    let mut is_anchored = from_start;
+    if text.is_empty() {
+        return false;
+    }
+    while let Some(part) = parts.next() {
+        if to_end && parts.peek().is_none() {
+            return if is_anchored { text == part } else { text.ends_with(part) };
+        }
+        let last = if is_anchored { 0 } else { text.len() };
+        let Some(at) = (0..=last).find(|&at| text[at..].starts_with(part)) else { return false };
+        (text, is_anchored) = (&text[at + part.len()..], false);
+    }
+    true
+}
+
+/// The text of a file, in UTF-8 or, after its byte-order mark, UTF-16.
+fn decode(bytes: &[u8]) -> String {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&at| unit(at)).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into(),
+    }
+}
+
+fn trim(text: &str) -> &str {
+    text.trim_matches(|at: char| at.is_whitespace() || "\u{feff}\u{200b}\u{1a}".contains(at))
+}
+
+fn parse_line(text: &str) -> Result<(String, Vec<u8>), String> {
+    if text.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+        return Err("this is not UTF-8 text; save the file as that".into());
+    } else if text == "{" {
+        return Err("this is Valgrind's format; write a line such as leak:FUNCTION".into());
+    }
+    let Some((kind, pattern)) = text.split_once(':') else {
+        return Err(format!("{text:?} has no type; write leak:PATTERN or RESOURCE:PATTERN"));
+    };
+    let (given, pattern) = (trim(kind), trim(pattern));
+    let kind = if given.starts_with("custom.") { given.into() } else { given.to_lowercase() };
+    if kind != LEAK && !could_name_resource(&kind) {
+        Err(format!("{given:?} is not a type; write leak, or a resource such as file.fd"))
+    } else if pattern.is_empty() {
+        Err(format!("no pattern follows {given:?}"))
+    } else {
+        Ok((kind, pattern.into()))
+    }
+}
+
+impl Suppression {
+    /// Reads the contents of a file.
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Self>, SuppressionError> {
+        let text = decode(bytes).replace("\r\n", "\n");
+        let lines = text.split(['\n', '\r']).map(trim).zip(1..);
+        let lines = lines.filter(|(text, _)| !text.is_empty() && !text.starts_with('#'));
+        let parse = |(text, line)| match parse_line(text) {
+            Ok((kind, pattern)) => Ok(Self { file: file.into(), line, kind, pattern }),
+            Err(cause) => Err(SuppressionError { file: file.into(), line, cause }),
+        };
+        lines.map(parse).collect()
+    }
+
+    /// The type and pattern of one that covers a site, which is named after `call`.
+    pub fn suggest(catalog: &Catalog, site: Site, call: Option<SourceFrame>) -> (Vec<u8>, Vec<u8>) {
+        let image = catalog.image(site.image);
+        let function = match call.map(|call| (&call.location.function[..], call.library)) {
+            Some(([], Some(library))) => [b"/", names::base_name(&library.path), b"$"].concat(),
+            None | Some(([], None)) => [b"^", image.function_name(site.function), b"$"].concat(),
+            Some((name, _)) => [b"^", name, b"$"].concat(),
+        };
+        let is_heap = site.resource == Resource::MEMORY;
+        (if is_heap { LEAK.into() } else { image.resource_name(site.resource) }, function)
+    }
+
+    /// Whether it covers a site.
+    pub fn covers(&self, catalog: &Catalog, site: Site) -> bool {
+        let image = catalog.image(site.image);
+        let kind = if self.kind == LEAK { "memory" } else { &self.kind };
+        let fits = |text: &[u8]| matches(&self.pattern, text);
+        names_resource(kind, &image.resource_name(site.resource))
+            && (fits(image.function_name(site.function))
+                || catalog.source_stack(site.stack).any(|call| {
+                    let function = &call.location.function;
+                    fits(function)
+                        || fits(names::without_parameters(function))
+                        || fits(&call.location.file)
+                        || call.library.is_some_and(|library| fits(&library.path))
+                }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_have_stars_and_anchors() {
+        let fits = |pattern: &str| matches(pattern.as_bytes(), b"load_row_row");
+        for pattern in ["row", "^load", "row$", "^load_row_row$", "^l*_row$", "*", "d*w*w", "^"] {
+            assert!(fits(pattern), "{pattern}");
+        }
+        for pattern in ["^row", "load$", "^load_row$", "w*load", "^load_row_row*w$", "^$"] {
+            assert!(!fits(pattern), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn untidy_files_read_like_a_clean_one() {
+        let read = |bytes: &[u8]| -> Vec<_> {
+            let all = Suppression::parse("s", bytes).unwrap().into_iter();
+            all.map(|at| (at.kind, String::from_utf8(at.pattern).unwrap())).collect()
+        };
+        let clean = [("leak".into(), "a::b(int, int)".into()), ("fd".into(), "c".into())];
+        let untidy = "\u{feff}# why\r\n\r\n \tLeak : a::b(int, int)\u{a0}\rfd:c ";
+        assert_eq!(read(untidy.as_bytes()), clean);
+        assert_eq!(
+            read(&untidy.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()),
+            clean
+        );
+    }
+
+    #[test]
+    fn a_faulty_line_gets_its_number_and_cause() {
+        for (line, cause) in [
+            ("main", "no type"),
+            ("laek:a", "not a type"),
+            ("leak: ", "no pattern"),
+            ("{", "Valgrind"),
+        ] {
+            let error = Suppression::parse("s", format!("leak:a\r\n\r\n{line}").as_bytes());
+            let error = error.unwrap_err().to_string();
+            assert!(error.starts_with("s:3: ") && error.contains(cause), "{error}");
+        }
+    }
+}

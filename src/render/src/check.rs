@@ -1,0 +1,182 @@
+//! The result of the leak gate.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use analysis::check::{Check, Doubt, Excess, Outcome, Stage, Suppression};
+use analysis::sites::naming_call;
+use serde_json::json;
+use symbols::Shims;
+use trace::{Catalog, End, ImageId};
+
+use crate::json::Object;
+use crate::summary::title;
+use crate::text::{count, counted, escape, size};
+use crate::{report, scan, warning};
+
+/// A check and what is needed to put it into words.
+#[allow(missing_docs)]
+pub struct View<'a> {
+    pub check: &'a Check,
+    pub catalog: &'a Catalog,
+    pub shims: &'a Shims,
+}
+
+fn processes(number: usize) -> String {
+    format!("{} process{}", count(number as u64), if number == 1 { "" } else { "es" })
+}
+
+fn line(suppression: &Suppression) -> String {
+    format!("{}:{}", suppression.kind, escape(&suppression.pattern))
+}
+
+impl View<'_> {
+    fn report(&self) -> report::View<'_> {
+        report::View { report: &self.check.report, catalog: self.catalog, shims: self.shims }
+    }
+
+    fn title(&self, image: ImageId) -> String {
+        let start = &self.catalog.image(image).start;
+        title(&start.name, start.pid)
+    }
+
+    fn metric(&self, excess: &Excess) -> String {
+        let resource = self.catalog.image(excess.image).resource_name(excess.resource);
+        format!("{}.{}", escape(&resource), excess.limit.leaf())
+    }
+
+    fn doubt(&self, doubt: &Doubt) -> String {
+        match *doubt {
+            Doubt::Trace(ref fault) => warning::describe(fault, self.catalog),
+            Doubt::NoProgram(ref name) => format!("no program named {name:?} was traced"),
+            Doubt::NotCounted(ref limit) => format!(
+                "no process counts {}.{}; -e loads more modules",
+                limit.resource,
+                limit.leaf()
+            ),
+            Doubt::Obstacle(image, obstacle) => {
+                format!("{}: {}", self.title(image), scan::obstacle(obstacle))
+            }
+            Doubt::NoExit(image) => {
+                let cause = match self.catalog.image(image).end.map(|end| end.1) {
+                    Some(End::Signal(signal)) => format!("it was killed by signal {signal}"),
+                    Some(End::Detach) | None => "it was still running at the end".into(),
+                    Some(End::Exit(_)) => {
+                        "it ended by a raw system call, or became a program that is not traced"
+                            .into()
+                    }
+                    Some(_) => "it was killed, ended by a raw system call, or became a program \
+                                that is not traced"
+                        .into(),
+                };
+                format!("{}: {cause}", self.title(image))
+            }
+        }
+    }
+
+    /// Writes the first `top` sites, with `depth` calls of each stack.
+    pub fn write_sites(&self, out: &mut dyn Write, top: usize, depth: usize) -> io::Result<()> {
+        let (sites, report) = (&self.check.report.sites, self.report());
+        for ((figures, &stage), place) in sites.iter().zip(&self.check.stages).zip(1..).take(top) {
+            let (site, image) = (figures.site, self.catalog.image(figures.site.image));
+            let state = match stage {
+                Stage::Lost if figures.scanned.lost == figures.scanned.indirect => {
+                    "lost through other blocks"
+                }
+                Stage::Lost => "lost",
+                Stage::Live => "never released",
+                Stage::Peak => "held at the peak",
+            };
+            let amount = report::amount(stage.of(figures), image.shape(site.resource));
+            let resource = escape(&image.resource_name(site.resource));
+            write!(out, "{place:3}. {resource} {state}: {amount}")?;
+            report.write_site(out, figures, stage == Stage::Live, depth)?;
+        }
+        match sites.len().saturating_sub(top) {
+            0 => Ok(()),
+            more => writeln!(out, "     and {}", counted(more as u64, "more site")),
+        }
+    }
+
+    /// What follows the sites, ending with the outcome. No list is longer than `top`, or 10.
+    pub fn remarks(&self, top: usize) -> Vec<String> {
+        let (check, top) = (self.check, top.max(10));
+        let mut remarks = self.report().warnings();
+        let mut add = |mut list: Vec<String>| {
+            let more = list.len().saturating_sub(top);
+            list.truncate(top);
+            remarks.append(&mut list);
+            remarks.extend((more > 0).then(|| format!("and {more} more of the kind")));
+        };
+        let unused = check
+            .suppressions
+            .iter()
+            .filter(|at| at.1 == 0)
+            .map(|(at, _)| format!("{}:{}: unused suppression {}", at.file, at.line, line(at)));
+        add(unused.collect());
+        add(check.doubts.iter().map(|at| format!("could not check: {}", self.doubt(at))).collect());
+        let excesses = check.excesses.iter().map(|at| {
+            let figure = if at.limit.is_size() { size } else { count };
+            let (process, metric) = (self.title(at.image), self.metric(at));
+            let (found, most) = (figure(at.figure), figure(at.limit.most));
+            format!("{process}: {metric} is {found}, over the limit of {most}")
+        });
+        add(excesses.collect());
+        let outcome = match check.outcome() {
+            Outcome::Passed => "check passed",
+            Outcome::Failed => "check failed",
+            Outcome::Unchecked => "check incomplete",
+        };
+        let mut last = format!("{outcome}: {} scanned", processes(check.scanned));
+        if !check.excused.is_empty() {
+            last += &format!(", {} excused", check.excused.len());
+        }
+        let suppressed: u64 = check.suppressions.iter().map(|at| at.1).sum();
+        if suppressed > 0 {
+            last += &format!(", {} suppressed", counted(suppressed, "allocation"));
+        }
+        remarks.push(last);
+        remarks
+    }
+
+    /// Writes a suppression for each site that one can cover.
+    pub fn write_suppressions(&self, out: &mut dyn Write) -> io::Result<()> {
+        let sites = self.check.report.sites.iter().zip(&self.check.stages);
+        let lines = sites.filter(|at| *at.1 != Stage::Peak).map(|(at, _)| {
+            let call = naming_call(self.catalog, at.site.stack, self.shims);
+            let (kind, pattern) = Suppression::suggest(self.catalog, at.site, call);
+            // What a file cannot hold is left to a star.
+            let is_odd = |at: char| at.is_control() || at == char::REPLACEMENT_CHARACTER;
+            format!("{}:{}", escape(&kind), String::from_utf8_lossy(&pattern).replace(is_odd, "*"))
+        });
+        lines.collect::<BTreeSet<_>>().iter().try_for_each(|line| writeln!(out, "{line}"))
+    }
+
+    /// Writes the document of a report with only the sites that matter, and the outcome.
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let check = self.check;
+        let pid = |image: ImageId| self.catalog.image(image).start.pid;
+        let outcome = match check.outcome() {
+            Outcome::Passed => "passed",
+            Outcome::Failed => "failed",
+            Outcome::Unchecked => "unchecked",
+        };
+        let excesses = check.excesses.iter().map(|at| {
+            json!({"pid": pid(at.image), "metric": self.metric(at), "value": at.figure, "limit": at.limit.most})
+        });
+        let suppressions = check.suppressions.iter().map(
+            |(at, uses)| json!({"file": at.file, "line": at.line, "text": line(at), "count": uses}),
+        );
+        let doubts: Vec<_> = check.doubts.iter().map(|at| self.doubt(at)).collect();
+        let more = Object::from_iter([
+            ("warnings".into(), [self.report().warnings(), doubts.clone()].concat().into()),
+            ("complete".into(), check.doubts.is_empty().into()),
+            ("outcome".into(), outcome.into()),
+            ("exceeded".into(), excesses.collect()),
+            ("unchecked".into(), doubts.into()),
+            ("excused".into(), check.excused.iter().map(|&at| pid(at)).collect()),
+            ("suppressions".into(), suppressions.collect()),
+        ]);
+        self.report().write_json_with(out, more)
+    }
+}

@@ -65,6 +65,13 @@ fn lost_blocks_are_valgrinds_on_each_allocator() {
 }
 
 #[test]
+fn a_thread_that_is_busy_in_realloc_loses_nothing() {
+    let scratch = Scratch::new();
+    let program = shapes(&scratch).arg("churn");
+    (0..5).for_each(|_| drop(check(&scratch, &[], &program, 0)));
+}
+
+#[test]
 fn real_programs_raise_no_false_alarm() {
     let scratch = Scratch::new();
     scratch.command("rustc").arg("--edition=2021").arg(source("qa/programs/boxes.rs")).succeed();

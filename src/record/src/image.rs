@@ -137,9 +137,10 @@ impl Image {
         Ok(bytes)
     }
 
-    /// Whether the last drain left no event waiting for another.
-    pub fn is_settled(&self) -> bool {
-        self.merge.is_settled()
+    /// Whether the last drain left no thread but `exiting` inside `realloc`.
+    pub fn is_settled(&self, exiting: u32) -> bool {
+        let rests = |at: &Rc<RefCell<Holdings>>| at.borrow().moving.iter().all(|&id| id == exiting);
+        self.merge.is_settled() && self.holdings.as_ref().is_none_or(rests)
     }
 
     fn note_libraries(&mut self, ledger: &Ledger, shared: &mut Shared) -> Result<(), Fault> {

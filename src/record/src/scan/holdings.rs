@@ -115,6 +115,8 @@ pub struct Holdings {
     /// Those of the program, and not of its allocator.
     pub mappings: Table,
     acquisitions: u64,
+    /// The threads whose last heap event is the first half of a `realloc`.
+    pub moving: Vec<u32>,
     /// The image that it was forked from, and when.
     parent: Option<(Rc<RefCell<Self>>, Window)>,
     forks: Vec<Weak<Range<u64>>>,
@@ -145,6 +147,14 @@ impl Holdings {
             | Resource::ATTACHMENT => &mut self.mappings,
             _ => return,
         };
+        if is_heap {
+            self.moving.retain(|&thread| thread != event.thread);
+            if event.kind == Kind::Release
+                && matches!(event.function.name(), Some("realloc" | "reallocarray" | "rallocx"))
+            {
+                self.moving.push(event.thread);
+            }
+        }
         match event.kind {
             Kind::Acquire { requested } => {
                 let (caller, ordinal) = (caller(), self.acquisitions);

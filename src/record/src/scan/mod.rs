@@ -107,7 +107,7 @@ pub fn scan(
         let is_alone = others.threads.is_empty() && !others.is_partial;
         if is_alone || verdicts.iter().all(|at| at.1 == Verdict::Reachable) {
             break;
-        } else if others.is_partial || look == LOOKS && !image.is_settled() {
+        } else if others.is_partial || look == LOOKS && !image.is_settled(held.thread) {
             found = Err(Obstacle::Threads);
             break;
         } else if look < LOOKS {
@@ -136,7 +136,7 @@ fn stop(
     loop {
         let others = Others::stop(held.thread);
         image.drain(ledger, false, shared)?;
-        if image.is_settled() || others.is_partial || Instant::now() >= deadline {
+        if image.is_settled(held.thread) || others.is_partial || Instant::now() >= deadline {
             return Ok(others);
         }
         drop(others);

@@ -61,7 +61,8 @@ fn build(workspace: &Path, out: &Path, package: &str, flags: Vec<String>) -> Pat
         .args(["rustc", "--locked", "--profile=agent", "--crate-type=cdylib"])
         .args(["--package", package, "--target", &target, "--target-dir"])
         .arg(out)
-        .arg("--")
+        // bpftrace and perf can leave a probe's frame only by its frame pointer.
+        .args(["--", "-Cforce-frame-pointers=yes"])
         .args(LINKER_FLAGS.iter().copied().map(link_arg).chain(flags))
         // Flags such as coverage's would make the agent call malloc, and clippy makes no code.
         .env("CARGO_ENCODED_RUSTFLAGS", "")

@@ -8,6 +8,8 @@ CARGO_TARGET_DIR ?= target
 # The cargo packages whose programs are installed.
 PRODUCTS = rtrace pmdartrace install-stap
 
+BUILT = $(addprefix -p ,$(PRODUCTS))
+
 RELEASE = $(CARGO_TARGET_DIR)/release
 STAGE = $(CARGO_TARGET_DIR)/stage
 ROOT = $(DESTDIR)$(PREFIX)
@@ -30,7 +32,7 @@ build:
 ifeq ($(HAVE_CARGO),)
 	$(error $(CARGO) is not on PATH: install Rust from https://rustup.rs)
 endif
-	$(CARGO) build --release --locked $(addprefix -p ,$(PRODUCTS))
+	$(CARGO) build --release --locked $(BUILT)
 
 # Under sudo cargo is often not on PATH; what `make` has built is then installed as it is.
 install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,build)
@@ -74,7 +76,9 @@ demo: packages-demo stage
 	qa/demo "$(STAGE)"
 
 # `make test ONLY=heap::` runs the tests whose names hold that text.
-test: packages-test stage
+# Everything is built in one go, because another selection would have other features.
+test: packages-test
+	$(MAKE) --no-print-directory stage BUILT="--workspace --all-targets"
 	$(CARGO) test --release --locked --workspace --no-fail-fast -- $(ONLY)
 
 # `make bench ONLY="count start"` runs those sections.

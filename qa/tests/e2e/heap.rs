@@ -67,6 +67,8 @@ fn threads_that_come_and_go_do_not_grow_the_agent() {
     let scratch = Scratch::new();
     // One arena that is large from the start: any growth of the address space is the agent's.
     let waves = scratch.program("waves.c", &[]).env("MALLOC_ARENA_MAX", "1");
+    // At level `sample` the first sample, which comes at random, would add a call site.
+    let waves = waves.env("RTRACE_LEVEL", "count");
     let mut program = scratch.traced(&waves.env("MALLOC_TOP_PAD_", "16777216")).spawn();
     let pid = program.pid();
     let measure = || {

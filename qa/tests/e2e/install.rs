@@ -1,6 +1,7 @@
 //! The ways to install rtrace.
 
 use std::fs;
+use std::path::PathBuf;
 
 use qa::{Cmd, Report, Scratch, require, source, target_dir};
 use tempfile::TempDir;
@@ -72,7 +73,8 @@ fn snapshot(scratch: &Scratch) -> String {
 
 /// A target directory in which the dependencies are built, and none of the workspace's crates.
 /// The real one cannot be shared: cargo would take its crates for those of the checkout.
-fn target_with_dependencies(scratch: &Scratch) -> TempDir {
+/// Also gives a configuration file that leaves those unoptimised, which saves minutes.
+fn target_with_dependencies(scratch: &Scratch) -> (TempDir, PathBuf) {
     let target = TempDir::new_in(target_dir()).unwrap();
     scratch.command("cp").arg("-a").arg(target_dir().join("release")).arg(target.path()).succeed();
     let cargo = |verb| {
@@ -81,19 +83,24 @@ fn target_with_dependencies(scratch: &Scratch) -> TempDir {
     let listing = cargo("metadata").args(["--no-deps", "--format-version=1"]).succeed().stdout;
     let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
     let members = listing["packages"].as_array().unwrap().iter();
+    let plain = members
+        .clone()
+        .map(|member| format!("profile.release.package.{}.opt-level = 0\n", member["name"]));
+    let config = scratch.write("plain.toml", plain.collect::<String>());
     let members = members.flat_map(|member| ["-p", member["id"].as_str().unwrap()]);
     cargo("clean").args(members).args(["--release", "--target-dir"]).arg(target.path()).succeed();
-    target
+    (target, config)
 }
 
 #[test]
 fn cargo_installs_from_git() {
     let scratch = Scratch::new();
     require!(can_unshare(&scratch), "namespaces are not allowed here");
-    let target = target_with_dependencies(&scratch);
+    let (target, config) = target_with_dependencies(&scratch);
     let install = scratch
         .command(env!("CARGO"))
-        .args(["install", "--locked", "--root", "root"])
+        .args(["install", "--locked", "--root", "root", "--config"])
+        .arg(config)
         .env("CARGO_TERM_COLOR", "never");
     let install = install.args(["--git", &snapshot(&scratch), "rtrace", "pmdartrace"]);
     // A build has no deadline.

@@ -1,8 +1,9 @@
 //! Call sites, through a real pmcd and in `stat`.
 
 use std::fs;
+use std::path::Path;
 
-use qa::{NOBODY, Pmcd, Running, Scratch, require, wait_for};
+use qa::{Cmd, NOBODY, Pmcd, Report, Running, Scratch, require, wait_for};
 
 use crate::real_programs::start_redis;
 
@@ -100,4 +101,90 @@ fn only_the_owner_and_root_store_and_see_private_names() {
     assert!(store("", "count").contains("\"count\""));
     assert!(store("", "trace").contains("\"count\""));
     assert!(store("", "sample").contains("\"sample\""));
+}
+
+/// With a mean of one byte every block is sampled, so the figures are exact.
+fn phases(scratch: &Scratch, flags: &[&str]) -> Cmd {
+    scratch.program("phases.c", flags).env("RTRACE_SAMPLE_BYTES", "1")
+}
+
+/// The live count of the site of `resource` in `take`, in each process that has one.
+fn live_in_take(report: &Report, resource: &str) -> Vec<u64> {
+    let sites = report.json["sites"].as_array().unwrap().iter();
+    let mut sites: Vec<_> = sites
+        .filter(|site| site["resource"] == resource && site["stack"][0]["function"] == "take")
+        .collect();
+    sites.sort_by_key(|site| site["image"].as_u64());
+    sites.iter().map(|site| site["metrics"]["live.count"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn a_forked_child_starts_from_its_parents_sites() {
+    let scratch = Scratch::new();
+    let report = scratch.report(&["stat", "--sample-bytes", "1"], Some(&phases(&scratch, &[])));
+    assert_eq!(live_in_take(&report, "memory"), [0, 60], "{report}");
+    assert_eq!(live_in_take(&report, "file.fd"), [0, 5], "{report}");
+}
+
+#[test]
+fn what_is_released_at_level_count_leaves_no_phantom() {
+    let scratch = Scratch::new();
+    let mut running = scratch.traced(&phases(&scratch, &[])).spawn();
+    running.expect_line("taken");
+    let pid = running.pid().to_string();
+    let live = || {
+        let report = scratch.report(&["stat", "-p", &pid], None);
+        ["memory", "file.fd"].map(|resource| live_in_take(&report, resource).iter().sum::<u64>())
+    };
+    assert_eq!(live(), [100, 7]);
+    let pmcd = Pmcd::start(&scratch);
+    pmcd.client("pmstore").args(["rtrace.control.level", "count"]).succeed();
+    assert!(pmcd.values("rtrace.process.level").values().all(|level| level == "count"));
+    running.send_line("");
+    running.expect_line("dropped");
+    assert_eq!(live(), [0, 0]);
+}
+
+#[test]
+fn a_stripped_huge_or_damaged_program_shows_its_build_id_and_offset() {
+    let scratch = Scratch::new();
+    let pmcd = Pmcd::start(&scratch);
+    // The loader needs neither the section headers, whose offset is at byte 40, nor the file's end.
+    let spoil = [
+        "strip phases",
+        "strip phases && truncate -s 64G phases",
+        "printf '\\377\\377\\377\\177' | dd of=phases bs=1 seek=40 conv=notrunc",
+    ];
+    for (script, id) in spoil.into_iter().zip(["c0ffee01", "c0ffee02", "c0ffee03"]) {
+        let program = phases(&scratch, &[&format!("-Wl,--build-id=0x{id}")]);
+        scratch.shell(script).succeed();
+        let mut running = scratch.traced(&program).spawn();
+        running.expect_line("taken");
+        let prefix = format!("{:06}/", running.pid());
+        let stacks = pmcd.values("rtrace.site.file.fd.stack");
+        let (_, stack) = stacks.iter().find(|(name, _)| name.starts_with(&prefix)).unwrap();
+        let innermost = stack.split(" <- ").next().unwrap();
+        assert!(innermost.starts_with("phases+0x") && innermost.contains(id), "{script}: {stack}");
+        running.finish();
+        fs::remove_file(scratch.path("phases")).unwrap();
+    }
+}
+
+#[test]
+fn a_user_may_store_for_their_own_process_and_not_for_anothers() {
+    require!(qa::is_root(), "it takes three users");
+    let scratch = Scratch::with_install("stage");
+    let mut running = scratch.traced(&phases(&scratch, &[]).user(NOBODY)).spawn();
+    running.expect_line("taken");
+    let pmcd = Pmcd::start(&scratch);
+    // A private pmcd is closed to other users, and a system one is not.
+    let directories = Path::new(&pmcd.socket).ancestors().skip(1);
+    let own = directories.filter(|dir| dir.to_string_lossy().contains("pmcd-"));
+    scratch.command("chmod").arg("a+rx").args(own).succeed();
+    for (user, expected) in [(NOBODY - 1, "sample"), (NOBODY, "count")] {
+        let store = pmcd.client("pmstore").args(["rtrace.control.level", "count"]).user(user);
+        let output = store.output();
+        let levels: Vec<String> = pmcd.values("rtrace.process.level").into_values().collect();
+        assert_eq!(levels, [expected], "{output}");
+    }
 }

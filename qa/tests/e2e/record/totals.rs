@@ -10,7 +10,7 @@ use crate::faults::{can_unshare, unshared};
 /// Records `rtrace stat -- CMD` under a launcher, and compares the counts of all its images.
 #[track_caller]
 fn agrees_under(scratch: &Scratch, launcher: Cmd, cmd: &Cmd) {
-    let stat = cmd.under(scratch.rtrace(&["stat", "--json", "stat.json", "--"]));
+    let stat = cmd.under(scratch.rtrace(&["stat", "--sites", "0", "--json", "stat.json", "--"]));
     let output = recorded(scratch, &[], &stat).under(launcher).succeed();
     let (ledgers, trace) = (Report::read(&scratch.path("stat.json"), output), report(scratch, &[]));
     let traced = trace.complete().processes();

@@ -129,13 +129,13 @@ impl Scratch {
     /// Runs `rtrace stat -- CMD`, without the sites, whose names take time.
     #[track_caller]
     pub fn stat(&self, cmd: &Cmd) -> Report {
-        self.report(&["stat", "--sites", "0"], Some(cmd))
+        self.report(&["stat", "-n", "0"], Some(cmd))
     }
 
     /// Runs `rtrace stat -p PID`, likewise.
     #[track_caller]
     pub fn stat_pid(&self, pid: u32) -> Report {
-        self.report(&["stat", "--sites", "0", "-p", &pid.to_string()], None)
+        self.report(&["stat", "-n", "0", "-p", &pid.to_string()], None)
     }
 
     /// Runs `rtrace ARGS --json FILE [-- CMD]` and reads the file.

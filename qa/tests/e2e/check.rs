@@ -171,15 +171,15 @@ fn printed_suppressions_silence_what_was_found() {
     for (cmd, name) in [(&list, "leak:^lose_list$\n"), (&open, "file.fd:^")] {
         check(&scratch, &["-l", "fd.live.count=0", "--print-suppressions=found"], cmd, LEAKS);
         assert!(std::fs::read_to_string(scratch.path("found")).unwrap().contains(name));
-        check(&scratch, &["-l", "fd.live.count=0", "-s", "found"], cmd, 0);
+        check(&scratch, &["-l", "fd.live.count=0", "--suppressions", "found"], cmd, 0);
     }
     scratch.write("untidy", "\u{feff}# Known.\r\n\r\n leak : lose_l*t \r\nleak:absent\r\n");
-    let report = check(&scratch, &["-s", "untidy"], &list, 0);
+    let report = check(&scratch, &["--suppressions", "untidy"], &list, 0);
     report.output.says("untidy:4: unused suppression leak:absent").says("5 allocations suppressed");
-    check(&scratch, &["-s", "found"], &list, LEAKS);
+    check(&scratch, &["--suppressions", "found"], &list, LEAKS);
 
     scratch.write("faulty", "leak:a\n\nlose_list\n");
-    let output = scratch.rtrace(&["check", "-s", "faulty", "true"]).output();
+    let output = scratch.rtrace(&["check", "--suppressions", "faulty", "true"]).output();
     assert_eq!(output.says("faulty:3: \"lose_list\" has no type").status.code(), Some(UNCHECKED));
 }
 

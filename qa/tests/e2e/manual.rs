@@ -1,5 +1,6 @@
 //! The manual pages and completions that `make install` generates.
 
+use std::collections::HashMap;
 use std::fs;
 
 use qa::Scratch;
@@ -19,13 +20,18 @@ fn words<'a>(text: &'a str, start: &'a str) -> impl Iterator<Item = &'a str> {
     text.split(move |it| !is_part(it)).filter(move |word| word.starts_with(start))
 }
 
+/// The subcommands that a help text lists.
+fn verbs(help: &str) -> impl Iterator<Item = &str> {
+    let listed = help.split("Commands:\n").nth(1).unwrap_or_default().split("\n\n").next().unwrap();
+    let verbs = listed.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    verbs.filter(|verb| !["", "help"].contains(verb))
+}
+
 #[test]
 fn every_command_has_a_page_with_every_flag() {
     let scratch = Scratch::new();
     let (overview, help) = (page(&scratch, "man1/rtrace.1"), scratch.rtrace(&["-h"]).succeed());
-    let listed = help.stdout.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
-    let verbs = listed.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let verbs: Vec<_> = verbs.filter(|verb| !["", "help"].contains(verb)).collect();
+    let verbs: Vec<_> = verbs(&help.stdout).collect();
     assert!(verbs.contains(&"doctor") && overview.contains("RTRACE_DIR"), "{help}");
     for verb in verbs {
         assert!(overview.contains(&format!("rtrace-{verb}(1)")), "{overview}");
@@ -68,4 +74,43 @@ fn bash_completes_commands_and_flags() {
     let complete = |line: &str| scratch.shell(script).arg(&file).args(line.split(' ')).succeed();
     assert_eq!(complete("rtrace doc").stdout, "doctor\n");
     assert_eq!(complete("rtrace run --ke").stdout, "--keep\n");
+}
+
+/// The help of a command and of all below it.
+fn helps(scratch: &Scratch, words: &[&str]) -> Vec<String> {
+    let help = scratch.rtrace(words).arg("--help").succeed().stdout;
+    let below = verbs(&help).flat_map(|verb| helps(scratch, &[words, &[verb]].concat()));
+    below.chain([help.clone()]).collect()
+}
+
+#[test]
+fn a_letter_stands_for_one_flag_in_every_command() {
+    let mut meanings = HashMap::new();
+    for help in helps(&Scratch::new(), &[]) {
+        // The letters of readprofile are not ours to choose.
+        let own = help.split("as readprofile does:").next().unwrap();
+        for (letter, rest) in own.lines().filter_map(|line| line.trim().split_once(", --")) {
+            let flag = rest.split(' ').next().unwrap().to_owned();
+            assert_eq!(meanings.entry(letter.to_owned()).or_insert(flag.clone()), &flag);
+        }
+    }
+    assert_eq!(meanings["-n"], "top");
+}
+
+#[test]
+fn flags_that_do_not_go_together_are_a_usage_error() {
+    let scratch = Scratch::new();
+    for line in [
+        "stat -p 1 --level count",
+        "record --scan -b 0 true",
+        "record -e file -p 1",
+        "diff --repeats 1 a b",
+        "export --format csv --by peak a",
+        "plot flame a -o a.dot",
+        "pagemap a -o a.gif",
+        "profile -p saved -r",
+    ] {
+        let output = scratch.rtrace(&[]).args(line.split(' ')).output();
+        assert_eq!(output.status.code(), Some(2), "{line}: {output}");
+    }
 }

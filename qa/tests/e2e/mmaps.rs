@@ -169,7 +169,8 @@ fn the_final_address_space_is_that_in_proc() {
         let seen = joined(items(&report.only().0["at_end"]).map(|mapping| {
             let (start, path) = (number(&mapping["address"]), mapping["path"].as_str());
             let file = path.filter(|path| path.starts_with('/') && mapping["purpose"] != "bss");
-            let kind = format!("{} {}", mapping["access"].as_str().unwrap(), file.unwrap_or(""));
+            let kind =
+                format!("{} {}", mapping["permissions"].as_str().unwrap(), file.unwrap_or(""));
             (start, start + number(&mapping["length"]), kind)
         }));
         assert_eq!(seen, expected, "{cmd}");
@@ -190,7 +191,7 @@ fn each_child_has_the_address_space_that_it_was_made_with() {
     assert_eq!(processes[3].pid(), processes[0].pid());
     let place = |length: u64| {
         number(
-            &items(&report.json["calls"]).find(|call| call["length"] == length).unwrap()["process"],
+            &items(&report.json["calls"]).find(|call| call["length"] == length).unwrap()["image"],
         )
     };
     assert_eq!([1001, 1002, 1003].map(place), [1, 0, 2]);

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use qa::{Running, Scratch, wait_for};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-const BOTH_WAYS: [&[&str]; 2] = [&["mmaps", "-s"], &["mmaps", "-s", "--no-seccomp"]];
+const BOTH_WAYS: [&[&str]; 2] = [&["mmaps", "--summary"], &["mmaps", "--summary", "--no-seccomp"]];
 
 /// A field of a process's status, unless it is gone.
 fn status(pid: &str, field: &str) -> Option<String> {

@@ -33,9 +33,9 @@ fn check_heap(scratch: &Scratch) {
     let metric = |name: &str| heap["metrics"][name].as_u64().unwrap();
     assert_eq!((metric("live.count"), metric("live.requested")), (513, 512 * 1016 + 40));
     // 512 pages keep a quarter each, and one keeps 48 bytes.
-    assert_eq!(metric("wasted.between_blocks"), 512 * 3072 + PAGE - 48);
+    assert_eq!(metric("wasted.between_blocks.bytes"), 512 * 3072 + PAGE - 48);
     // Up to three more pages lie below the blocks.
-    assert!((512..=515).contains(&(metric("wasted.in_empty_pages") / PAGE)), "{heap}");
+    assert!((512..=515).contains(&(metric("wasted.in_empty_pages.bytes") / PAGE)), "{heap}");
     let top = &heap["highest"][0];
     assert_eq!(top["stack"][0]["function"], "pin_the_top");
     assert_eq!(top["free_below"], 2051 * 1024);
@@ -134,8 +134,11 @@ fn what_is_missing_is_said() {
 
     record(&scratch, "exit");
     pagemap(&scratch, &["-m", "absent"]).says("no writable mapping matches");
-    pagemap(&scratch, &["-f", "absent"]).says("no event matches the filters");
-    scratch.rtrace(&["pagemap", "t", "-o", "a.gif"]).output().says("must end in .svg or .png");
+    pagemap(&scratch, &["--function", "absent"]).says("no event matches the filters");
+    scratch
+        .rtrace(&["pagemap", "t", "-o", "a.gif"])
+        .output()
+        .says("must end in .svg, .png or .eps");
     scratch.rtrace(&["record", "-fo", "t", "-b0", "-e", "pagemap:memory", "./fragments"]).succeed();
     pagemap(&scratch, &[]).says("the events have no stacks");
 }

@@ -142,7 +142,7 @@ fn an_upgrade_of_nginx_loses_the_agent_unless_it_is_kept() {
         // nginx refuses an upgrade unless it is a daemon.
         let daemon = nginx(&scratch, "error_log error.log;")
             .under(scratch.shell("\"$@\" 2>log; cat").arg("sh"));
-        let stat = scratch.rtrace(&["stat", "--sites", "0", "--json", "stat.json", "--"]);
+        let stat = scratch.rtrace(&["stat", "-n", "0", "--json", "stat.json", "--"]);
         let run = scratch.rtrace(&["run"]).args(is_kept.then_some("--keep")).arg("--");
         let stat = daemon.under(run).under(stat).spawn();
         let old = Master::after(&scratch, 0);

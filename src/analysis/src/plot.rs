@@ -120,7 +120,7 @@ impl<'a> Source<'a> {
 }
 
 /// The flame graph of `chosen` in a report, without the frames below `share` of the whole.
-pub fn flame_of(
+fn flame_of(
     catalog: &trace::Catalog,
     report: &Report,
     chosen: &[Subject],

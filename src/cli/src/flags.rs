@@ -2,7 +2,7 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use launch::{Selection, Setup};
-use resource::Level;
+use resource::{Level, Module};
 
 /// How the agent counts.
 #[derive(clap::Args)]
@@ -11,13 +11,18 @@ pub struct Agent {
     /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv]
     #[arg(short = 'e', long, value_name = "MODULES")]
     modules: Option<Selection>,
-    /// How much to keep: exact totals, or also totals for each call site
+    /// How much to keep: exact totals, or also totals for each call site [default: sample]
     #[arg(long, value_parser = choice([Level::Count, Level::Sample], Level::name))]
     level: Option<Level>,
-    /// The mean number of bytes between samples of the heap [default: 524288]
-    #[arg(long, value_name = "BYTES")]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..=resource::env::MOST_SAMPLE_BYTES))]
+    /// The mean number of bytes between samples of the heap [default: 512k]
+    #[arg(long, value_name = "SIZE", value_parser = sample_bytes)]
     sample_bytes: Option<u64>,
+}
+
+fn sample_bytes(text: &str) -> anyhow::Result<u64> {
+    let (bytes, most) = (analysis::range::size(text)?, resource::env::MOST_SAMPLE_BYTES);
+    anyhow::ensure!((1..=most).contains(&bytes), "give a size from 1 to {}M", most >> 20);
+    Ok(bytes)
 }
 
 impl Agent {
@@ -38,6 +43,26 @@ pub fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.map(name))
         .try_map(move |word| all.into_iter().find(|&at| name(at) == word).ok_or("no such choice"))
+}
+
+/// A hexadecimal number, with or without `0x`.
+pub fn hex(text: &str) -> Result<u64, String> {
+    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16)
+        .map_err(|_| format!("'{text}' is not a hexadecimal number"))
+}
+
+/// A number from 0 to 100.
+pub fn percent(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value| (0.0..=100.0).contains(value))
+        .ok_or("give a number from 0 to 100")
+}
+
+/// With the modules that a scan needs: it finds blocks through one, and roots through the other.
+pub fn for_scan(mut selection: Selection) -> Selection {
+    selection.modules = selection.modules.with(Module::Memory).with(Module::ShmPosix);
+    selection
 }
 
 /// What `-e` names: the agent's modules, and the page map, which the recorder takes.

@@ -24,5 +24,5 @@ fn main() -> ExitCode {
     if let Some(status) = sites::helper::serve_if_asked() {
         return status;
     }
-    legacy::run().unwrap_or_else(|| output::conclude(Cli::parse().command.run(), 1))
+    legacy::run().unwrap_or_else(|| output::conclude(Cli::parse().command.run(), 1, 2))
 }

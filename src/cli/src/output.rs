@@ -14,14 +14,32 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("rtrace: {message}\n").as_bytes());
 }
 
+/// Flags that do not go together, which the parser cannot tell.
+#[derive(Debug)]
+pub struct Misuse(pub String);
+
+impl Display for Misuse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+/// Fails with the status of a usage error unless the flags keep to `rule`.
+pub fn require(is_kept: bool, rule: impl Display) -> Result<(), Misuse> {
+    is_kept.then_some(()).ok_or_else(|| Misuse(rule.to_string()))
+}
+
 /// Says why a command failed, if it did, and gives its status.
-pub fn conclude(result: anyhow::Result<ExitCode>, failure: u8) -> ExitCode {
+pub fn conclude(result: anyhow::Result<ExitCode>, failure: u8, misuse: u8) -> ExitCode {
     result.unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         say(format_args!("{error:#}"));
-        ExitCode::from(error.downcast_ref().map_or(failure, launch::StartError::status))
+        let status = if error.is::<Misuse>() { misuse } else { failure };
+        ExitCode::from(error.downcast_ref().map_or(status, launch::StartError::status))
     })
 }
 
@@ -43,6 +61,13 @@ pub fn create_trace(path: &Path, force: bool) -> io::Result<File> {
         };
         io::Error::new(error.kind(), format!("{}: {cause}", path.display()))
     })
+}
+
+/// Removes the trace of a command that did not start.
+pub fn remove_trace(path: &Path) {
+    if path.is_file() {
+        let _ = std::fs::remove_file(path);
+    }
 }
 
 /// A file that a flag names, or standard output for `-`.

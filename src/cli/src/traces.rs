@@ -32,7 +32,7 @@ pub struct Filters {
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     context: Vec<String>,
     /// Only what was acquired by or under a function whose name holds TEXT; may be repeated
-    #[arg(short, long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT")]
     function: Vec<String>,
     /// Only the heap blocks of which `rtrace record --scan` found this
     #[arg(long, value_name = "VERDICTS", value_delimiter = ',')]

@@ -41,7 +41,7 @@ pub struct Tree {
 }
 
 fn title(image: &Image) -> String {
-    format!("{} ({})", image.name.escape_ascii(), image.pid)
+    format!("{} (pid {})", image.name.escape_ascii(), image.pid)
 }
 
 impl Tree {

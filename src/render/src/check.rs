@@ -22,10 +22,6 @@ pub struct View<'a> {
     pub shims: &'a Shims,
 }
 
-fn processes(number: usize) -> String {
-    format!("{} process{}", count(number as u64), if number == 1 { "" } else { "es" })
-}
-
 fn line(suppression: &Suppression) -> String {
     format!("{}:{}", suppression.kind, escape(&suppression.pattern))
 }
@@ -127,7 +123,7 @@ impl View<'_> {
             Outcome::Failed => "check failed",
             Outcome::Unchecked => "check incomplete",
         };
-        let mut last = format!("{outcome}: {} scanned", processes(check.scanned));
+        let mut last = format!("{outcome}: {} scanned", counted(check.scanned as u64, "process"));
         if !check.excused.is_empty() {
             last += &format!(", {} excused", check.excused.len());
         }

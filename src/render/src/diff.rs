@@ -9,7 +9,7 @@ use serde_json::json;
 use symbols::Shims;
 use trace::Catalog;
 
-use crate::json::{self, Object, Value};
+use crate::json::{self, Object, Open, Value};
 use crate::stack;
 use crate::table::{Align, Table};
 use crate::text::{count, counted, escape, signed, size};
@@ -145,13 +145,9 @@ impl View<'_> {
             ("resources".into(), totals.iter().map(series_json).collect()),
             ("sizes".into(), sizes.collect()),
         ]);
-        // The sites can be many, so each is written as it is made.
-        let head = Value::from(document).to_string();
-        write!(out, "{},\n\"sites\":[", &head[..head.len() - 1])?;
-        for (at, matched) in sites.iter().enumerate() {
-            write!(out, "{}\n{}", if at > 0 { "," } else { "" }, self.site_json(matched))?;
-        }
-        writeln!(out, "]}}")
+        Open::new(out, &document)?
+            .list("sites", sites.iter().map(|at| self.site_json(at)))?
+            .finish()
     }
 
     fn site_json(&self, matched: &Matched) -> Value {

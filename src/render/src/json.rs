@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 pub use serde_json::{Map, Value};
+use trace::End;
 
 /// A JSON object whose keys keep their order.
 pub type Object = Map<String, Value>;
@@ -16,4 +17,77 @@ pub fn document(complete: bool, warnings: &[String]) -> Object {
 pub fn write(out: &mut dyn Write, document: &Object) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, document)?;
     writeln!(out)
+}
+
+/// Writes an object member by member, so that long lists need no second copy in memory.
+pub struct Open<'a>(&'a mut dyn Write);
+
+impl<'a> Open<'a> {
+    /// Begins with the members of `head`, which must have one.
+    pub fn new(out: &'a mut dyn Write, head: &Object) -> io::Result<Self> {
+        let text = serde_json::to_vec(head)?;
+        out.write_all(&text[..text.len() - 1])?;
+        Ok(Self(out))
+    }
+
+    /// Adds a member whose value `write` writes.
+    pub fn member(
+        self,
+        key: &str,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        write!(self.0, ",\"{key}\":")?;
+        write(self.0).map(|()| self)
+    }
+
+    /// Adds a list, with a line for each item, which `write` writes.
+    pub fn list_with<T>(
+        self,
+        key: &str,
+        items: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(&mut dyn Write, T) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        self.member(key, |out| {
+            out.write_all(b"[")?;
+            for (place, item) in items.into_iter().enumerate() {
+                out.write_all(if place > 0 { b",\n" } else { b"\n" })?;
+                write(out, item)?;
+            }
+            out.write_all(b"]")
+        })
+    }
+
+    /// Adds a list of values.
+    pub fn list(self, key: &str, items: impl IntoIterator<Item = Value>) -> io::Result<Self> {
+        self.list_with(key, items, |out, item| Ok(serde_json::to_writer(out, &item)?))
+    }
+
+    /// Ends an object inside a document.
+    pub fn close(self) -> io::Result<()> {
+        self.0.write_all(b"}")
+    }
+
+    /// Ends a document.
+    pub fn finish(self) -> io::Result<()> {
+        self.0.write_all(b"}\n")
+    }
+}
+
+/// A time, which documents give in seconds.
+pub fn seconds(nanoseconds: u64) -> Value {
+    (nanoseconds as f64 / 1e9).into()
+}
+
+/// The member `end` of a process or thread, and `status` or `signal` where it has one.
+pub fn ending(end: Option<End>) -> impl Iterator<Item = (String, Value)> {
+    let (name, detail) = match end {
+        None => (None, None),
+        Some(End::Unknown) => (Some("unknown"), None),
+        Some(End::Exit(status)) => (Some("exit"), Some(("status", status))),
+        Some(End::Signal(signal)) => (Some("signal"), Some(("signal", signal))),
+        Some(End::Exec) => (Some("exec"), None),
+        Some(End::Detach) => (Some("detach"), None),
+    };
+    let detail = detail.map(|(key, number)| (key.into(), number.into()));
+    [("end".into(), name.into())].into_iter().chain(detail)
 }

@@ -6,7 +6,8 @@ use mmaps::{Call, Image, Label, Mapping, Recording, Request, Thread, Usage};
 use serde_json::json;
 use trace::End;
 
-use crate::json::{self, Value};
+use crate::json::{self, Object, Open, Value};
+use crate::summary::title;
 use crate::table::{Align, Table};
 use crate::text::{count, escape, seconds, size};
 
@@ -97,8 +98,8 @@ pub fn write_calls(out: &mut dyn Write, recording: &Recording) -> io::Result<()>
     let mut images_shown = 0;
     for (thread, calls) in recording.threads.iter().zip(recording.calls_by_thread()) {
         let (Thread { tid, pid, .. }, image) = (thread, &recording.images[thread.image]);
-        let (name, started) = (escape(&image.name), seconds(thread.started));
-        writeln!(out, "thread {tid} of {name} ({pid}) starts at {started}")?;
+        let (name, started) = (title(&image.name, *pid), seconds(thread.started));
+        writeln!(out, "thread {tid} of {name} starts at {started}")?;
         if thread.image == images_shown {
             images_shown += 1;
             for Mapping { span, prot, label } in &image.at_exec {
@@ -131,9 +132,9 @@ pub fn write_summary(out: &mut dyn Write, recording: &Recording) -> io::Result<(
     for (place, image) in recording.images.iter().enumerate() {
         let (gap, fork) = (if place > 0 { "\n" } else { "" }, ", forked");
         let fork = if image.forked { fork } else { "" };
-        writeln!(out, "{gap}address space of {} ({}){fork}", escape(&image.name), image.pid)?;
+        writeln!(out, "{gap}address space of {}{fork}", title(&image.name, image.pid))?;
         let figures = ["maps", "sum of lengths", "at peak", "at end", "resident"];
-        let columns = figures.map(|title| (title, Align::Right)).into_iter();
+        let columns = figures.map(|heading| (heading, Align::Right)).into_iter();
         let mut table =
             Table::new(columns.chain([("purpose", Align::Left), ("file", Align::Left)]));
         let mut push = |usage: Usage, purpose: &str, file: Option<String>| {
@@ -152,33 +153,21 @@ pub fn write_summary(out: &mut dyn Write, recording: &Recording) -> io::Result<(
     Ok(())
 }
 
-/// Writes the JSON document, an item to a line, so that a long run needs no second copy in memory.
+/// Writes the JSON document.
 pub fn write_json(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
     let Recording { calls, threads, images, warnings, .. } = recording;
-    write!(out, "{{")?;
-    for (key, value) in json::document(warnings.is_empty(), warnings) {
-        write!(out, "\"{key}\": {value},\n ")?;
-    }
-    let lists: [(&str, &mut dyn Iterator<Item = Value>, &str); 3] = [
-        ("calls", &mut calls.iter().map(|call| call_json(call, &threads[call.thread])), ",\n "),
-        ("threads", &mut threads.iter().map(thread_json), ",\n "),
-        ("processes", &mut images.iter().map(image_json), "}\n"),
-    ];
-    for (key, items, after) in lists {
-        write!(out, "\"{key}\": [")?;
-        for (place, item) in items.enumerate() {
-            write!(out, "{}\n  {item}", if place > 0 { "," } else { "" })?;
-        }
-        write!(out, "]{after}")?;
-    }
-    Ok(())
+    Open::new(out, &json::document(warnings.is_empty(), warnings))?
+        .list("calls", calls.iter().map(|call| call_json(call, &threads[call.thread])))?
+        .list("threads", threads.iter().map(thread_json))?
+        .list("processes", images.iter().enumerate().map(image_json))?
+        .finish()
 }
 
 fn call_json(call: &Call, thread: &Thread) -> Value {
     let mut value = json!({
         "tid": thread.tid,
-        "process": thread.image,
-        "time": call.time,
+        "image": thread.image,
+        "time": json::seconds(call.time),
         "name": call.request.name(),
         "address": call.address,
         "length": call.length,
@@ -205,20 +194,19 @@ fn call_json(call: &Call, thread: &Thread) -> Value {
 
 fn thread_json(thread: &Thread) -> Value {
     let Thread { tid, pid, image, started, ended, .. } = thread;
-    let (end, status) = match thread.end {
-        End::Exit(status) => ("exit", Some(status)),
-        End::Signal(signal) => ("signal", Some(signal)),
-        End::Exec => ("exec", None),
-        End::Detach | End::Unknown => ("running", None),
-    };
-    json!({
-        "tid": tid, "pid": pid, "process": image,
-        "started": started, "ended": ended, "end": end, "status": status,
-    })
+    let mut object = Object::from_iter([
+        ("tid".into(), (*tid).into()),
+        ("pid".into(), (*pid).into()),
+        ("image".into(), (*image).into()),
+        ("started".into(), json::seconds(*started)),
+        ("ended".into(), json::seconds(*ended)),
+    ]);
+    object.extend(json::ending(Some(thread.end)));
+    object.into()
 }
 
-fn image_json(image: &Image) -> Value {
-    let metrics = |prefix: &str, usage: Usage| -> json::Object {
+fn image_json((place, image): (usize, &Image)) -> Value {
+    let metrics = |prefix: &str, usage: Usage| -> Object {
         let figures = [
             ("alloc.count", usage.count),
             ("alloc.requested", usage.requested),
@@ -232,7 +220,7 @@ fn image_json(image: &Image) -> Value {
     let mappings = |list: &[Mapping]| -> Value {
         let each = list.iter().map(|Mapping { span, prot, label }| {
             json!({
-                "address": span.start, "length": span.end - span.start, "access": access(*prot),
+                "address": span.start, "length": span.end - span.start, "permissions": access(*prot),
                 "path": path(label), "purpose": label.purpose.name(),
             })
         });
@@ -250,7 +238,8 @@ fn image_json(image: &Image) -> Value {
         "pid": image.pid,
         "ppid": image.ppid,
         "name": escape(&image.name),
-        "forked": image.forked,
+        "image": place,
+        "origin": if image.forked { "fork" } else { "exec" },
         "metrics": totals,
         "summary": rows.collect::<Value>(),
         "at_exec": mappings(&image.at_exec),

@@ -9,7 +9,7 @@ use resource::{Gaps, Resource, Rule, Shape};
 use symbols::Shims;
 use trace::{Catalog, End, Image, Origin};
 
-use crate::json::{self, Object, Value};
+use crate::json::{self, Object, Open, Value};
 use crate::stack::{self, JsonStacks};
 use crate::summary::{Process, Row, title};
 use crate::text::{count, counted, escape, seconds, shorten, size};
@@ -160,27 +160,18 @@ impl View<'_> {
         let mut head = json::document(self.report.is_complete(), &self.warnings());
         head.extend(more);
         head.insert("events".into(), self.catalog.events().into());
-        head.insert("duration".into(), in_seconds(self.catalog.duration()));
-        write_open(out, head)?;
-        write!(out, "\n\"processes\":[")?;
-        for (at, figures) in self.report.images.iter().enumerate() {
-            write!(
-                out,
-                "{}\n{}",
-                if at > 0 { "," } else { "" },
-                Value::from(self.process_json(figures))
-            )?;
-        }
-        write!(out, "],\n\"sites\":[")?;
+        head.insert("duration".into(), json::seconds(self.catalog.duration()));
+        let processes = self.report.images.iter().map(|at| self.process_json(at).into());
         let mut stacks = JsonStacks::new(self.catalog);
-        for (at, figures) in self.report.sites.iter().enumerate() {
-            writeln!(out, "{}", if at > 0 { "," } else { "" })?;
-            write_open(out, self.site_json(figures))?;
-            write!(out, "\"stack\":")?;
-            stacks.write(out, figures.site.stack)?;
-            write!(out, "}}")?;
-        }
-        writeln!(out, "]}}")
+        let site = |out: &mut dyn Write, figures: &SiteFigures| {
+            Open::new(out, &self.site_json(figures))?
+                .member("stack", |out| stacks.write(out, figures.site.stack))?
+                .close()
+        };
+        Open::new(out, &head)?
+            .list("processes", processes)?
+            .list_with("sites", &self.report.sites, site)?
+            .finish()
     }
 
     fn process(&self, figures: &ImageFigures) -> Process {
@@ -200,26 +191,16 @@ impl View<'_> {
             Origin::Fork(_) => "fork",
             Origin::Attach => "attach",
         };
-        let (end, detail) = match image.end.map(|end| end.1) {
-            None => (None, None),
-            Some(End::Unknown) => (Some("unknown"), None),
-            Some(End::Exit(status)) => (Some("exit"), Some(("status", status))),
-            Some(End::Signal(signal)) => (Some("signal"), Some(("signal", signal))),
-            Some(End::Exec) => (Some("exec"), None),
-            Some(End::Detach) => (Some("detach"), None),
-        };
         let mut object = self.process(figures).to_json();
         object.extend([
             ("image".into(), figures.image.0.into()),
             ("command".into(), command(image).collect()),
             ("missing_events".into(), image.lost.into()),
             ("origin".into(), origin.into()),
-            ("end".into(), end.into()),
         ]);
         if let Some(scan) = image.scan {
             let obstacle = scan.obstacle.map(scan::obstacle);
-            let scan =
-                serde_json::json!({"duration": in_seconds(scan.nanoseconds), "obstacle": obstacle});
+            let scan = serde_json::json!({"duration": json::seconds(scan.nanoseconds), "obstacle": obstacle});
             object.insert("scan".into(), scan);
         }
         if let Some(Value::Object(metrics)) =
@@ -229,7 +210,7 @@ impl View<'_> {
                 add_weight(metrics, &format!("memory.{stage}"), weight, true);
             }
         }
-        object.extend(detail.map(|(key, number)| (key.into(), number.into())));
+        object.extend(json::ending(image.end.map(|end| end.1)));
         object
     }
 
@@ -283,18 +264,6 @@ fn site_metrics(figures: &SiteFigures, image: &Image) -> Object {
         metrics.insert("temporary.count".into(), figures.temporary.into());
     }
     metrics
-}
-
-/// Writes an object so that more members can follow.
-fn write_open(out: &mut dyn Write, object: Object) -> io::Result<()> {
-    let mut text = serde_json::to_vec(&object)?;
-    text.pop();
-    text.push(b',');
-    out.write_all(&text)
-}
-
-fn in_seconds(nanoseconds: u64) -> Value {
-    (nanoseconds as f64 / 1e9).into()
 }
 
 fn command(image: &Image) -> impl Iterator<Item = String> {

@@ -59,7 +59,8 @@ pub fn count(number: u64) -> String {
 
 /// A count and its noun, such as `1 site` or `2 sites`.
 pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+    let plural = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { plural })
 }
 
 /// Nanoseconds as seconds, to the millisecond.

@@ -13,7 +13,7 @@ fn survives(hazard: &str) -> Scratch {
     let scratch = Scratch::new();
     record(&scratch, &["-A"], &program(&scratch, "hazards.cpp", hazard));
     assert_in_order(&scratch);
-    let report = report(&scratch, &["-f", "mark", "-s", "77"]);
+    let report = report(&scratch, &["--function", "mark", "-s", "77"]);
     let site = &report.json["sites"][0];
     assert!(functions(site).starts_with(&["mark", "main"]) && site["truncated"] == false, "{site}");
     scratch

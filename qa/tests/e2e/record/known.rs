@@ -113,7 +113,7 @@ fn custom_resources_functions_and_contexts_keep_their_names() {
     let program = scratch.program("modules/api.c", &["-I", include.to_str().unwrap()]);
     let whole = record(&scratch, &[], &program);
     whole.only().has("custom.handle", &[("live.count", 2), ("live.bytes", 103), ("fail.count", 1)]);
-    let taken = report(&scratch, &["-r", "handle", "-f", "take"]);
+    let taken = report(&scratch, &["-r", "handle", "--function", "take"]);
     assert_eq!(taken.json["sites"][0]["function"], "take");
     assert!(taken.json["sites"][0]["example"].to_string().contains("third"), "{taken}");
     // In the contexts it starts a thread, for which glibc allocates one block.

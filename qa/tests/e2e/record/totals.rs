@@ -10,7 +10,7 @@ use crate::faults::{can_unshare, unshared};
 /// Records `rtrace stat -- CMD` under a launcher, and compares the counts of all its images.
 #[track_caller]
 fn agrees_under(scratch: &Scratch, launcher: Cmd, cmd: &Cmd) {
-    let stat = cmd.under(scratch.rtrace(&["stat", "--sites", "0", "--json", "stat.json", "--"]));
+    let stat = cmd.under(scratch.rtrace(&["stat", "-n", "0", "--json", "stat.json", "--"]));
     let output = recorded(scratch, &[], &stat).under(launcher).succeed();
     let (ledgers, trace) = (Report::read(&scratch.path("stat.json"), output), report(scratch, &[]));
     let traced = trace.complete().processes();
@@ -73,7 +73,7 @@ fn two_thousand_threads_fit_in_64_mb() {
         unshared(&scratch, &[], "mount -t tmpfs -o size=64m none \"$RTRACE_DIR\"; exec \"$@\"");
     agrees_under(&scratch, small, &program(&scratch, "busy.c", "crowd"));
     assert_in_order(&scratch);
-    report(&scratch, &["-f", "leak", "-s", "77"]).named("busy")[0]
+    report(&scratch, &["--function", "leak", "-s", "77"]).named("busy")[0]
         .has("memory", &[("live.count", 2000)]);
 }
 

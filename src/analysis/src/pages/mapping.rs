@@ -284,13 +284,6 @@ impl Mapping {
         })
     }
 
-    /// The page that holds an address.
-    pub fn page_at(&self, address: u64) -> Option<Page> {
-        let place = address.checked_sub(self.area.start)? / self.page_size;
-        let span = self.spans.partition_point(|span| span.first + span.count <= place);
-        self.spans.get(span).map(|span| span.page)
-    }
-
     /// How many pages have each set of the kernel's flags. Those that serve the kernel's own
     /// debugging are dropped, and so are the compound bits of a page that is not huge.
     pub fn flag_sets(&self) -> BTreeMap<u64, u64> {

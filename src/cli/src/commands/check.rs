@@ -13,6 +13,7 @@ use render::check::View;
 use symbols::Shims;
 use trace::Trace;
 
+use crate::flags::for_scan;
 use crate::output::{self, Output};
 
 const LEAKS: u8 = 23;
@@ -35,7 +36,7 @@ pub struct Args {
     #[arg(long)]
     allow_killed: bool,
     /// Leave out the sites that match a line of FILE, such as leak:FUNCTION; may be repeated
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     suppressions: Vec<PathBuf>,
     /// Print suppressions for what was found, to standard output or FILE
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "-")]
@@ -46,8 +47,13 @@ pub struct Args {
     /// Keep the trace in this file, for `rtrace report`
     #[arg(short, long, value_name = "TRACE")]
     output: Option<PathBuf>,
-    /// Modules that count beside the default ones, separated by commas or colons
-    #[arg(short = 'e', long, value_name = "MODULES", value_parser = beside_default)]
+    /// Overwrite the trace if it exists
+    #[arg(short, long, requires = "output")]
+    force: bool,
+    /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv]
+    ///
+    /// The scan needs memory and shmposix, so those always do.
+    #[arg(short = 'e', long, value_name = "MODULES")]
     modules: Option<Selection>,
     /// How many sites to show
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
@@ -58,10 +64,6 @@ pub struct Args {
     /// The command and its arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-fn beside_default(list: &str) -> Result<Selection, <Selection as std::str::FromStr>::Err> {
-    format!("default,{list}").parse()
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -79,12 +81,14 @@ fn read_suppressions(path: &Path) -> anyhow::Result<Vec<Suppression>> {
     Ok(Suppression::parse(&path.to_string_lossy(), &bytes)?)
 }
 
-fn create_trace(path: Option<&Path>) -> anyhow::Result<File> {
+fn create_trace(path: Option<&Path>, force: bool) -> anyhow::Result<File> {
     let Some(path) = path else {
         return tempfile::tempfile().context("cannot make a temporary trace; set TMPDIR");
     };
-    let file = File::options().read(true).write(true).create(true).truncate(true).open(path);
-    file.with_context(|| format!("cannot write {}", path.display()))
+    // It is read back, so it is opened again for both.
+    output::create_trace(path, force)
+        .and_then(|_| File::options().read(true).write(true).open(path))
+        .context("cannot write the trace")
 }
 
 fn gate(args: Args) -> anyhow::Result<ExitCode> {
@@ -95,13 +99,16 @@ fn gate(args: Args) -> anyhow::Result<ExitCode> {
     }
     let json = args.json.as_deref().map(Output::create).transpose()?;
     let printed = args.print_suppressions.as_deref().map(Output::create).transpose()?;
-    let setup = Setup { selection: args.modules, keep: true, ..Setup::default() };
+    let setup = Setup { selection: args.modules.map(for_scan), keep: true, ..Setup::default() };
     let prepared = setup.prepare(&args.command[0], &args.command[1..])?;
-    let file = create_trace(args.output.as_deref())?;
+    let file = create_trace(args.output.as_deref(), args.force)?;
     let options = record::Options { scan: true, ..record::Options::default() };
     let (ending, recorded) =
         match record::record_command(prepared, &options, file.try_clone()?, &mut |_| {}) {
-            Err(record::Error::Start(error)) => return Err(error.into()),
+            Err(record::Error::Start(error)) => {
+                args.output.as_deref().inspect(|path| output::remove_trace(path));
+                return Err(error.into());
+            }
             result => result?,
         };
     recorded.warnings.iter().for_each(output::say);

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use analysis::Filter;
 use analysis::diff::{Diff, Run};
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use render::diff::View;
 use render::warning;
 use symbols::Shims;
 
-use crate::output::{self, Output};
+use crate::output::{self, Output, require};
 use crate::traces::{Filters, Input};
 
 /// Show what grew from one trace to the next, by site and by size
@@ -40,11 +40,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (paths, repeats) = (&args.traces, &args.repeats);
-    ensure!(
+    require(
         repeats.is_empty() || repeats.len() == paths.len() && repeats.is_sorted_by(|a, b| a < b),
-        "--repeats takes {} rising numbers, one for each trace",
-        paths.len()
-    );
+        format_args!("--repeats takes {} rising numbers, one for each trace", paths.len()),
+    )?;
     let filter = args.filters.filter();
     let inputs = paths.iter().map(|path| Input::open(path, &Filter::default()));
     let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;

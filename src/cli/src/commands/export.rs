@@ -4,19 +4,21 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use analysis::Filter;
 use analysis::flame::{Flame, Measure};
 use analysis::history::History;
 use analysis::report::Report;
 use analysis::subject::Subjects;
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use render::export::{csv, folded, massif, pprof};
 use render::summary::title;
 use render::warning;
+use sprtrace::{Method, Postproc, Resolver, Selection};
 use symbols::Shims;
 
 use crate::flags::choice;
-use crate::output;
-use crate::traces::{Filters, Input};
+use crate::output::{self, Output, require};
+use crate::traces::{Filters, Input, cannot_read};
 
 /// Write a trace in the format of another tool
 ///
@@ -25,7 +27,7 @@ use crate::traces::{Filters, Input};
 pub struct Args {
     /// The trace; - is standard input
     trace: PathBuf,
-    /// The format
+    /// The format to write
     #[arg(long)]
     format: Format,
     /// The file to write; - is standard output
@@ -53,18 +55,18 @@ enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    ensure!(
-        args.by.is_none() || args.format == Format::Folded,
-        "--by goes with --format folded only"
-    );
     let is_shown = args.output == Path::new("-") && io::stdout().is_terminal();
-    ensure!(
+    require(
+        args.by.is_none() || args.format == Format::Folded,
+        "--by goes with --format folded only",
+    )?;
+    require(
         !is_shown || args.format != Format::Pprof,
-        "a profile is not text; name a file with -o"
-    );
+        "a profile is not text; name a file with -o",
+    )?;
     let filter = args.filters.filter();
     if args.format == Format::SpRtrace {
-        return crate::legacy::export(&args.trace, &args.output, &filter);
+        return old_text(&args.trace, &args.output, &filter);
     }
     let input = Input::open(&args.trace, &filter)?;
     let (out, catalog) = (input.output(&args.output)?, input.trace.catalog());
@@ -118,4 +120,39 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }?;
     Ok(input.status())
+}
+
+/// This format holds events, and so needs no analysis.
+fn old_text(trace: &Path, path: &Path, filter: &Filter) -> anyhow::Result<ExitCode> {
+    let rest = Filter { pids: Vec::new(), resources: Vec::new(), ..filter.clone() };
+    require(
+        rest == Filter::default() && filter.pids.len() <= 1,
+        "this format takes no filters but -r, and -p with one process; sp-rtrace-postproc has more",
+    )?;
+    let mut source = sprtrace::Source::open(trace).with_context(|| cannot_read(trace))?;
+    filter.pids.iter().try_for_each(|&pid| source.choose_process(pid))?;
+    let mut types = 0;
+    let declared = if filter.resources.is_empty() { Vec::new() } else { source.listing()?.types };
+    for name in &filter.resources {
+        let bits = declared.iter().filter(|known| known.is_named(name)).map(|known| known.bit);
+        types |= bits
+            .reduce(|a, b| a | b)
+            .with_context(|| format!("the trace has no resource '{name}'"))?;
+    }
+    let job = Postproc {
+        selection: Selection { types, ..Selection::default() },
+        resolver: Some(Resolver {
+            method: Method::Inlined,
+            keeps_resolved: true,
+            ..Resolver::default()
+        }),
+        attachments: Some(path.parent().unwrap_or(Path::new("")).into()),
+        ..Postproc::default()
+    };
+    let listing =
+        Output::beside(trace, path)?.write(|out| Ok(job.run(&mut source, |_| Ok(out))))??;
+    for notice in &listing.notices {
+        output::say(format_args!("{}: {notice}", trace.display()));
+    }
+    Ok(ExitCode::from(u8::from(listing.has_fault())))
 }

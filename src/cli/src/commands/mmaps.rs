@@ -18,7 +18,7 @@ use crate::output::{self, Output};
 #[derive(clap::Args)]
 pub struct Args {
     /// Show only the summary by file and purpose
-    #[arg(short, long, conflicts_with = "json")]
+    #[arg(long, conflicts_with = "json")]
     summary: bool,
     /// Write JSON to FILE in place of the text; - is standard output
     #[arg(long, value_name = "FILE")]
@@ -52,9 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let ending = match child {
         Ok(child) => child.wait()?,
         Err(error) => {
-            if let Some(empty) = args.output.as_ref().filter(|path| path.is_file()) {
-                let _ = std::fs::remove_file(empty);
-            }
+            args.output.as_deref().inspect(|path| output::remove_trace(path));
             tracer.finish()?;
             return Err(error.into());
         }

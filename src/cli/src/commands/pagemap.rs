@@ -1,20 +1,19 @@
 //! `rtrace pagemap`.
 
 use std::ffi::OsString;
-use std::num::ParseIntError;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use analysis::pages::{Choice, Pages};
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use render::pages::View;
 use render::pages::chart::Chart;
 use render::scene::Format;
 use symbols::Shims;
 
-use crate::flags::choice;
-use crate::output;
+use crate::flags::{choice, hex};
+use crate::output::{self, require};
 use crate::traces::{Filters, Input};
 
 /// Show the state of a process's pages, and what fragmentation wastes
@@ -24,7 +23,7 @@ use crate::traces::{Filters, Input};
 pub struct Args {
     /// The trace; - is standard input
     trace: PathBuf,
-    /// Draw a picture in place of the text: a file whose name ends in .svg or .png
+    /// Draw a picture in place of the text: a file whose name ends in .svg, .png or .eps
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Write JSON to FILE in place of the text; - is standard output
@@ -46,7 +45,7 @@ pub struct Args {
     #[arg(short, long, value_name = "TEXT")]
     mapping: Option<OsString>,
     /// Only the mapping that holds this address
-    #[arg(long, value_name = "HEX", value_parser = address)]
+    #[arg(long, value_name = "HEX", value_parser = hex)]
     address: Option<u64>,
     /// How many of each mapping's highest blocks to show
     #[arg(short = 'n', long, value_name = "N", default_value_t = 3)]
@@ -61,15 +60,12 @@ pub struct Args {
     filters: Filters,
 }
 
-fn address(text: &str) -> Result<u64, ParseIntError> {
-    u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16)
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let format = args.output.as_deref().map(|path| {
-        Format::of(path).with_context(|| format!("{} must end in .svg or .png", path.display()))
-    });
-    let (format, filter) = (format.transpose()?, args.filters.filter());
+    let (format, filter) = (args.output.as_deref().and_then(Format::of), args.filters.filter());
+    require(
+        format.is_some() || args.output.is_none(),
+        "the name of a picture must end in .svg, .png or .eps",
+    )?;
     let mut input = Input::open(&args.trace, &filter)?;
     let choice = Choice {
         name: args.mapping.map(OsString::into_vec),

@@ -9,13 +9,13 @@ use analysis::plot::{Plot, Source};
 use analysis::report::Warning;
 use analysis::timeline::Split;
 use analysis::{Filter, range};
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use render::chart::{self, Sheet};
 use render::scene::{Format, Type};
 use symbols::Shims;
 
-use crate::flags::choice;
-use crate::output::{self, Output};
+use crate::flags::{choice, percent};
+use crate::output::{self, Output, require};
 use crate::traces::{Filters, Input};
 
 /// Draw a chart, a call tree or a flame graph of a trace
@@ -30,7 +30,7 @@ enum Kind {
     /// What was live over time, with the peak, the allocator's overhead and the resident size
     Totals {
         /// Stack the largest sites, contexts or processes
-        #[arg(long, value_parser = choice([Split::Site, Split::Context, Split::Process], |at| ["site", "context", "process"][at as usize]))]
+        #[arg(long, value_name = "PART", value_parser = choice([Split::Site, Split::Context, Split::Process], |at| ["site", "context", "process"][at as usize]))]
         by: Option<Split>,
         /// Add the running count of allocations
         #[arg(long)]
@@ -65,7 +65,7 @@ enum Kind {
     /// All stacks, each as wide as its figure
     Flame {
         /// What gives a frame its width
-        #[arg(long, default_value = "live", value_parser = choice(flame::Measure::ALL, flame::Measure::name))]
+        #[arg(long, value_name = "MEASURE", default_value = "live", value_parser = choice(flame::Measure::ALL, flame::Measure::name))]
         by: flame::Measure,
         #[command(flatten)]
         common: Common,
@@ -98,7 +98,7 @@ struct Common {
 #[derive(clap::Args)]
 struct Tree {
     /// What decides which calls are shown
-    #[arg(long, default_value = "size", value_parser = ["size", "count", "topmost"])]
+    #[arg(long, value_name = "MEASURE", default_value = "size", value_parser = ["size", "count", "topmost"])]
     by: String,
     /// For topmost: how many stacks with the highest addresses
     #[arg(short = 'n', long, value_name = "N", default_value_t = 3)]
@@ -139,13 +139,6 @@ struct Tree {
     /// Draw from the callees to the callers
     #[arg(long)]
     reverse: bool,
-}
-
-pub fn percent(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|value| (0.0..=100.0).contains(value))
-        .ok_or("give a number from 0 to 100")
 }
 
 impl Tree {
@@ -195,20 +188,15 @@ impl Job {
         let path = &common.output;
         let extension = path.extension().map(|at| at.to_string_lossy().to_lowercase());
         let name = common.format.or(extension).or((path.as_os_str() == "-").then(|| "svg".into()));
-        let format = match name.as_deref() {
-            Some("svg") => Some(Some(Format::Svg)),
-            Some("eps") => Some(Some(Format::Eps)),
-            Some("png") => Some(Some(Format::Png)),
-            Some("dot" | "gv") => Some(None),
-            _ => None,
-        };
-        let format = format.with_context(|| {
-            format!(
-                "cannot tell the format of {}: end it in .svg or .png, or give --format",
-                path.display()
-            )
-        })?;
-        ensure!(format.is_some() || may_be_dot, "only a call tree can be written as DOT");
+        let (name, shown) = (name.unwrap_or_default(), path.display());
+        let (format, is_dot) = (Format::named(&name), ["dot", "gv"].contains(&&*name));
+        require(
+            format.is_some() || is_dot,
+            format_args!(
+                "cannot tell the format of {shown}: end it in .svg, .png or .eps, or give --format"
+            ),
+        )?;
+        require(!is_dot || may_be_dot, "only a call tree can be written as DOT")?;
         let filter = common.filters.filter();
         let input = Input::open(&common.trace, &filter)?;
         Ok(Self {

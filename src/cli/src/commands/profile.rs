@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use anyhow::ensure;
 use launch::{Child, Ending, Signals};
 use profile::classic::{self, Histogram};
 use profile::{Profile, Profiler, Subject};
 
-use crate::output::{self, Output};
+use crate::output::{self, Output, require};
 
 const CLASSIC: &str = "Reading /proc/profile, as readprofile does";
 
@@ -77,14 +76,14 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     }
     let resets = args.reset || args.multiplier.is_some();
     let reads = args.profile.is_some() || args.mapfile.is_some() || args.all || args.info;
-    ensure!(
+    require(
         !(reads || resets) || args.pid.or(args.frequency).is_none() && args.duration.is_none(),
         "a pid, -F and --duration are for sampling, and do not go with readprofile's flags; \
-         a file whose name is a number is -p ./NUMBER"
-    );
+         a file whose name is a number is -p ./NUMBER",
+    )?;
     let histogram = args.profile.as_deref().unwrap_or(Path::new(classic::LIVE));
     if resets {
-        ensure!(histogram == Path::new(classic::LIVE), "a saved profile cannot be reset");
+        require(histogram == Path::new(classic::LIVE), "a saved profile cannot be reset")?;
         classic::reset(args.multiplier)?;
         return Ok(ExitCode::SUCCESS);
     }

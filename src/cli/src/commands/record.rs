@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use launch::Setup;
 use record::{Options, Outcome, Progress};
-use render::text::{count, size};
+use render::text::{counted, size};
 
-use crate::flags::Enabled;
-use crate::output;
+use crate::flags::{Enabled, for_scan};
+use crate::output::{self, require};
 
 /// Write a trace of every event, with stacks
 ///
@@ -29,10 +29,10 @@ pub struct Args {
     #[arg(short = 'e', long, value_name = "MODULES", value_parser = Enabled::parse)]
     modules: Option<Enabled>,
     /// The most frames that a stack keeps; 0 for no stacks
-    #[arg(short = 'b', long, default_value_t = 128, value_parser = clap::value_parser!(u16).range(..=record::MOST_FRAMES as i64))]
+    #[arg(short = 'b', long, value_name = "N", default_value_t = 128, value_parser = clap::value_parser!(u16).range(..=record::MOST_FRAMES as i64))]
     depth: u16,
     /// Take stacks only for these requested sizes, such as 24,40
-    #[arg(short = 'M', long, value_name = "SIZES", value_delimiter = ',')]
+    #[arg(short = 'M', long, value_name = "SIZES", value_delimiter = ',', value_parser = analysis::range::size)]
     sizes: Vec<u64>,
     /// Take stacks for releases too
     #[arg(short = 'A', long)]
@@ -62,17 +62,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Enabled { selection, page_map } = args.modules.clone().unwrap_or_default();
-    if args.pid.is_some() && selection.is_some() {
-        let cause = "-e cannot be used with -p, except for pagemap: a process keeps the modules \
-                     that it started with\n";
-        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, cause).exit();
-    }
-    ensure!(
+    require(
+        args.pid.is_none() || selection.is_none(),
+        "-e cannot be used with -p, except for pagemap: a process keeps the modules that it started with",
+    )?;
+    require(
         args.sizes.len() <= record::MOST_SIZES,
-        "-M takes at most {} sizes",
-        record::MOST_SIZES
-    );
-    ensure!(!args.scan || args.depth > 0, "--scan needs stacks, so -b cannot be 0");
+        format_args!("-M takes at most {} sizes", record::MOST_SIZES),
+    )?;
+    require(!args.scan || args.depth > 0, "--scan needs stacks, so -b cannot be 0")?;
     let options = Options {
         depth: args.depth.into(),
         sizes: args.sizes.clone(),
@@ -100,6 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         record::record_process(pid, duration, &options, create, &mut show)
             .map(|outcome| (None, outcome))
     } else {
+        let selection = if args.scan { selection.map(for_scan) } else { selection };
         let setup = Setup { selection, ..Setup::default() };
         let prepared = setup.prepare(&args.command[0], &args.command[1..])?;
         let name = Path::new(&args.command[0]).file_name().unwrap_or("trace".as_ref());
@@ -110,9 +109,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     bar.finish_and_clear();
     let (ending, outcome) = recorded.map_err(|error| match error {
         record::Error::Start(error) => {
-            if path.is_file() {
-                let _ = std::fs::remove_file(&path);
-            }
+            output::remove_trace(&path);
             anyhow!(error)
         }
         other => anyhow!(other),
@@ -125,7 +122,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn describe(progress: Progress) -> String {
-    format!("{} events, {}", count(progress.events), size(progress.bytes))
+    format!("{}, {}", counted(progress.events, "event"), size(progress.bytes))
 }
 
 fn conclude(outcome: &Outcome, path: &Path, quiet: bool) {
@@ -137,9 +134,9 @@ fn conclude(outcome: &Outcome, path: &Path, quiet: bool) {
         )),
         None if quiet => {}
         None => output::say(format_args!(
-            "wrote {path}: {}, processes: {}",
+            "wrote {path}: {}, {}",
             describe(outcome.written),
-            outcome.images
+            counted(outcome.images as u64, "process")
         )),
     }
 }

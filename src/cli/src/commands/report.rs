@@ -36,7 +36,7 @@ pub struct Args {
     depth: usize,
     /// More allocator wrappers after which no site is named, beside those in RTRACE_SHIMS
     #[arg(long, value_name = "FUNCTIONS")]
-    shim: Vec<String>,
+    shims: Vec<String>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let json = args.json.map(|path| input.output(&path)).transpose()?;
     let html = args.html.map(|path| input.output(&path)).transpose()?;
     let mut shims = Shims::from_env();
-    args.shim.iter().for_each(|list| shims.add(list));
+    args.shims.iter().for_each(|list| shims.add(list));
     let (mut report, overview) = input.analyse(|trace, progress| {
         if html.is_none() {
             return Ok((Report::new(trace, &filter, progress)?, None));

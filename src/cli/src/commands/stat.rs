@@ -26,9 +26,9 @@ pub struct Args {
     /// Write JSON to FILE in place of the table; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Show the N largest call sites of each resource [default: 3, or 100 in JSON]
-    #[arg(long, value_name = "N")]
-    sites: Option<usize>,
+    /// How many sites of each resource to show [default: 3, or 100 in JSON]
+    #[arg(short = 'n', long, value_name = "N")]
+    top: Option<usize>,
     /// A running process. Without the agent, it is shown as /proc knows it
     #[arg(short, long, group = "subject", conflicts_with_all = ["modules", "level", "sample_bytes"])]
     pid: Option<u32>,
@@ -39,7 +39,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let json = args.json.as_deref().map(Output::create).transpose()?;
-    let most = args.sites.unwrap_or(if json.is_some() { 100 } else { 3 });
+    let most = args.top.unwrap_or(if json.is_some() { 100 } else { 3 });
     let (ending, mut census) = match args.pid {
         Some(pid) => match Census::of(pid, most) {
             Err(NotFound::NoAgent(_)) => return without_agent(pid, json),

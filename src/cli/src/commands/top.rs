@@ -6,8 +6,8 @@ use std::time::Duration;
 /// Watch the traced processes of this host, and open one to see its call sites
 #[derive(clap::Args)]
 pub struct Args {
-    /// Seconds between readings
-    #[arg(short = 'd', long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    /// The time between readings: seconds, or a time such as 500ms
+    #[arg(short = 'd', long, value_name = "TIME", default_value = "1", value_parser = interval)]
     interval: Duration,
     /// Read the pmcd of this host, named as for pminfo -h
     #[arg(long, value_name = "HOST", conflicts_with = "archive")]
@@ -17,9 +17,10 @@ pub struct Args {
     archive: Option<String>,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.1..=3600.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.1 to 3600")
+fn interval(text: &str) -> anyhow::Result<Duration> {
+    let time = Duration::from_nanos(analysis::range::time(text)?);
+    anyhow::ensure!((100..=3_600_000).contains(&time.as_millis()), "give a time from 100ms to 1h");
+    Ok(time)
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

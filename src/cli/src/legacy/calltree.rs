@@ -13,6 +13,7 @@ use clap::builder::BoolishValueParser;
 use render::chart::{self, Sheet};
 use render::scene::Format;
 
+use crate::flags::percent;
 use crate::output;
 use crate::traces::Input;
 
@@ -75,10 +76,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 3)]
     depth: usize,
     /// Show nodes with at least this share
-    #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = crate::commands::plot::percent)]
+    #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = percent)]
     limit: f64,
     /// Mark nodes with at least this share in red
-    #[arg(long, value_name = "PERCENT", default_value_t = 60.0, value_parser = crate::commands::plot::percent)]
+    #[arg(long, value_name = "PERCENT", default_value_t = 60.0, value_parser = percent)]
     emph_limit: f64,
     /// Fill those that have this many times the bytes of their callees
     #[arg(long, alias = "own-alloc-limit", value_name = "RATIO", default_value_t = 1.2)]

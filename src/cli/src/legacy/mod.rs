@@ -22,7 +22,7 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser};
 use sprtrace::{Listing, Severity, Source};
 
-pub use self::postproc::export;
+use crate::flags::hex;
 use crate::output;
 use crate::traces::cannot_read;
 
@@ -95,7 +95,7 @@ pub fn run() -> Option<ExitCode> {
         return None;
     }
     Some(match Command::try_parse() {
-        Ok(command) => output::conclude(command.run(), FAILURE),
+        Ok(command) => output::conclude(command.run(), FAILURE, FAILURE),
         Err(error) => {
             let _ = error.print();
             ExitCode::from(if error.use_stderr() { FAILURE } else { 0 })
@@ -138,11 +138,6 @@ fn create_numbered(directory: &Path, pid: u32, suffix: &str) -> io::Result<(File
             created => return Ok((created.map_err(about)?, path)),
         }
     }
-}
-
-fn hex(text: &str) -> Result<u64, String> {
-    u64::from_str_radix(text.trim().trim_start_matches("0x"), 16)
-        .map_err(|_| format!("'{text}' is not a hexadecimal number"))
 }
 
 fn mask(text: &str) -> Result<u32, String> {

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use analysis::Filter;
 use anyhow::Context;
 use sprtrace::{CodeRange, Listing, Method, Order, Postproc, Resolver, Selection, Source};
 
@@ -188,36 +187,4 @@ impl Resolve {
         let listing = output.write(|out| Ok(resolver.run(&mut source, out)))??;
         Ok(status(is_sound(&self.input_file, &listing, self.quiet)))
     }
-}
-
-/// `rtrace export --format sp-rtrace`.
-pub fn export(trace: &Path, path: &Path, filter: &Filter) -> anyhow::Result<ExitCode> {
-    let rest = Filter { pids: Vec::new(), resources: Vec::new(), ..filter.clone() };
-    anyhow::ensure!(
-        rest == Filter::default() && filter.pids.len() <= 1,
-        "this format takes no filters but -r, and -p with one process; sp-rtrace-postproc has more"
-    );
-    let mut source = open(trace)?;
-    filter.pids.iter().try_for_each(|&pid| source.choose_process(pid))?;
-    let mut types = 0;
-    let declared = if filter.resources.is_empty() { Vec::new() } else { source.listing()?.types };
-    for name in &filter.resources {
-        let bits = declared.iter().filter(|known| known.is_named(name)).map(|known| known.bit);
-        types |= bits
-            .reduce(|a, b| a | b)
-            .with_context(|| format!("the trace has no resource '{name}'"))?;
-    }
-    let job = Postproc {
-        selection: Selection { types, ..Selection::default() },
-        resolver: Some(Resolver {
-            method: Method::Inlined,
-            keeps_resolved: true,
-            ..Resolver::default()
-        }),
-        attachments: Some(path.parent().unwrap_or(Path::new("")).into()),
-        ..Postproc::default()
-    };
-    let listing =
-        Output::beside(trace, path)?.write(|out| Ok(job.run(&mut source, |_| Ok(out))))??;
-    Ok(ExitCode::from(u8::from(!is_sound(trace, &listing, false))))
 }

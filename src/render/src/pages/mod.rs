@@ -179,7 +179,7 @@ impl View<'_> {
                 "pid": start.pid,
                 "name": escape(&start.name),
                 "image": snapshot.image.0,
-                "time": snapshot.time as f64 / 1e9,
+                "time": json::seconds(snapshot.time),
                 "page_size": snapshot.map.page_size,
                 "kernel_flags": snapshot.map.has_kernel_flags,
                 "metrics": metrics(&snapshot.figures, snapshot.map.page_size),
@@ -223,8 +223,8 @@ fn metrics(figures: &Figures, page_size: u64) -> Object {
         ("live.bytes", live.bytes),
         ("live.requested", live.requested),
         ("wasted.bytes", waste.total()),
-        ("wasted.in_empty_pages", waste.in_empty_pages),
-        ("wasted.between_blocks", waste.between_blocks),
+        ("wasted.in_empty_pages.bytes", waste.in_empty_pages),
+        ("wasted.between_blocks.bytes", waste.between_blocks),
     ];
     let all = pages.into_iter().chain(blocks.map(|(key, figure)| (key.into(), figure)));
     all.map(|(key, figure)| (key, figure.into())).collect()

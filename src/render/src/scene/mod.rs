@@ -148,7 +148,12 @@ pub enum Format {
 impl Format {
     /// The format that a file's name asks for.
     pub fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_ascii_lowercase().to_str()? {
+        Self::named(path.extension()?.to_ascii_lowercase().to_str()?)
+    }
+
+    /// The format that has this name, such as `svg`.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
             "svg" => Some(Self::Svg),
             "eps" => Some(Self::Eps),
             "png" => Some(Self::Png),

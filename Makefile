@@ -49,6 +49,7 @@ install: $(if $(and $(wildcard $(RELEASE)/rtrace),$(if $(HAVE_CARGO),,yes)),,bui
 	umask 022 && "$(RELEASE)/pmdartrace" --write-files "$(DESTDIR)$(PMDA_DIR)"
 	umask 022 && "$(RELEASE)/rtrace" manual "$(ROOT)/share"
 	umask 022 && "$(RELEASE)/pmdartrace" --print man > "$(ROOT)/share/man/man1/pmdartrace.1"
+	install -D -m 644 -t "$(ROOT)/share/doc/rtrace" LICENSE-MIT LICENSE-APACHE LICENSE-DEJAVU
 	install -d "$(ROOT)/share/rtrace/systemd"
 	umask 022 && for file in service.conf container.conf; do \
 		sed 's|@PREFIX@|$(PREFIX)|' packaging/systemd/$$file > "$(ROOT)/share/rtrace/systemd/$$file" || exit; \

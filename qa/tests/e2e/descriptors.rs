@@ -73,8 +73,11 @@ fn descriptors_open_at_exec_are_inherited() {
 fn raw_system_calls_show_as_untracked() {
     let scratch = Scratch::new();
     let mut program = scratch.traced(&scratch.program("resources/raw_open.c", &[])).spawn();
+    let pmcd = qa::Pmcd::start(&scratch);
     for (line, untracked) in [("opened", 2), ("closed", -1)] {
         program.expect_line(line);
+        let served = pmcd.values("rtrace.process.untracked.fd").into_values();
+        assert_eq!(served.collect::<Vec<_>>(), [untracked.to_string()]);
         scratch.stat_pid(program.pid()).only().has("process", &[("untracked.fd", untracked)]);
         program.send_line("");
     }

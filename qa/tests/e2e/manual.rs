@@ -114,3 +114,17 @@ fn flags_that_do_not_go_together_are_a_usage_error() {
         assert_eq!(output.status.code(), Some(2), "{line}: {output}");
     }
 }
+
+#[test]
+fn zsh_and_fish_read_their_completions() {
+    let scratch = Scratch::new();
+    let zsh = scratch.installed("usr/share/zsh/site-functions/_rtrace");
+    scratch.command("zsh").arg("-n").arg(zsh).succeed();
+    let script = "source $argv; complete -C'rtrace l'; complete -C'rtrace run --ke'";
+    let fish =
+        scratch.command("fish").env("HOME", scratch.dir()).args(["--no-config", "-c", script]);
+    let offered = fish.arg(scratch.installed("usr/share/fish/vendor_completions.d/rtrace.fish"));
+    let offered = offered.succeed().stdout;
+    let words: Vec<_> = offered.lines().filter_map(|line| line.split('\t').next()).collect();
+    assert_eq!(words, ["links", "--keep"]);
+}

@@ -121,10 +121,20 @@ fn graphviz_reads_the_call_tree() {
         (&["--by", "count", "--released"], r"work()\nat a.c:3\n33% (2)"),
         (&["--by", "topmost", "-n", "1"], r"a function\n85% (6KB / 3)"),
         (&["--include-only", "load"], r"malloc\n100% (6KB / 3)"),
+        (&["--hot", "10"], r"at a.c:4\n14% (1KB / 1) red"),
+        (&["--ignore", "main"], r"at a.c:2\n85% (6KB / 3) red diamond"),
+        (&["--stop", "load"], r"main()\nat a.c:1\n14% (1KB / 1)"),
+        (&["--join", "a.c"], r"a.c\n100% (7KB / 4)"),
+        (&["--no-lines"], r"load()\n85% (6KB / 3)"),
         (&["--ignore-preset", "libc"], r"at a.c:2\n85% (6KB / 3) red diamond"),
     ] {
         assert!(labels(args).contains(line), "{args:?}: no {line} in {}", labels(args));
     }
+    let edges = |args: &[&str]| {
+        read(args, &["gvpr", r#"E{printf("%.4s>%.4s ", $.tail.label, $.head.label)}"#])
+    };
+    assert!(edges(&[]).contains("main>load") && edges(&["--reverse"]).contains("load>main"));
+    assert_eq!(edges(&["--compact"]), "main>mall ");
     let drawn = read(&["-r", "fd", "--args"], &["dot", "-Tsvg"]);
     let name = r"open&lt;=&quot;&#39;&lt;/script&gt;&lt;b id=x&gt;&amp;lt;\x0a\xff&gt;";
     assert!(drawn.contains(name), "{drawn}");
@@ -142,7 +152,42 @@ fn png_has_the_size_asked_for_and_other_formats_are_refused() {
     }
     scratch.rtrace(&["plot", "flame", "t", "-o", "p.jpg"]).output().says("cannot tell the format");
     scratch.rtrace(&["plot", "flame", "t", "-o", "p.dot"]).output().says("only a call tree");
+    scratch.rtrace(&["stat", "--json", "p.jpg", "absent"]).output().says("command not found");
     assert!(!scratch.path("p.jpg").exists());
+}
+
+#[test]
+fn ghostscript_draws_the_eps() {
+    let scratch = record(true, true);
+    scratch.rtrace(&["plot", "flame", "t", "-o", "p.eps", "--width", "600"]).succeed();
+    let flags = "-q -dSAFER -dEPSCrop -sDEVICE=pgm -o - p.eps";
+    let picture = scratch.command("gs").args(flags.split(' ')).succeed().stdout;
+    let lines = picture.lines().filter(|line| !line.starts_with('#'));
+    let words: Vec<_> = lines.flat_map(str::split_whitespace).collect();
+    assert_eq!(words[..2], ["P2", "600"]);
+    let inked = words[4..].iter().filter(|&&grey| grey != "255").count();
+    assert!((words.len() / 10..words.len() * 9 / 10).contains(&inked), "{inked}");
+}
+
+#[test]
+fn real_traces_are_split_by_process_and_joined_by_library() {
+    let scratch = Scratch::new();
+    scratch.compile("old_habits.c", "one", &[]);
+    let script = "cp one two; ./one; exec ./two";
+    scratch.rtrace(&["record", "-o", "t", "--", "sh", "-c", script]).succeed();
+    shows(&scratch, &["totals", "--by", "process"], &["one (pid ", "two (pid ", "inherited"]);
+    let tree = ["plot", "calltree", "t", "--format", "dot", "-o", "-", "--join", "libc.so.6"];
+    let tree = scratch.rtrace(&tree).succeed().stdout;
+    assert!(tree.contains(r"libc.so.6\n") && !tree.contains("__libc_start"), "{tree}");
+}
+
+#[test]
+fn every_picture_takes_a_trace_of_mmaps() {
+    let scratch = Scratch::new();
+    let program = scratch.program("mmaps/shapes.c", &["-static"]);
+    program.under(scratch.rtrace(&["mmaps", "-o", "t"])).succeed();
+    KINDS.iter().for_each(|kind| shows(&scratch, &[kind, "-r", "mapping.shm"], &["mapping.shm: "]));
+    shows(&scratch, &["totals", "-r", "mapping.shm"], &["Never released: 12.0 KiB"]);
 }
 
 #[test]

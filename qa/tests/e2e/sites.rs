@@ -188,3 +188,41 @@ fn a_user_may_store_for_their_own_process_and_not_for_anothers() {
         assert_eq!(levels, [expected], "{output}");
     }
 }
+
+#[test]
+fn a_stored_mean_applies_to_what_follows() {
+    let scratch = Scratch::new();
+    let program = scratch.program("puppet.c", &[]).env("RTRACE_SAMPLE_BYTES", "4096");
+    let mut puppet = scratch.traced(&program).spawn();
+    puppet.expect_line("ready");
+    let (pmcd, metric) = (Pmcd::start(&scratch), "rtrace.control.sample_bytes");
+    for (mean, after) in [("0", 4096), ("99999999999", 4096), ("1", 1)] {
+        let output = pmcd.client("pmstore").args([metric, mean]).output();
+        assert_eq!(pmcd.of_process(metric, puppet.pid()), Some(after), "{output}");
+    }
+    // The first block ends the countdown that was drawn from the old mean.
+    for line in ["leak 1 1000000", "free 1", "leak 7 24"] {
+        puppet.send_line(line);
+        puppet.expect_line("done");
+    }
+    let table = scratch.rtrace(&["stat", "-p", &puppet.pid().to_string()]).succeed().stdout;
+    let row = table.lines().find(|line| line.contains("hoard puppet.c:")).expect(&table);
+    assert!(
+        row.replace('~', "").split_whitespace().take(4).eq(["memory", "7", "168", "B"]),
+        "{table}"
+    );
+}
+
+#[test]
+fn of_a_large_tree_the_text_shows_the_process_that_holds_most() {
+    let scratch = Scratch::new();
+    scratch.compile("puppet.c", "puppet", &[]);
+    let script =
+        "for n in 1 2 3 4 5 777 6 7 8 9 10 11; do echo leak $n 24 > in; ./puppet < in; done";
+    let stat = |flags: &[&str]| {
+        scratch.rtrace(&["stat"]).args(flags).args(["sh", "-c", script]).succeed().stderr
+    };
+    let (short, long) = (stat(&[]), stat(&["--all"]));
+    assert_eq!([&short, &long].map(|text| text.matches("puppet (pid").count()), [2, 12], "{short}");
+    assert!(short.contains(" 777 ") && short.contains("--all shows each"), "{short}");
+}

@@ -171,6 +171,24 @@ fn a_toggle_begins_and_ends_each_trace() {
 }
 
 #[test]
+fn a_toggle_follows_forks() {
+    let scratch = Scratch::new();
+    scratch.compile("puppet.c", "puppet", &[]);
+    let script = "exec sp-rtrace -m -e memory -x sh -c './puppet; true'";
+    let mut shell = typed(&scratch, script).spawn();
+    shell.expect_line("ready");
+    let toggle = typed(&scratch, &format!("sp-rtrace -f -t {}", shell.pid()));
+    assert_eq!(toggle.succeed().stdout.matches("INFO: Created").count(), 2);
+    shell.send_line("leak 3 77");
+    shell.expect_line("done");
+    toggle.succeed();
+    let script = "for trace in *.rtrace; do sp-rtrace-postproc -l -o . -i $trace; done
+        rtrace-rename --binary; cat puppet-*.rtrace.txt";
+    says(&scratch, script, &["# 3 block(s) leaked with total size of 231 bytes"]);
+    shell.finish();
+}
+
+#[test]
 fn the_context_library_works_traced_and_untraced() {
     let scratch = Scratch::new();
     let [include, lib] =
@@ -192,6 +210,7 @@ fn the_context_library_works_traced_and_untraced() {
         "sp-rtrace-postproc -l -C2 < *.rtrace",
         &["@ 2 : second", "total size of 3000 bytes"],
     );
+    says(&scratch, "rtrace plot totals --by context *.rtrace -o -", &[">first one + second<"]);
 }
 
 #[test]

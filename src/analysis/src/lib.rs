@@ -10,6 +10,7 @@ mod block;
 mod book;
 pub mod calltree;
 pub mod check;
+pub mod classic;
 pub mod diff;
 mod filter;
 pub mod flame;

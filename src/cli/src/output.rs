@@ -73,15 +73,19 @@ pub fn remove_trace(path: &Path) {
 /// A file that a flag names, or standard output for `-`.
 pub struct Output {
     path: PathBuf,
+    /// The file, if it was there already.
     file: Option<File>,
 }
 
 impl Output {
-    /// Opens it before the work, so that a bad path loses nothing. What it holds stays until
-    /// there is something to write.
+    /// Tries the path before the work, so that a bad one loses nothing. Until there is something
+    /// to write, an old file keeps its content and no new one is left behind.
     pub fn create(path: &Path) -> anyhow::Result<Self> {
-        let open = || File::options().write(true).create(true).truncate(false).open(path);
-        let file = (path != Path::new("-")).then(open).transpose();
+        let open = || match File::create_new(path) {
+            Ok(_) => std::fs::remove_file(path).map(|()| None),
+            Err(_) => File::options().write(true).create(true).truncate(false).open(path).map(Some),
+        };
+        let file = if path == Path::new("-") { Ok(None) } else { open() };
         let file = file.with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self { path: path.to_owned(), file })
     }
@@ -107,7 +111,8 @@ impl Output {
                     }
                     Box::new(file)
                 }
-                None => Box::new(io::stdout().lock()),
+                None if self.path == Path::new("-") => Box::new(io::stdout().lock()),
+                None => Box::new(File::create(&self.path)?),
             });
             content(&mut out).and_then(|result| out.flush().map(|()| result))
         };

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::{fs, io};
 
-use crate::patient::{Patient, mapping_name};
+use procfs::{Mapping, Task};
 
 /// A process's descriptors and resident memory.
 #[derive(Clone, Debug)]
@@ -24,16 +24,16 @@ pub struct Inventory {
 impl Inventory {
     /// Reads it now.
     pub fn of(pid: u32) -> io::Result<Self> {
-        let patient = Patient(pid);
+        let task = Task(pid);
         let mut descriptors = BTreeMap::new();
-        for entry in fs::read_dir(patient.path("fd"))? {
+        for entry in fs::read_dir(task.path("fd"))? {
             if let Some(kind) = kind(&entry?.path()) {
                 *descriptors.entry(kind).or_default() += 1;
             }
         }
-        let resident = resident(&fs::read(patient.path("smaps"))?);
-        let ppid = patient.status("PPid:", 0).unwrap_or(0);
-        Ok(Self { ppid, name: patient.name(), descriptors, resident })
+        let resident = resident(&task.mappings("smaps")?);
+        let ppid = task.fields("status").number("PPid:", 0).unwrap_or(0);
+        Ok(Self { ppid, name: task.name(), descriptors, resident })
     }
 }
 
@@ -65,17 +65,10 @@ fn kind(link: &Path) -> Option<&'static str> {
     })
 }
 
-fn resident(smaps: &[u8]) -> Vec<(Vec<u8>, u64)> {
+fn resident(mappings: &[Mapping]) -> Vec<(Vec<u8>, u64)> {
     let mut sums = BTreeMap::<&[u8], u64>::new();
-    let mut name: &[u8] = b"";
-    for line in smaps.split(|&byte| byte == b'\n') {
-        if let Some(size) = line.strip_prefix(b"Rss:") {
-            let size = String::from_utf8_lossy(size);
-            let kib: u64 = size.trim_end_matches("kB").trim().parse().unwrap_or(0);
-            *sums.entry(if name.is_empty() { b"[anon]" } else { name }).or_default() += kib * 1024;
-        } else if !line.first().is_some_and(u8::is_ascii_uppercase) {
-            name = mapping_name(line);
-        }
+    for Mapping { name, resident, .. } in mappings {
+        *sums.entry(if name.is_empty() { b"[anon]" } else { name }).or_default() += resident;
     }
     let used = sums.into_iter().filter(|&(_, bytes)| bytes > 0);
     let mut resident: Vec<_> = used.map(|(name, bytes)| (name.to_vec(), bytes)).collect();

@@ -1,9 +1,10 @@
-//! A process as `/proc` shows it.
+//! The process that is being examined.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use procfs::Task;
 
 /// What the kernel adds to the name of a file that has been removed.
 const DELETED: &str = " (deleted)";
@@ -17,61 +18,37 @@ pub struct Mapped {
     pub is_deleted: bool,
 }
 
-/// The name at the end of a line of `maps`, which is empty for anonymous memory.
-pub fn mapping_name(line: &[u8]) -> &[u8] {
-    line.splitn(6, |&byte| byte == b' ').nth(5).unwrap_or_default().trim_ascii_start()
-}
-
 impl Patient {
-    pub fn path(self, file: &str) -> PathBuf {
-        format!("/proc/{}/{file}", self.0).into()
-    }
-
-    /// A file of its own directory, or nothing if that cannot be read.
-    pub fn bytes(self, file: &str) -> Vec<u8> {
-        fs::read(self.path(file)).unwrap_or_default()
-    }
-
-    /// The words after `label`, on the line of `file` that begins with it.
-    pub fn words(self, file: &str, label: &str) -> Vec<String> {
-        let bytes = self.bytes(file);
-        let text = String::from_utf8_lossy(&bytes);
-        let line = text.lines().find_map(|line| line.strip_prefix(label));
-        line.unwrap_or_default().split_whitespace().map(str::to_owned).collect()
+    pub fn task(self) -> Task {
+        Task(self.0)
     }
 
     /// One of the numbers on a line of its status.
     pub fn status(self, label: &str, column: usize) -> Option<u32> {
-        self.words("status", label).get(column)?.parse().ok()
-    }
-
-    pub fn name(self) -> Vec<u8> {
-        self.bytes("comm").trim_ascii_end().to_vec()
+        self.task().fields("status").number(label, column)
     }
 
     pub fn title(self) -> String {
-        format!("{} (pid {})", String::from_utf8_lossy(&self.name()), self.0)
+        format!("{} (pid {})", String::from_utf8_lossy(&self.task().name()), self.0)
     }
 
     /// A variable that it started with, unless it is empty or the program has written over it.
     pub fn variable(self, name: &str) -> Option<PathBuf> {
-        let environment = self.bytes("environ");
-        let mut entries = environment.split(|&byte| byte == 0);
-        let value = entries.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-        (!value.is_empty()).then(|| OsStr::from_bytes(value).into())
+        let (_, value) = self.task().environment().into_iter().find(|pair| pair.0 == name)?;
+        (!value.is_empty()).then(|| value.into())
     }
 
     /// How this process reaches what that one calls `path`.
     pub fn reach(self, path: &Path) -> PathBuf {
         match path.strip_prefix("/") {
-            Ok(below) => self.path("root").join(below),
-            Err(_) => self.path("cwd").join(path),
+            Ok(below) => self.task().path("root").join(below),
+            Err(_) => self.task().path("cwd").join(path),
         }
     }
 
     /// The first mapped file whose name passes the test.
     pub fn mapped(self, is_wanted: impl Fn(&str) -> bool) -> Option<Mapped> {
-        self.bytes("maps").split(|&byte| byte == b'\n').map(mapping_name).find_map(|name| {
+        self.task().mappings("maps").ok()?.iter().map(|mapping| &mapping.name).find_map(|name| {
             let deleted = name.strip_suffix(DELETED.as_bytes());
             let path = Path::new(OsStr::from_bytes(deleted.unwrap_or(name)));
             is_wanted(path.file_name()?.to_str()?)
@@ -86,12 +63,16 @@ impl Patient {
     /// Whether the loader ran in secure mode.
     pub fn is_secure(self) -> bool {
         const AT_SECURE: [u8; 8] = 23_u64.to_ne_bytes();
-        self.bytes("auxv").chunks_exact(16).any(|it| it[..8] == AT_SECURE && it[8..] != [0; 8])
+        self.task()
+            .read("auxv")
+            .unwrap_or_default()
+            .chunks_exact(16)
+            .any(|it| it[..8] == AT_SECURE && it[8..] != [0; 8])
     }
 
     /// The systemd service that it belongs to.
     pub fn service(self) -> Option<String> {
-        let groups = self.bytes("cgroup");
+        let groups = self.task().read("cgroup").ok()?;
         let groups = String::from_utf8_lossy(&groups);
         let mut units = groups.lines().filter_map(|line| line.rsplit('/').next());
         units.find(|unit| unit.ends_with(".service")).map(str::to_owned)

@@ -1,6 +1,6 @@
 //! Follows one process's counts on their way: the agent, the ledger, its readers, and pmcd.
 
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -20,7 +20,7 @@ const FROM_OUTSIDE: &str = "`rtrace stat -p` shows what /proc knows of it";
 pub fn examine_process(pid: u32) -> Result<Vec<Finding>, NotFound> {
     let patient = Patient(Patient(pid).status("Tgid:", 0).ok_or(NotFound::Gone(pid))?);
     let title = patient.title();
-    match fs::read(patient.path("maps")) {
+    match patient.task().read("maps") {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             let fact = format!("{title} belongs to another user, or forbids inspection");
             return Ok(vec![Finding::problem(fact, "run rtrace as root")]);
@@ -52,7 +52,7 @@ pub fn examine_process(pid: u32) -> Result<Vec<Finding>, NotFound> {
 
 fn why_no_agent(patient: Patient) -> Finding {
     let title = patient.title();
-    let obstacle = match launch::obstacle(patient.path("exe").as_os_str()) {
+    let obstacle = match launch::obstacle(patient.task().path("exe").as_os_str()) {
         _ if patient.is_secure() => Some(Obstacle::Privileged),
         // The loader, run as a command, looks like a static program.
         Some((_, Obstacle::Static)) if patient.mapped(|it| it == "libc.so.6").is_some() => None,
@@ -152,7 +152,13 @@ fn why_none_was_made(patient: Patient) -> Finding {
             "restart it with a writable RTRACE_DIR (see ReadWritePaths= in a unit)",
         );
     }
-    match patient.words("limits", "Max file size").first().filter(|most| *most != "unlimited") {
+    match patient
+        .task()
+        .fields("limits")
+        .words("Max file size")
+        .next()
+        .filter(|most| *most != "unlimited")
+    {
         Some(most) => Finding::problem(
             format!("it has no ledger, and may not make a file of over {most} bytes"),
             "raise the limit (ulimit -f, or LimitFSIZE= in a unit) and restart it",
@@ -168,7 +174,7 @@ fn why_none_was_made(patient: Patient) -> Finding {
 fn may_write(patient: Patient, directory: &Metadata) -> bool {
     let (uid, group) = (patient.status("Uid:", 3), directory.gid());
     let is_member = patient.status("Gid:", 3) == Some(group)
-        || patient.words("status", "Groups:").contains(&group.to_string());
+        || patient.task().fields("status").words("Groups:").any(|it| it == group.to_string());
     let shift = if uid == Some(directory.uid()) { 6 } else { 3 * u32::from(is_member) };
     uid == Some(0) || directory.mode() >> shift & 0o7 == 0o7
 }

@@ -2,7 +2,7 @@
 
 mod child;
 mod drop_ins;
-mod family;
+mod find;
 mod inspect;
 mod libraries;
 mod modules;
@@ -13,11 +13,11 @@ mod signals;
 
 pub use child::{Child, Ending, StartError, become_program};
 pub use drop_ins::offer_drop_ins;
-pub use family::{descendants, is_running};
+pub use find::{NotFound, census_of, find};
 pub use inspect::{Obstacle, obstacle};
 pub use libraries::{AGENT, LibraryError, MODULE_RUNTIME, library_directory, write_libraries};
 pub use modules::{ModuleError, Selection};
 pub use pmda::{PmdaError, private_pmcd};
-pub use session::{Census, Member, NotFound, Session, find};
+pub use session::Session;
 pub use setup::{Prepared, Setup};
 pub use signals::Signals;

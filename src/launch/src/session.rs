@@ -1,70 +1,18 @@
-//! Collecting the ledgers of a command's process tree, or of one process.
+//! Collecting the ledgers of a command's process tree.
 
 use std::collections::HashMap;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ledger::layout::Origin;
-use ledger::{Image, Ledger, Snapshot, Watcher};
+use ledger::{Image, Ledger, Watcher};
 use resource::env;
-use sites::{Listed, Resident, Status, Subject};
+use sites::{Census, Member};
 
 use crate::{Child, Ending, Prepared, StartError};
 
 /// How long a program that is being launched as the command ends is given to appear.
 const STRAGGLERS: Duration = Duration::from_millis(250);
-
-/// One process image and its counts.
-#[derive(Clone, Debug)]
-pub struct Member {
-    /// What it is.
-    pub image: Image,
-    /// Its counts: the final ones, unless it is still running.
-    pub snapshot: Snapshot,
-    /// Whether it is still running.
-    pub running: bool,
-    /// The descriptors that the kernel lists less those that are counted, where that is known.
-    pub untracked: Option<i64>,
-    /// Its largest call sites, without names yet.
-    pub sites: Vec<Listed>,
-    /// Its resident memory, if it is running.
-    pub resident: Option<Resident>,
-    /// On whose behalf to name its sites, if it is running.
-    pub subject: Option<Subject>,
-}
-
-impl Member {
-    fn new(ledger: &Ledger, running: bool, most_sites: usize) -> Self {
-        let snapshot = ledger.snapshot().clone();
-        let now = || ledger.owner()?.untracked_descriptors(&snapshot);
-        let untracked = if running { now() } else { snapshot.untracked_at_exit };
-        let pid = ledger.owner().filter(|_| running).map(|owner| owner.pid);
-        Self {
-            image: ledger.image().clone(),
-            sites: sites::list(ledger, most_sites),
-            resident: pid.and_then(|pid| Some(Status::read(pid, &snapshot)?.resident)),
-            subject: pid.and_then(Subject::running),
-            snapshot,
-            running,
-            untracked,
-        }
-    }
-
-    fn title(&self) -> String {
-        format!("{} (pid {})", self.image.command.escape_ascii(), self.image.pid)
-    }
-}
-
-/// What was counted.
-#[derive(Clone, Debug, Default)]
-pub struct Census {
-    /// The process images, in order of their start.
-    pub members: Vec<Member>,
-    /// What is missing from them.
-    pub warnings: Vec<String>,
-}
 
 /// Is called after each update of a session's watcher, with the ledgers that have just ended,
 /// whoever started them. It tells how long the next call can wait.
@@ -212,68 +160,4 @@ fn absent_programs(members: &[Member]) -> Vec<String> {
         "{absent} of the programs that the command started{among} cannot be seen: a static or \
          setuid program does not load the agent, and another user's ledger cannot be read"
     )]
-}
-
-/// Why a running process's ledger cannot be read.
-#[derive(Debug, thiserror::Error)]
-pub enum NotFound {
-    /// Nothing has the pid.
-    #[error("there is no process {0}")]
-    Gone(u32),
-    /// Its ledger is closed to this user.
-    #[error("process {0} belongs to another user; only that user or root can reach its ledger")]
-    OtherUser(u32),
-    /// It was not started under rtrace.
-    #[error("process {0} does not have the agent loaded; start it with `rtrace run`")]
-    NoAgent(u32),
-    /// It has the agent, and another directory or none.
-    #[error("process {0} has the agent but no ledger in {dir}; check its RTRACE_DIR", dir = .1.display())]
-    Elsewhere(u32, PathBuf),
-}
-
-/// The ledger of the running process `pid`.
-pub fn find<'a>(
-    watcher: &'a mut Watcher,
-    directory: &Path,
-    pid: u32,
-) -> Result<&'a mut Ledger, NotFound> {
-    watcher.update();
-    watcher.identify();
-    watcher.identify();
-    let found =
-        watcher.live_mut().find(|ledger| ledger.owner().is_some_and(|owner| owner.pid == pid));
-    found.ok_or_else(|| {
-        let process = PathBuf::from(format!("/proc/{pid}"));
-        let Ok(metadata) = process.metadata() else { return NotFound::Gone(pid) };
-        let user = rustix::process::geteuid();
-        let maps = std::fs::read(process.join("maps")).unwrap_or_default();
-        if !user.is_root() && metadata.uid() != user.as_raw() {
-            NotFound::OtherUser(pid)
-        } else if String::from_utf8_lossy(&maps).contains(crate::libraries::AGENT) {
-            NotFound::Elsewhere(pid, directory.to_owned())
-        } else {
-            NotFound::NoAgent(pid)
-        }
-    })
-}
-
-impl Census {
-    /// The gaps of each process, and the other warnings.
-    pub fn all_warnings(&self) -> impl Iterator<Item = String> {
-        let gaps = self.members.iter().flat_map(|member| {
-            member.snapshot.gaps.iter().map(|gap| format!("{}: {}", member.title(), gap.meaning()))
-        });
-        gaps.chain(self.warnings.iter().cloned())
-    }
-
-    /// The counts of one running process, now, with so many call sites of each resource.
-    pub fn of(pid: u32, most_sites: usize) -> Result<Self, NotFound> {
-        let directory = ledger::directory_from_env();
-        let mut watcher = Watcher::new(&directory);
-        let ledger = find(&mut watcher, &directory, pid)?;
-        ledger.refresh();
-        let mut member = Member::new(ledger, true, most_sites);
-        member.image.pid = pid;
-        Ok(Self { members: vec![member], warnings: Vec::new() })
-    }
 }

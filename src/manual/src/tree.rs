@@ -17,13 +17,16 @@ pub struct File {
 /// A page for `command`, for each subcommand and for the C API, and each shell's completions.
 pub fn files(mut command: Command) -> Vec<File> {
     let mut files = Vec::new();
+    // The generators would offer hidden commands too.
+    let shown = command.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let offered = Command::new("rtrace").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     for (shell, path) in [
         (Shell::Bash, "bash-completion/completions/rtrace"),
         (Shell::Zsh, "zsh/site-functions/_rtrace"),
         (Shell::Fish, "fish/vendor_completions.d/rtrace.fish"),
     ] {
         let mut content = Vec::new();
-        clap_complete::generate(shell, &mut command.clone(), "rtrace", &mut content);
+        clap_complete::generate(shell, &mut offered.clone(), "rtrace", &mut content);
         files.push(File { path: path.to_owned(), content });
     }
     command = command.disable_help_subcommand(true);

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::procfs;
+use crate::inspect;
 
 /// The command could not be traced, and so was not run.
 #[derive(Debug, thiserror::Error)]
@@ -15,15 +15,14 @@ pub struct Denial {
 impl Denial {
     /// Looks for the cause of `errno` in the state of this process, which the command inherits.
     pub(crate) fn explain(errno: i32) -> Self {
-        let [tracer, seccomp] = procfs::status(std::process::id(), ["TracerPid:", "Seccomp:"]);
-        let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-        let scope = scope.ok().and_then(|text| text.trim().parse().ok());
+        let [tracer, seccomp] = inspect::status(std::process::id(), ["TracerPid:", "Seccomp:"]);
+        let scope = procfs::kernel_setting("yama.ptrace_scope");
         let reason = reason(tracer.unwrap_or(0), scope.unwrap_or(0), seccomp == Some(2));
         Self { error: io::Error::from_raw_os_error(errno), reason }
     }
 }
 
-fn reason(tracer: u32, scope: u32, has_filter: bool) -> String {
+fn reason(tracer: u32, scope: i64, has_filter: bool) -> String {
     match (tracer, scope) {
         (1.., _) => {
             format!("process {tracer} traces it already, and a process can have one tracer")

@@ -13,7 +13,7 @@ use trace::{StackId, Start, Writer};
 
 use crate::ranges::{Ranges, Span, clip, length};
 use crate::space::{Change, Space};
-use crate::{Call, Image, Label, Name, Purpose, Request, procfs};
+use crate::{Call, Image, Label, Name, Purpose, Request};
 
 /// The causes of changes that the table of functions does not have.
 const DECLARED: [&str; 3] = ["brk", "execve", "kernel"];
@@ -84,7 +84,7 @@ impl Export {
             amount.bytes += length(&mapping.span);
             ranges.insert(mapping.span, resource(&mapping.label));
         }
-        let mut command = procfs::read(image.pid, "cmdline").unwrap_or_default();
+        let mut command = procfs::Task(image.pid).read("cmdline").unwrap_or_default();
         command.pop_if(|last| *last == 0);
         let start = Start {
             pid: image.pid,

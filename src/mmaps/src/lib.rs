@@ -10,7 +10,7 @@ mod call;
 mod denial;
 mod export;
 mod follow;
-mod procfs;
+mod inspect;
 #[allow(unsafe_code)]
 mod ptrace;
 mod purpose;

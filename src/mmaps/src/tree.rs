@@ -8,7 +8,7 @@ use trace::End;
 use crate::export::{Cause, Export};
 use crate::ptrace::Entry;
 use crate::space::{Pending, Space};
-use crate::{Call, Image, Recording, Request, Thread, procfs, x86_64};
+use crate::{Call, Image, Recording, Request, Thread, inspect, x86_64};
 
 /// A thread that lives.
 struct Task {
@@ -84,7 +84,7 @@ impl Tree {
     pub fn enter(&mut self, tid: u32, entry: Entry, request: Request) {
         let Some(task) = self.tasks.get_mut(&tid) else { return };
         let Some(shared) = self.spaces.get_mut(&task.image) else { return };
-        let path = request.fd().and_then(|fd| procfs::path(tid, fd));
+        let path = request.fd().and_then(|fd| inspect::path(tid, fd));
         task.call = Some((entry, shared.space.begin(tid, request, path)));
     }
 
@@ -121,14 +121,14 @@ impl Tree {
     /// A thread is here whose maker has not told of it, and never will if it is killed first.
     pub fn appeared(&mut self, tid: u32, flags: Option<u64>) {
         self.early.insert(tid);
-        let [pid, ppid] = procfs::status(tid, ["Tgid:", "PPid:"]);
+        let [pid, ppid] = inspect::status(tid, ["Tgid:", "PPid:"]);
         let maker = if pid == Some(tid) { ppid } else { pid };
         self.adopt(tid, maker.and_then(|pid| self.tasks.get(&pid)).map(|task| task.thread), flags);
     }
 
     fn adopt(&mut self, tid: u32, maker: Option<usize>, flags: Option<u64>) {
         let flags = flags.map(|flags| flags as i32).unwrap_or_else(|| {
-            let is_thread = procfs::status(tid, ["Tgid:"])[0].is_some_and(|pid| pid != tid);
+            let is_thread = inspect::status(tid, ["Tgid:"])[0].is_some_and(|pid| pid != tid);
             if is_thread { libc::CLONE_THREAD | libc::CLONE_VM } else { 0 }
         });
         match maker.map(|maker| self.recording.threads[maker]) {
@@ -150,7 +150,7 @@ impl Tree {
         self.remove(former, End::Exec);
         self.remove(pid, End::Exec);
         let image = Image { pid, ..Self::identify(pid) };
-        if !rustix::process::geteuid().is_root() && procfs::asks_for_privileges(pid) {
+        if !rustix::process::geteuid().is_root() && inspect::asks_for_privileges(pid) {
             self.recording.warnings.push(format!(
                 "{} is setuid or setgid, or has file capabilities, and ran without those rights: \
                  only root can trace it with them",
@@ -161,9 +161,8 @@ impl Tree {
     }
 
     fn identify(pid: u32) -> Image {
-        let mut name = procfs::read(pid, "comm").unwrap_or_default();
-        name.pop();
-        Image { ppid: procfs::status(pid, ["PPid:"])[0].unwrap_or(0), name, ..Image::default() }
+        let name = procfs::Task(pid).name();
+        Image { ppid: inspect::status(pid, ["PPid:"])[0].unwrap_or(0), name, ..Image::default() }
     }
 
     fn add_image(&mut self, pid: u32, mut image: Image, parent: Option<usize>) {
@@ -171,7 +170,7 @@ impl Tree {
         let copied = parent.and_then(|parent| self.spaces.get(&parent));
         let mut space = copied.map(|shared| shared.space.fork()).unwrap_or_default();
         // A fork leaves out what is marked MADV_DONTFORK, and may pass other threads' calls.
-        match procfs::list(pid, "maps") {
+        match inspect::list(pid, "maps") {
             Some(list) => _ = space.reconcile(&list, copied.is_none()),
             None if copied.is_none() => _ = self.hidden.insert(place),
             None => {}
@@ -219,7 +218,7 @@ impl Tree {
     /// the work of a call that has not returned.
     fn inspect(&mut self, place: usize, tid: u32) {
         let Some(Shared { space, .. }) = self.spaces.get_mut(&place) else { return };
-        let Some(list) = procfs::list(tid, "smaps") else { return };
+        let Some(list) = inspect::list(tid, "smaps") else { return };
         let differing = space.reconcile(&list, false);
         space.weigh(tid, &list);
         let is_quiet =

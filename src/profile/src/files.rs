@@ -17,7 +17,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache};
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use crate::processes::{FileId, Mapping, VDSO, mappings_of};
+use crate::processes::{FileId, Mapping, VDSO};
 use crate::tally::{Code, Tally};
 use crate::{Kind, Name};
 
@@ -174,7 +174,8 @@ fn open(id: &FileId, pid: u32, mapping: &Mapping) -> Option<File> {
 
 /// A copy of this process's vDSO, if that is the one that `id` means.
 fn own_vdso(id: &FileId) -> Option<File> {
-    let mapping = mappings_of("self").ok()?.into_iter().find(|at| at.file.as_ref() == Some(id))?;
+    let mapping = Mapping::executable(procfs::Task::caller()?.mappings("maps").ok()?)
+        .find(|at| at.file.as_ref() == Some(id))?;
     let mut bytes = vec![0; (mapping.end - mapping.start) as usize];
     File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, mapping.start).ok()?;
     let mut copy = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);

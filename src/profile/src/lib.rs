@@ -143,14 +143,9 @@ fn density(ticks: u64, size: u64) -> Option<f64> {
     (size > 0).then(|| ticks as f64 / size as f64)
 }
 
-/// The value of the sysctl `kernel.NAME`.
-fn setting(name: &str) -> Option<i64> {
-    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
-}
-
 /// A sysctl and its value, for a message.
 fn describe_setting(name: &str) -> String {
-    let value = setting(name).map_or("unreadable".into(), |value| value.to_string());
+    let value = procfs::kernel_setting(name).map_or("unreadable".into(), |value| value.to_string());
     format!("kernel.{name} is {value}")
 }
 

@@ -1,10 +1,12 @@
 //! Which file each process has at each executable address, as that changes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
 use std::rc::Rc;
-use std::{fs, io};
 
-use crate::{Name, hex};
+use procfs::Task;
+
+use crate::Name;
 
 /// The kernel's name for the library that it maps into every process.
 pub const VDSO: &[u8] = b"[vdso]";
@@ -39,36 +41,13 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// A line of /proc/PID/maps, if it is executable.
-    fn parse(line: &[u8]) -> Option<Self> {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut range = fields.next()?.split(|&byte| byte == b'-').map(hex);
-        let (start, end) = (range.next()??, range.next()??);
-        fields.next().filter(|access| access.contains(&b'x'))?;
-        let offset = hex(fields.next()?)?;
-        let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
-        let file = FileId::new(fields.next().unwrap_or_default().trim_ascii_start(), inode, start);
-        Some(Self { start, end, offset, file })
+    /// Those of the kernel's list that are executable.
+    pub fn executable(list: Vec<procfs::Mapping>) -> impl Iterator<Item = Self> {
+        list.into_iter().filter(|at| at.prot & libc::PROT_EXEC != 0).map(|at| {
+            let file = FileId::new(&at.name, at.inode, at.span.start);
+            Self { start: at.span.start, end: at.span.end, offset: at.offset, file }
+        })
     }
-}
-
-/// The executable mappings that /proc/`process`/maps lists.
-pub fn mappings_of(process: &str) -> io::Result<Vec<Mapping>> {
-    let text = fs::read(format!("/proc/{process}/maps"))?;
-    Ok(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
-}
-
-fn numbers_in(directory: &str) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
-}
-
-pub fn all_pids() -> Vec<u32> {
-    numbers_in("/proc")
-}
-
-pub fn threads_of(pid: u32) -> Vec<u32> {
-    numbers_in(&format!("/proc/{pid}/task"))
 }
 
 #[derive(Default)]
@@ -87,12 +66,13 @@ impl Processes {
     pub fn read(&mut self, pids: &[u32]) -> usize {
         let mut denied = 0;
         for &pid in pids {
-            let threads = threads_of(pid);
+            let threads = Task(pid).threads();
             // A first thread that has ended shows no mappings, though the others run on.
-            let shown = threads.iter().map(|tid| mappings_of(&format!("{pid}/task/{tid}")));
+            let shown = threads.iter().map(|tid| Task(pid).mappings(&format!("task/{tid}/maps")));
             match shown.take(2).find(|found| !found.as_ref().is_ok_and(Vec::is_empty)) {
                 Some(Ok(mappings)) => {
-                    let mappings = Rc::new(mappings.into_iter().map(|at| (at.start, at)).collect());
+                    let mappings =
+                        Rc::new(Mapping::executable(mappings).map(|at| (at.start, at)).collect());
                     self.0.insert(pid, Process { mappings, threads: HashSet::from_iter(threads) });
                 }
                 Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => denied += 1,
@@ -108,7 +88,7 @@ impl Processes {
 
     /// Forgets the processes that are gone, for when the records of their ends may be lost.
     pub fn sweep(&mut self) {
-        self.0.retain(|pid, _| fs::exists(format!("/proc/{pid}")).unwrap_or(true));
+        self.0.retain(|&pid, _| Task(pid).path("").try_exists().unwrap_or(true));
     }
 
     /// Adds a mapping in place of whatever it covers. The kernel does not report unmapping.
@@ -163,7 +143,9 @@ mod tests {
 
     #[test]
     fn a_mapping_replaces_what_it_covers_in_its_own_process_only() {
-        let mapping = |line: &str| Mapping::parse(line.as_bytes()).unwrap();
+        let mapping = |line: &str| {
+            Mapping::executable(procfs::Mapping::parse(line.as_bytes())).next().unwrap()
+        };
         let mut processes = Processes::default();
         processes.exec(1);
         processes.map(1, mapping("1000-9000 r-xp 00002000 fe:00 7    /a b (deleted)"));

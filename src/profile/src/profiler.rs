@@ -8,7 +8,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::files::Files;
 use crate::kernel::Kernel;
-use crate::processes::{Processes, all_pids};
+use crate::processes::Processes;
 use crate::record::{Mode, Record};
 use crate::sampler::{Error, Sampler, Subject};
 use crate::tally::{Code, Tally};
@@ -42,7 +42,7 @@ impl Profiler {
     ) -> Result<Self, Error> {
         let sampler = Sampler::open(subject, frequency)?;
         let mut processes = Processes::default();
-        let denied = processes.read(&sampler.attached.clone().unwrap_or_else(all_pids));
+        let denied = processes.read(&sampler.attached.clone().unwrap_or_else(procfs::all_pids));
         Ok(Self {
             subject,
             frequency,
@@ -118,7 +118,7 @@ impl Profiler {
         if self.lost > lost {
             self.processes.sweep();
             let all = self.sampler.attached.is_none();
-            self.processes.read(&if all { all_pids() } else { self.processes.pids() });
+            self.processes.read(&if all { procfs::all_pids() } else { self.processes.pids() });
         }
     }
 

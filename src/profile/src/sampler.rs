@@ -9,10 +9,9 @@ use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::describe_setting;
 use crate::event::{Event, Request, Ring, processors};
-use crate::processes::{all_pids, threads_of};
 use crate::record::{self, Record};
-use crate::{describe_setting, setting};
 
 const PARANOID: &str = "perf_event_paranoid";
 const MOST_RATE: &str = "perf_event_max_sample_rate";
@@ -65,7 +64,9 @@ pub enum Error {
 impl From<Errno> for Error {
     fn from(error: Errno) -> Self {
         match error {
-            Errno::ACCESS if setting(PARANOID).is_some_and(|level| level > 2) => Self::Paranoid,
+            Errno::ACCESS if procfs::kernel_setting(PARANOID).is_some_and(|level| level > 2) => {
+                Self::Paranoid
+            }
             Errno::ACCESS | Errno::PERM => Self::Denied,
             Errno::NOSYS | Errno::NOENT => Self::Unsupported,
             Errno::MFILE => Self::Descriptors,
@@ -131,7 +132,7 @@ impl Sampler {
 
     fn attach_own_processes(&mut self) -> Result<(), Error> {
         self.hide("the processes of other users", 0);
-        for pid in all_pids() {
+        for pid in procfs::all_pids() {
             match self.attach_process(pid) {
                 Ok(()) | Err(Error::NoProcess(_) | Error::Foreign(_)) => {}
                 Err(error) => return Err(error),
@@ -145,7 +146,7 @@ impl Sampler {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let mut outcome = Err(Error::NoProcess(pid));
-        for tid in threads_of(pid) {
+        for tid in procfs::Task(pid).threads() {
             match self.attach(tid.cast_signed()) {
                 Ok(()) => outcome = Ok(()),
                 Err(Error::Other(Errno::SRCH)) => {}
@@ -229,7 +230,8 @@ impl Sampler {
 
 /// Whether the kernel takes samples this many times a second.
 pub fn allows_frequency(frequency: u32) -> bool {
-    frequency > 0 && setting(MOST_RATE).is_none_or(|most| i64::from(frequency) <= most)
+    frequency > 0
+        && procfs::kernel_setting(MOST_RATE).is_none_or(|most| i64::from(frequency) <= most)
 }
 
 /// The most that this kernel and its settings grant, found by trying on the calling thread.

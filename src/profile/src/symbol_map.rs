@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{describe_setting, hex, setting};
+use crate::{describe_setting, hex};
 
 /// The running kernel's map.
 pub const KALLSYMS: &str = "/proc/kallsyms";
@@ -46,7 +46,7 @@ pub fn text(symbols: &[Symbol<'_>]) -> Option<Range<u64>> {
 
 /// Which setting makes /proc/kallsyms show this user zeros, and what would help.
 pub fn why_hidden() -> String {
-    let (name, remedy) = match setting("kptr_restrict") {
+    let (name, remedy) = match procfs::kernel_setting("kptr_restrict") {
         Some(0) => ("perf_event_paranoid", "set it to 1 or less, or run as root"),
         Some(1) => ("kptr_restrict", "set it to 0, or run as root"),
         _ => ("kptr_restrict", "set it to 0, or to 1 for root alone"),

@@ -1,10 +1,11 @@
-//! Text and JSON forms of results. Nothing here computes a figure.
+//! Text, JSON and pictures of results. Nothing here computes a figure.
 
 #![forbid(unsafe_code)]
 
 pub mod calltree;
 pub mod chart;
 pub mod check;
+pub mod classic;
 pub mod diff;
 pub mod export;
 pub mod html;
@@ -14,11 +15,12 @@ pub mod mmaps;
 pub mod pages;
 pub mod profile;
 pub mod report;
-pub mod scan;
+mod scan;
 pub mod scene;
 pub mod site;
 pub mod stack;
+pub mod stat;
 pub mod summary;
-pub mod table;
+mod table;
 pub mod text;
 pub mod warning;

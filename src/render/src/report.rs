@@ -11,7 +11,7 @@ use trace::{Catalog, End, Image, Origin};
 
 use crate::json::{self, Object, Open, Value};
 use crate::stack::{self, JsonStacks};
-use crate::summary::{Process, Row, title};
+use crate::summary::{self, Process, Row, title};
 use crate::text::{count, counted, escape, seconds, shorten, size};
 use crate::{scan, warning};
 
@@ -41,12 +41,19 @@ impl View<'_> {
         out: &mut dyn Write,
         rankings: &[Ranking],
         depth: usize,
+        every_process: bool,
     ) -> io::Result<()> {
         let (events, duration) = (self.catalog.events(), self.catalog.duration());
         let state = if self.report.is_complete() { "" } else { " (incomplete)" };
         writeln!(out, "Trace of {} in {}{state}", counted(events, "event"), seconds(duration))?;
-        for figures in &self.report.images {
-            let (image, process) = (self.catalog.image(figures.image), self.process(figures));
+        let processes: Vec<_> = self.report.images.iter().map(|at| self.process(at)).collect();
+        let (shown, mut left_out) = (summary::shown(&processes), 0);
+        for ((figures, process), is_shown) in self.report.images.iter().zip(processes).zip(shown) {
+            if !is_shown && !every_process {
+                left_out += 1;
+                continue;
+            }
+            let image = self.catalog.image(figures.image);
             writeln!(out, "\n{}: {}", process.title(), self.life(image))?;
             if !image.start.command.is_empty() {
                 let words: Vec<_> = command(image).collect();
@@ -63,6 +70,7 @@ impl View<'_> {
                 None => {}
             }
         }
+        summary::write_left_out(out, left_out)?;
         rankings.iter().try_for_each(|ranking| self.write_ranking(out, ranking, depth))
     }
 

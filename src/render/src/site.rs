@@ -9,10 +9,13 @@ use symbols::Shims;
 use crate::json::{Object, Value};
 use crate::stack;
 use crate::table::{Align, Table};
-use crate::text::{count, escape, size};
+use crate::text::{count, escape, shorten, size};
 
 /// The name of the site that takes what found no room for a site of its own.
 pub const OVERFLOW: &str = "other";
+
+/// The table shortens a name beyond this, since the longest sets the width of every row.
+const WIDEST: usize = 60;
 
 /// A site in few words, such as `load_row db.c:17`.
 pub fn name(site: &Description, shims: &Shims) -> String {
@@ -55,7 +58,7 @@ pub fn write_text(out: &mut dyn Write, sites: &[Listed], shims: &Shims) -> io::R
             let mark = if *sampled && value > 0 { "~" } else { "" };
             if site.shape.has(leaf) { format!("{mark}{text}") } else { String::new() }
         });
-        let words = [escape(&site.function), name(site, shims), example(site)];
+        let words = [escape(&site.function), shorten(name(site, shims), WIDEST), example(site)];
         table.push([escape(site.resource.as_bytes())].into_iter().chain(cells).chain(words));
     }
     table.write(out, "  ")

@@ -1,13 +1,14 @@
 //! The figures of each process and resource, as `stat` and `report` show them.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use analysis::Requested;
-use resource::{Counts, Gaps, Leaf, Shape};
+use resource::{Amount, Counts, Gaps, Leaf, Shape};
 
-use crate::json::{self, Object, Value};
+use crate::json::{Object, Value};
 use crate::table::{Align, Table};
-use crate::text::{count, escape, signed, size};
+use crate::text::{count, counted, escape, signed, size};
 
 /// One process image.
 #[derive(Clone, Debug, Default)]
@@ -22,7 +23,7 @@ pub struct Process {
     pub gaps: Gaps,
     /// Its resources. Text leaves out those that it never used.
     pub rows: Vec<Row>,
-    /// Further metrics by their JSON keys. A key that ends in `bytes` is a size.
+    /// Further metrics by their JSON keys. A key that ends in `bytes` is a size. Text leaves out zeroes.
     pub extra: Vec<(String, i64)>,
 }
 
@@ -87,8 +88,10 @@ impl Process {
         for row in used() {
             let granted = |leaf| Some(row.counts.get(leaf));
             let leading = |leaf| row.requested(leaf).or(granted(leaf));
-            table.push(cells(escape(&row.resource), row.shape, leading));
-            if COLUMNS.iter().any(|&(_, leaf, _)| leading(leaf) != granted(leaf)) {
+            let first = cells(escape(&row.resource), row.shape, leading);
+            let differs = first != cells(escape(&row.resource), row.shape, granted);
+            table.push(first);
+            if differs {
                 let sizes = |leaf: Leaf| granted(leaf).filter(|_| leaf.in_bytes());
                 table.push(cells("  as granted".into(), row.shape, sizes));
             }
@@ -99,7 +102,7 @@ impl Process {
         }
 
         let mut extra = Table::new([("", Align::Left), ("", Align::Right)]);
-        for (key, value) in &self.extra {
+        for (key, value) in self.extra.iter().filter(|extra| extra.1 != 0) {
             extra.push([
                 key.clone(),
                 signed(*value, if key.ends_with("bytes") { size } else { count }),
@@ -134,6 +137,40 @@ impl Process {
     }
 }
 
+/// Up to this many processes, text shows each.
+const FEW: usize = 10;
+
+/// Which processes text shows. Of many, that is the first of each program, and the one that holds
+/// most of each resource beyond what it inherited, so that no program's worst leak is left out.
+pub fn shown(processes: &[Process]) -> Vec<bool> {
+    let mut is_shown = vec![processes.len() <= FEW; processes.len()];
+    let mut leaders = HashMap::new();
+    for (place, process) in processes.iter().enumerate() {
+        is_shown[place] |= process.gaps != Gaps::default();
+        let held = process.rows.iter().map(|Row { resource, counts, .. }| {
+            let Amount { count, bytes } = counts.live().saturating_sub(counts.inherited);
+            (Some(resource), (bytes, count))
+        });
+        for (resource, held) in held.filter(|it| it.1 != (0, 0)).chain([(None, (0, 0))]) {
+            let leader = leaders.entry((&process.name, resource)).or_insert((held, place));
+            if held > leader.0 {
+                *leader = (held, place);
+            }
+        }
+    }
+    leaders.values().for_each(|&(_, place)| is_shown[place] = true);
+    is_shown
+}
+
+/// Says how many processes were not shown, if any.
+pub fn write_left_out(out: &mut dyn Write, number: usize) -> io::Result<()> {
+    if number == 0 {
+        return Ok(());
+    }
+    let number = counted(number as u64, "more process");
+    writeln!(out, "\nand {number} of these programs, holding no more; --all shows each")
+}
+
 /// How a process is named.
 pub fn title(name: &[u8], pid: u32) -> String {
     format!("{} (pid {pid})", escape(name))
@@ -147,25 +184,9 @@ fn cells(name: String, shape: Shape, figure: impl Fn(Leaf) -> Option<u64>) -> Ve
     [name].into_iter().chain(figures).collect()
 }
 
-/// Writes a title and a table for each process, with an empty line between processes.
-pub fn write_text(out: &mut dyn Write, processes: &[Process]) -> io::Result<()> {
-    for (index, process) in processes.iter().enumerate() {
-        writeln!(out, "{}{}", if index > 0 { "\n" } else { "" }, process.title())?;
-        process.write_figures(out)?;
-    }
-    Ok(())
-}
-
-/// The document with `complete`, `warnings` and `processes`, for [`json::write`].
-pub fn to_json(processes: &[Process], complete: bool, warnings: &[String]) -> Object {
-    let mut document = json::document(complete, warnings);
-    document.insert("processes".into(), processes.iter().map(Process::to_json).collect());
-    document
-}
-
 #[cfg(test)]
 mod tests {
-    use resource::{Amount, Gap, Resource};
+    use resource::{Gap, Resource};
     use serde_json::json;
 
     use super::*;
@@ -196,7 +217,9 @@ mod tests {
     #[test]
     fn text_shows_the_figures_that_mean_something() {
         let mut out = Vec::new();
-        write_text(&mut out, &[process()]).unwrap();
+        writeln!(out, "{}", process().title())
+            .and_then(|()| process().write_figures(&mut out))
+            .unwrap();
         let expected = r"app\xff (pid 42)
   resource  live  size  peak     size  allocated     size  released  inherited
   memory       3  96 B     9  2.0 KiB      1,500  3.0 KiB     1,497
@@ -208,15 +231,28 @@ mod tests {
     }
 
     #[test]
+    fn of_many_processes_the_worst_of_each_program_is_shown() {
+        let mut all = vec![Process { gaps: Gaps::default(), ..process() }; 12];
+        all[3].rows[0].counts.alloc.bytes += 1;
+        all[5].rows[1].counts.alloc.count += 1;
+        all[6].rows[1].counts.inherited.count += 9;
+        all[7].name = b"other".into();
+        all[9].gaps = process().gaps;
+        let places = shown(&all).into_iter().zip(0..).filter(|it| it.0).map(|it| it.1);
+        assert_eq!(places.collect::<Vec<_>>(), [0, 3, 5, 7, 9]);
+        assert_eq!(shown(&all[..10]), [true; 10]);
+    }
+
+    #[test]
     fn json_has_every_leaf_of_every_row() {
         let mut process = process();
         process.rows[0].requested = Some(Requested { live: 90, ..Requested::default() });
-        let document = Value::from(to_json(&[process], true, &[]));
-        let metrics = &document["processes"][0]["metrics"];
+        let object = Value::from(process.to_json());
+        let metrics = &object["metrics"];
         assert_eq!(metrics["memory.live.bytes"], 96);
         assert_eq!(metrics["memory.live.requested"], 90);
         assert_eq!(metrics["file.fp.live.count"], 0);
         assert_eq!(metrics.get("file.fd.live.bytes"), None);
-        assert_eq!(document["processes"][0]["gaps"], json!(["untraced-exec"]));
+        assert_eq!(object["gaps"], json!(["untraced-exec"]));
     }
 }

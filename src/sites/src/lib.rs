@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod census;
 mod growth;
 pub mod helper;
 mod listing;
@@ -14,6 +15,7 @@ mod stack;
 mod status;
 mod tracker;
 
+pub use census::{Census, Member};
 pub use growth::Growth;
 pub use listing::{Description, Listed, Reader, list};
 pub use namer::{Extent, Namer};

@@ -3,10 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
+use procfs::Task;
 use rustix::process::{self, DumpableBehavior, Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
-
-use crate::status::Fields;
 
 /// The only capabilities that help to read a file.
 const READING: CapabilitySet = CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::DAC_READ_SEARCH);
@@ -36,7 +35,7 @@ fn view(process: &str) -> Option<View> {
 
 impl Rights {
     pub fn of(pid: u32) -> Option<Self> {
-        let (fields, process) = (Fields::read(pid)?, pid.to_string());
+        let (fields, process) = (Task(pid).fields("status"), pid.to_string());
         let users = |process| fs::read(format!("/proc/{process}/uid_map")).ok();
         let mounts = |process| fs::read(format!("/proc/{process}/mountinfo")).ok();
         let effective = u64::from_str_radix(fields.words("CapEff:").next()?, 16).ok()?;
@@ -108,8 +107,7 @@ impl Subject {
 
     /// The caller, for the processes that it started and that have ended.
     pub fn caller() -> Option<Self> {
-        let pid = fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?;
-        Some(Self { pid: None, rights: Rights::of(pid)? })
+        Some(Self { pid: None, rights: Rights::of(Task::caller()?.0)? })
     }
 
     /// Its user.

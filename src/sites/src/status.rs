@@ -6,25 +6,6 @@ use std::fs;
 use ledger::Snapshot;
 use resource::Resource;
 
-/// The text of `/proc/PID/status`, which unlike `maps` waits for no lock of the process's.
-pub(crate) struct Fields(String);
-
-impl Fields {
-    pub fn read(pid: u32) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
-        Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
-    }
-
-    pub fn words(&self, name: &str) -> impl Iterator<Item = &str> {
-        let line = self.0.lines().find_map(|line| line.strip_prefix(name));
-        line.unwrap_or_default().split_whitespace()
-    }
-
-    pub fn number<T: std::str::FromStr>(&self, name: &str, column: usize) -> Option<T> {
-        self.words(name).nth(column)?.parse().ok()
-    }
-}
-
 /// A process's memory that is in RAM, in bytes. The parts add up to the whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Resident {
@@ -71,7 +52,8 @@ pub struct Status {
 impl Status {
     /// Reads it, unless the process has gone. `snapshot` tells how much heap is live.
     pub fn read(pid: u32, snapshot: &Snapshot) -> Option<Self> {
-        let fields = Fields::read(pid)?;
+        // Unlike `maps`, this file waits for no lock of the process's.
+        let fields = procfs::Task(pid).fields("status");
         let bytes = |name| fields.number(name, 0).unwrap_or(0_u64) * 1024;
         let anon = bytes("RssAnon:");
         let heap = snapshot.counts(Resource::MEMORY).map_or(0, |it| it.live().bytes).min(anon);

@@ -25,10 +25,4 @@ impl Sizes {
         }
         counts
     }
-
-    /// The number of allocations in some counts, and their bytes.
-    pub fn sum(counts: &BTreeMap<u64, u128>) -> (u128, u128) {
-        let bytes = counts.iter().map(|(&size, count)| u128::from(size) * count);
-        (counts.values().sum(), bytes.sum())
-    }
 }

@@ -146,9 +146,9 @@ impl Remote {
 
     /// Opens an archive.
     pub fn archive(path: &str) -> anyhow::Result<Self> {
-        Self::new(Context::archive(path)?, true).with_context(|| {
-            format!("{path} has no processes; log the pmlogconf group rtrace/processes")
-        })
+        Self::new(Context::archive(path).context("cannot read the archive")?, true).with_context(
+            || format!("{path} has no processes; log the pmlogconf group rtrace/processes"),
+        )
     }
 
     fn new(context: Context, is_archive: bool) -> Result<Self, client::Error> {

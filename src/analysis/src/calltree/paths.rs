@@ -73,12 +73,14 @@ impl<'a> Paths<'a> {
     fn node(&mut self, call: &SourceFrame) -> Option<usize> {
         let (options, location) = (self.options, call.location);
         let shorten = |path| if options.keep_paths { path } else { base_name(path) };
-        let library = call.library.map(|library| library_name(shorten(&library.path)));
+        let library_file = call.library.map(|library| shorten(&library.path));
+        let library = library_file.map(library_name);
         let (bare, file) = (without_parameters(&location.function), shorten(&location.file));
         let is_joined = |name: &[u8]| options.join.iter().any(|at| at.as_bytes() == name);
         let alone = |function: Vec<u8>| Name { function, place: Vec::new() };
 
-        let name = if let Some(whole) = library.into_iter().chain([file]).find(|at| is_joined(at)) {
+        let mut wholes = library.into_iter().chain(library_file).chain([file]);
+        let name = if let Some(whole) = wholes.find(|at| is_joined(at)) {
             alone(whole.into())
         } else if bare.is_empty() {
             alone(if options.keep_addresses { names::function(call) } else { library?.into() })

@@ -21,6 +21,9 @@ use crate::output::{self, require};
 /// Records a command and all that it starts, or turns tracing on in a process that was started
 /// with `rtrace run`, and off again on Ctrl-C. Read the trace with `rtrace report`.
 #[derive(clap::Args)]
+#[command(
+    override_usage = "rtrace record [OPTIONS] -- <COMMAND>...\n       rtrace record [OPTIONS] -p <PID>"
+)]
 #[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
     /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv]

@@ -34,6 +34,9 @@ pub struct Args {
     /// How many frames to show of each stack
     #[arg(short = 'b', long, value_name = "N", default_value_t = 8)]
     depth: usize,
+    /// Show every process of a large tree, not only those of each program that hold most
+    #[arg(short, long)]
+    all: bool,
     /// More allocator wrappers after which no site is named, beside those in RTRACE_SHIMS
     #[arg(long, value_name = "FUNCTIONS")]
     shims: Vec<String>,
@@ -70,7 +73,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             let orders = if args.by.is_empty() { &Order::ALL } else { &args.by[..] };
             let rankings = report.rankings(view.catalog, orders, args.top);
             let mut out = BufWriter::new(io::stdout().lock());
-            view.write_text(&mut out, &rankings, args.depth)
+            view.write_text(&mut out, &rankings, args.depth, args.all)
                 .and_then(|()| out.flush())
                 .map_err(Into::into)
         }

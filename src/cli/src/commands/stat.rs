@@ -1,15 +1,17 @@
 //! `rtrace stat`.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use launch::{Census, Member, NotFound, Session};
-use render::summary::{self, Process, Row};
-use sites::{Extent, Namer, Subject};
+use launch::{NotFound, Session};
+use render::inventory;
+use render::stat::{self, View};
+use render::summary::Process;
+use sites::{Extent, Namer};
 use symbols::Shims;
 
 use crate::flags;
@@ -19,6 +21,9 @@ use crate::output::{self, Output};
 ///
 /// The table goes to standard error for a command, and to standard output for -p.
 #[derive(clap::Args)]
+#[command(
+    override_usage = "rtrace stat [OPTIONS] -- <COMMAND>...\n       rtrace stat [OPTIONS] -p <PID>"
+)]
 #[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
     #[command(flatten)]
@@ -29,6 +34,9 @@ pub struct Args {
     /// How many sites of each resource to show [default: 3, or 100 in JSON]
     #[arg(short = 'n', long, value_name = "N")]
     top: Option<usize>,
+    /// Show every process of a large tree, not only those of each program that hold most
+    #[arg(short, long)]
+    all: bool,
     /// A running process. Without the agent, it is shown as /proc knows it
     #[arg(short, long, group = "subject", conflicts_with_all = ["modules", "level", "sample_bytes"])]
     pid: Option<u32>,
@@ -41,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let json = args.json.as_deref().map(Output::create).transpose()?;
     let most = args.top.unwrap_or(if json.is_some() { 100 } else { 3 });
     let (ending, mut census) = match args.pid {
-        Some(pid) => match Census::of(pid, most) {
+        Some(pid) => match launch::census_of(pid, most) {
             Err(NotFound::NoAgent(_)) => return without_agent(pid, json),
             census => (None, census?),
         },
@@ -51,81 +59,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             (Some(ending), census)
         }
     };
-    let shims = name_sites(&mut census.members, json.is_some());
-    let processes: Vec<Process> = census.members.iter().map(process).collect();
+    let left_out = if json.is_some() { 0 } else { stat::abridge(&mut census, args.all) };
+    // A table needs only each site's name, and is not worth a long wait.
+    let (extent, seconds) = if json.is_some() { (Extent::Whole, 30) } else { (Extent::Name, 3) };
+    let mut namer = Namer::new(Shims::from_env());
+    census.name_sites(&mut namer, extent, Duration::from_secs(seconds));
+    let view = View { census: &census, shims: &namer.shims };
     if let Some(json) = json {
-        let gapless = processes.iter().all(|process| process.gaps.iter().next().is_none());
-        let mut document =
-            summary::to_json(&processes, gapless && census.warnings.is_empty(), &census.warnings);
-        let sites = census.members.iter().enumerate().flat_map(|(image, member)| {
-            let shims = &shims;
-            member
-                .sites
-                .iter()
-                .map(move |site| render::site::to_json(member.image.pid, image, site, shims))
-        });
-        document.insert("sites".into(), sites.collect());
-        json.write(|out| render::json::write(out, &document))?;
-        for process in &processes {
-            process.gaps.iter().for_each(|gap| {
-                output::say(format_args!("{}: {}", process.title(), gap.meaning()))
-            });
-        }
-    } else if ending.is_some() {
-        // The command's status matters more than a table that nobody can read.
-        let _ = write_text(&mut io::BufWriter::new(io::stderr()), &census.members, &shims);
+        json.write(|out| view.write_json(out))?;
+        census.all_warnings().for_each(output::say);
     } else {
-        write_text(&mut io::stdout(), &census.members, &shims)?;
-    }
-    census.warnings.iter().for_each(output::say);
-    Ok(ending.map_or(ExitCode::SUCCESS, launch::Ending::imitate))
-}
-
-/// A table needs only each site's name, and is not worth a long wait.
-fn name_sites(members: &mut [Member], whole: bool) -> Shims {
-    let (mut namer, caller) = (Namer::new(Shims::from_env()), Subject::caller());
-    let mut stacks = Vec::new();
-    for Member { sites, subject, .. } in members {
-        let Some(subject) = subject.as_ref().or(caller.as_ref()) else { continue };
-        stacks.extend(
-            sites.iter_mut().filter_map(|it| Some((subject, it.description.stack.as_mut()?))),
-        );
-    }
-    let (extent, seconds) = if whole { (Extent::Whole, 30) } else { (Extent::Name, 3) };
-    namer.name_all(&mut stacks, extent, Duration::from_secs(seconds));
-    namer.shims.clone()
-}
-
-fn write_text(out: &mut dyn Write, members: &[Member], shims: &Shims) -> io::Result<()> {
-    for (index, member) in members.iter().enumerate() {
-        if index > 0 {
-            writeln!(out)?;
+        match ending {
+            // The command's status matters more than a table that nobody can read.
+            Some(_) => _ = view.write_text(&mut io::BufWriter::new(io::stderr()), left_out),
+            None => view.write_text(&mut io::stdout(), left_out)?,
         }
-        summary::write_text(out, &[process(member)])?;
-        render::site::write_text(out, &member.sites, shims)?;
+        census.warnings.iter().for_each(output::say);
     }
-    Ok(())
-}
-
-fn process(member: &Member) -> Process {
-    let rows = member.snapshot.rows().map(|row| {
-        let prefix = if row.resource.info().is_some() { "" } else { "custom." };
-        Row::new(format!("{prefix}{}", row.name), row.shape, *row.counts)
-    });
-    let resident = member.resident.iter().flat_map(|resident| resident.metrics());
-    Process {
-        pid: member.image.pid,
-        ppid: member.image.ppid,
-        name: member.image.command.clone(),
-        gaps: member.snapshot.gaps,
-        rows: rows.collect(),
-        extra: member
-            .untracked
-            .map(|count| ("process.untracked.fd".to_owned(), count))
-            .into_iter()
-            .chain(resident.map(|(key, bytes)| (key.to_owned(), bytes.cast_signed())))
-            .collect(),
-    }
+    Ok(ending.map_or(ExitCode::SUCCESS, launch::Ending::imitate))
 }
 
 /// Shows what the kernel knows of a process.
@@ -137,13 +88,10 @@ fn without_agent(pid: u32, json: Option<Output>) -> anyhow::Result<ExitCode> {
         "process {pid} does not have the agent, so this is what /proc knows; counts and call \
          sites need a restart under `rtrace run` (see `rtrace doctor {pid}`)"
     )];
-    if let Some(json) = json {
-        let mut document = summary::to_json(&[process], false, &warnings);
-        document.extend(render::inventory::to_json(&descriptors, &resident));
-        json.write(|out| render::json::write(out, &document))?;
-    } else {
-        writeln!(io::stdout(), "{}", process.title())?;
-        render::inventory::write_text(&mut io::stdout(), &descriptors, &resident)?;
+    let view = inventory::View { process, descriptors: &descriptors, resident: &resident };
+    match json {
+        Some(json) => json.write(|out| view.write_json(out, &warnings))?,
+        None => view.write_text(&mut io::stdout())?,
     }
     warnings.iter().for_each(output::say);
     Ok(ExitCode::SUCCESS)

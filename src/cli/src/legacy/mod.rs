@@ -18,7 +18,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser};
 use sprtrace::{Listing, Severity, Source};
 
@@ -35,6 +35,7 @@ const FAILURE: u8 = 255;
 enum Command {
     SpRtrace(tracer::Args),
     /// Become a program, with tracing ready or on
+    #[command(override_usage = "rtrace-start [OPTIONS] -x <COMMAND>...")]
     RtraceStart(tracer::Args),
     SpRtracePostproc(postproc::Args),
     SpRtraceResolve(postproc::Resolve),
@@ -151,5 +152,9 @@ fn parse<A: clap::Args>(
 ) -> anyhow::Result<A> {
     let command = A::augment_args(clap::Command::new(name).no_binary_name(true));
     let words = words.into_iter().map(Into::<OsString>::into);
-    Ok(A::from_arg_matches(&command.try_get_matches_from(words)?)?)
+    let matches = command.try_get_matches_from(words).map_err(|error| {
+        let text = error.to_string();
+        anyhow!("{name}: {}", text.lines().next().unwrap_or("").trim_start_matches("error: "))
+    })?;
+    Ok(A::from_arg_matches(&matches)?)
 }

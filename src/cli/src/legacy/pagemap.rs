@@ -21,6 +21,7 @@ use crate::output::{self, Output};
 ///
 /// With a filter and no chart, write the trace with only the allocations that pass.
 #[derive(clap::Args)]
+#[command(override_usage = "sp-rtrace-pagemap [OPTIONS]")]
 #[command(group = clap::ArgGroup::new("chart"))]
 #[command(group = clap::ArgGroup::new("task").required(true).multiple(true).args(
     ["pages", "density", "count", "summary", "top", "bottom", "filter_name", "filter_address", "filter_page", "help_filter"]

@@ -7,9 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use analysis::OVERHEAD;
+use analysis::classic;
 use analysis::names::{base_name, contains};
 use anyhow::{Context, bail, ensure};
+use render::classic::{write_changes, write_costs, write_origin};
 use sprtrace::{Call, Consumer, Leaks, Listing, Resolver, Sizes};
 
 use super::{is_sound, open, print, status};
@@ -57,18 +58,7 @@ impl Stats {
         }
         print(|out| {
             for ((old_path, old), (new_path, new)) in all.iter().zip(&all[1..]) {
-                writeln!(
-                    out,
-                    "{:>8}{:>8}   (blocks in {old_path} -> {new_path})",
-                    "Size", "Delta"
-                )?;
-                for size in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-                    let [before, after] =
-                        [old, new].map(|counts| *counts.get(size).unwrap_or(&0) as i128);
-                    if before != after {
-                        writeln!(out, "{size:8} {:7}\t({before} -> {after})", after - before)?;
-                    }
-                }
+                write_changes(out, [old_path, new_path], &classic::changes(old, new))?;
             }
             Ok(())
         })?;
@@ -89,21 +79,15 @@ pub struct FromFunction {
 impl FromFunction {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (listing, sizes) = read(&self.trace, true, Sizes::default)?;
-        let (count, bytes) = Sizes::sum(&sizes.counts(|backtrace| {
+        let counts = sizes.counts(|backtrace| {
             listing.backtraces[backtrace].frames.iter().any(|frame| {
                 let line =
                     [format!("{:#x} ", frame.address).as_bytes(), &frame.description].concat();
                 contains(&line, self.text.as_bytes())
             })
-        }));
-        print(|out| {
-            let (overhead, text) = (count * u128::from(OVERHEAD), self.text.display());
-            writeln!(
-                out,
-                "{count} allocations of {bytes} bytes + {overhead} bytes overhead come from '{text}'"
-            )?;
-            writeln!(out, "(the overhead is taken as {OVERHEAD} bytes for each)")
-        })?;
+        });
+        let total = classic::total(&classic::costs(&counts, u64::MAX));
+        print(|out| write_origin(out, self.text.display(), total))?;
         Ok(status(!listing.has_fault()))
     }
 }
@@ -119,44 +103,9 @@ pub struct AllocSizes {
 
 impl AllocSizes {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        const BAR: u128 = 64 << 10;
-        const PAGE: u128 = 4 << 10;
         let (listing, sizes) = read(&self.trace, false, Sizes::default)?;
-        let (counts, each) = (sizes.counts(|_| true), u128::from(OVERHEAD));
-        let rows = || counts.iter().map(|(&size, &count)| (u128::from(size), count));
-        let is_mapped = |size| size > u128::from(self.threshold) << 10;
-        let rounding = |(size, count): (u128, u128)| {
-            (size.next_multiple_of(PAGE) - size) * count * u128::from(is_mapped(size))
-        };
-        let largest = rows().map(|(size, count)| (size + each) * count).max().unwrap_or(1);
-        print(|out| {
-            writeln!(out, "Sizes that take over 64 kB, with overhead:")?;
-            for (size, count) in rows().filter(|(size, count)| (size + each) * count > BAR) {
-                let total = (size + each) * count;
-                let bar = "#".repeat((40 * total).div_ceil(largest) as usize);
-                writeln!(out, "{size:10} x {count:<8} {:8} kB {bar}", total >> 10)?;
-            }
-            writeln!(out, "\nSizes that waste memory:")?;
-            for (size, count) in rows().filter(|row| row.1 > 1) {
-                if size < 16 && count * each > PAGE {
-                    writeln!(
-                        out,
-                        "{size:10} x {count:<8} {:8} kB of overhead",
-                        (count * each) >> 10
-                    )?;
-                } else if rounding((size, count)) > PAGE {
-                    writeln!(
-                        out,
-                        "{size:10} x {count:<8} {:8} kB of rounding to pages",
-                        rounding((size, count)) >> 10
-                    )?;
-                }
-            }
-            let (count, bytes) = Sizes::sum(&counts);
-            writeln!(out, "\nTotals:\n- {count} allocs\n- {} kB in total", bytes >> 10)?;
-            writeln!(out, "+ {} kB of overhead", (count * each) >> 10)?;
-            writeln!(out, "+ {} kB of rounding to pages", rows().map(rounding).sum::<u128>() >> 10)
-        })?;
+        let costs = classic::costs(&sizes.counts(|_| true), u64::from(self.threshold) << 10);
+        print(|out| write_costs(out, &costs, classic::total(&costs)))?;
         Ok(status(!listing.has_fault()))
     }
 }

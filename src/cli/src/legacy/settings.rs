@@ -1,8 +1,7 @@
 //! How to trace. A traced program carries it in its environment, where a toggle finds it.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -67,12 +66,7 @@ impl Settings {
 
     /// Those that a process was started with, in place of ours.
     pub fn with_process(mut self, pid: u32) -> Self {
-        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        let pairs = environment.split(|&byte| byte == 0).filter_map(|entry| {
-            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
-            Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
-        });
-        let mut theirs = Self::from_pairs(pairs);
+        let mut theirs = Self::from_pairs(procfs::Task(pid).environment().into_iter());
         // Another user's process must not choose where our files go, nor which ones are read.
         if !is_ours(Path::new(&format!("/proc/{pid}"))) {
             theirs.0.retain(|name, _| !["OUTPUT_DIR", "START_DIR", "POSTPROC"].contains(&&**name));
@@ -163,7 +157,7 @@ impl Settings {
 }
 
 /// Whether this user owns a file.
-pub fn is_ours(path: &Path) -> bool {
+fn is_ours(path: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
     let owner = |path: &Path| path.metadata().ok().map(|file| file.uid());
     owner(path).is_some_and(|user| Some(user) == owner(Path::new("/proc/self")))

@@ -172,6 +172,7 @@ impl Args {
         let totals: &[&str] =
             if has_contexts { &["--cumulative", "--by=context"] } else { &["--cumulative"] };
         let window = format!("--window={}ms", self.slice.max(1));
+        let extension = if self.svg { "svg" } else { ["png", "eps"][usize::from(self.eps)] };
         for (is_wanted, name, more) in [
             (self.totals, "totals", totals),
             (self.lifetime, "lifetime", &[]),
@@ -183,16 +184,7 @@ impl Args {
                 continue;
             }
             let mut path = self.out.clone();
-            path.push(format!(
-                "-{name}.{}",
-                if self.svg {
-                    "svg"
-                } else if self.eps {
-                    "eps"
-                } else {
-                    "png"
-                }
-            ));
+            path.push(format!("-{name}.{extension}"));
             let mut output = OsString::from("--output=");
             output.push(&path);
             let words = [name.into(), selected.path().into(), output].into_iter();

@@ -12,6 +12,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, anyhow, bail};
 use launch::{Child, Prepared, Setup, Signals};
+use procfs::Task;
 use record::{Recording, Switch};
 use resource::{Module, env};
 use sprtrace::Postproc;
@@ -24,6 +25,9 @@ use crate::output;
 
 /// Start a program for tracing, or switch its tracing on or off
 #[derive(clap::Args)]
+#[command(
+    override_usage = "sp-rtrace [OPTIONS] -x <COMMAND>...\n       sp-rtrace [OPTIONS] -t <PID>\n       sp-rtrace -l"
+)]
 #[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
     #[command(flatten)]
@@ -140,7 +144,7 @@ impl Args {
     }
 
     fn toggle(&self, pid: u32) -> anyhow::Result<ExitCode> {
-        let others = if self.follow_forks { launch::descendants(pid) } else { Vec::new() };
+        let others = if self.follow_forks { Task(pid).descendants() } else { Vec::new() };
         if Switch::turn_off(pid)? {
             others.into_iter().try_for_each(|other| Switch::turn_off(other).map(drop))?;
             return Ok(ExitCode::SUCCESS);
@@ -261,7 +265,7 @@ impl<'a> Period<'a> {
     fn follow(mut self, signals: &Signals, args: &Args) -> anyhow::Result<bool> {
         let is_awaited = self.settings.is_on("START");
         loop {
-            let may_come = is_awaited && !self.recording.is_busy() && launch::is_running(self.pid);
+            let may_come = is_awaited && !self.recording.is_busy() && Task(self.pid).is_running();
             let was_busy = self.recording.is_busy();
             let pause = self.recording.step();
             if !(may_come || was_busy || self.recording.is_busy())

@@ -5,7 +5,7 @@ use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use super::{Region, Space};
 use crate::ranges::{Span, length};
 use crate::x86_64::{HUGE_PAGE, PAGE};
-use crate::{Label, Name, Purpose, Request, procfs};
+use crate::{Label, Name, Purpose, Request, inspect};
 
 const ACCESS: i32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 
@@ -52,7 +52,7 @@ impl Space {
             _ => under.cloned(),
         };
         if matches!(request, Request::Brk { address: 1.. }) && self.brk.is_none() {
-            self.brk = procfs::first_break(tid);
+            self.brk = inspect::first_break(tid);
         }
         let region = self.regions.at(address).map(|(_, region)| region);
         Pending { request, label, region, arrivals: self.arrivals }
@@ -95,7 +95,7 @@ impl Space {
                 return (result, growth);
             }
             Request::Shmat { .. } => {
-                let list = procfs::list(tid, "maps").unwrap_or_default();
+                let list = inspect::list(tid, "maps").unwrap_or_default();
                 let Some(segment) = list.iter().find(|listed| listed.span.start == result) else {
                     return (result, 0);
                 };

@@ -1,7 +1,9 @@
 //! Bringing the model into line with the kernel's own list of mappings.
 
+use procfs::Mapping as Listed;
+
 use super::Space;
-use crate::procfs::{self, Listed};
+use crate::inspect;
 use crate::ranges::{Span, clip, length};
 use crate::{Label, Purpose};
 
@@ -53,7 +55,7 @@ impl Space {
                 parts.map(|(whole, region)| (clip(&whole, &listed.span), region.account)).unzip();
             // The kernel joins neighbours that have different purposes, and has one figure for them.
             let is_mixed = accounts.iter().any(|&account| account != accounts[0]);
-            let weights = is_mixed.then(|| procfs::present_pages(tid, &spans)).flatten();
+            let weights = is_mixed.then(|| inspect::present_pages(tid, &spans)).flatten();
             let weights = weights
                 .filter(|pages| pages.iter().any(|&count| count > 0))
                 .unwrap_or_else(|| spans.iter().map(length).collect());

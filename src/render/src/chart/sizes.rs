@@ -6,7 +6,7 @@ use analysis::sizes::{Bar, CLASSES, Distribution, class, median, merge};
 use super::axis::{Area, Unit};
 use super::{Sheet, amount};
 use crate::scene::{Anchor, Colour, Pen, Type};
-use crate::text::{count, escape, size};
+use crate::text::{count, counted, escape, size};
 
 const STATES: [(&str, Colour); 2] = [("released", Colour::GREEN), ("never released", Colour::RED)];
 
@@ -163,7 +163,7 @@ pub fn lifetime(sheet: &mut Sheet, distribution: &Distribution, time_step: u64) 
         ticks.push((x + 0.5, Unit::Bytes.write((class(bar.least) as f64).exp2())));
     }
     area.columns(sheet, ticks);
-    let key = |number| (format!("{} released", count(number)), shade(Colour::BLUE, number));
+    let key = |number| (counted(number, "allocation"), shade(Colour::BLUE, number));
     let others = [("never released".into(), Colour::RED), ("median lifetime".into(), Colour::INK)];
     let mut keys = vec![key(1), key(most.isqrt()), key(most)];
     keys.dedup();

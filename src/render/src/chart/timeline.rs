@@ -131,7 +131,9 @@ fn levels(sheet: &mut Sheet, timeline: &Timeline, subject: &Subject, track: &Tra
         .iter()
         .any(|slice| below(slice, track.bands.len()) < lead(&slice.highest))
     {
-        layer("others".into(), Colour(0x9aa3ad), &|slice| lead(&slice.highest));
+        // What a process inherited is in no band.
+        let name = if track.bands.len() < BANDS.len() { "inherited" } else { "others" };
+        layer(name.into(), Colour(0x9aa3ad), &|slice| lead(&slice.highest));
     }
     for (at, name) in track.bands.iter().enumerate().rev() {
         layer(escape(name), BANDS[at], &|slice| below(slice, at + 1));

@@ -35,7 +35,7 @@ pub fn write(
 ) -> io::Result<()> {
     let caption = markup(&chart::caption(view.catalog, view.report));
     let mut summary = Vec::new();
-    view.write_text(&mut summary, &[], 0)?;
+    view.write_text(&mut summary, &[], 0, true)?;
     writeln!(
         out,
         "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n\

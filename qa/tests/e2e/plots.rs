@@ -134,7 +134,7 @@ fn graphviz_reads_the_call_tree() {
         read(args, &["gvpr", r#"E{printf("%.4s>%.4s ", $.tail.label, $.head.label)}"#])
     };
     assert!(edges(&[]).contains("main>load") && edges(&["--reverse"]).contains("load>main"));
-    assert_eq!(edges(&["--compact"]), "main>mall ");
+    assert!(edges(&["--compact"]).contains("main>mall") && !edges(&[]).contains("main>mall"));
     let drawn = read(&["-r", "fd", "--args"], &["dot", "-Tsvg"]);
     let name = r"open&lt;=&quot;&#39;&lt;/script&gt;&lt;b id=x&gt;&amp;lt;\x0a\xff&gt;";
     assert!(drawn.contains(name), "{drawn}");

@@ -72,10 +72,19 @@ fn overview(command: &Command) -> String {
         ),
         (env::NAME, "The program name to count under, in place of the command's."),
         (env::KEEP, "If set, programs that are started with a cleared environment keep the agent."),
+        (
+            "RTRACE_SHIMS",
+            "More allocator wrappers after which no site is named, separated by commas.",
+        ),
         (env::OFF, "If set, the agent only forwards calls."),
     ] {
         page.entry(name, &[meaning]);
     }
+    page.section("EXIT STATUS").paragraph(
+        "A command that runs a program ends as that did, or with 126 or 127 if it cannot start it. \
+         Otherwise the status is 0, 1 for a failure, and 2 for faulty arguments. rtrace check adds \
+         23 and 125.",
+    );
     page.section("DIAGNOSTICS").paragraph("A gap says why a process's figures are incomplete.");
     for gap in Gap::ALL {
         page.entry(gap.name(), &[gap.meaning()]);

@@ -10,7 +10,7 @@ use symbols::Shims;
 use trace::{Catalog, End, ImageId};
 
 use crate::json::Object;
-use crate::summary::title;
+use crate::summary::image_title;
 use crate::text::{count, counted, escape, size};
 use crate::{report, scan, warning};
 
@@ -32,8 +32,7 @@ impl View<'_> {
     }
 
     fn title(&self, image: ImageId) -> String {
-        let start = &self.catalog.image(image).start;
-        title(&start.name, start.pid)
+        image_title(self.catalog.image(image))
     }
 
     fn metric(&self, excess: &Excess) -> String {

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use analysis::Weight;
 use analysis::diff::{Diff, Matched, Series, Trend};
-use analysis::sites::naming_call;
 use serde_json::json;
 use symbols::Shims;
 use trace::Catalog;
@@ -121,8 +120,7 @@ impl View<'_> {
     }
 
     fn name(&self, matched: &Matched) -> Option<String> {
-        let call = naming_call(self.traces[matched.trace].1, matched.site.stack, self.shims);
-        call.map(|call| stack::label(&call))
+        stack::site_name(self.traces[matched.trace].1, matched.site.stack, self.shims)
     }
 
     /// Writes the document with every resource, site and size.

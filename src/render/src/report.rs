@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use analysis::report::{ImageFigures, Order, Ranking, Report};
-use analysis::sites::{SiteFigures, naming_call};
+use analysis::sites::SiteFigures;
 use analysis::{Argument, ArgumentValue, Weight};
 use resource::{Gaps, Resource, Rule, Shape};
 use symbols::Shims;
@@ -11,7 +11,7 @@ use trace::{Catalog, End, Image, Origin};
 
 use crate::json::{self, Object, Open, Value};
 use crate::stack::{self, JsonStacks};
-use crate::summary::{self, Process, Row, title};
+use crate::summary::{self, Process, Row, image_title};
 use crate::text::{count, counted, escape, seconds, shorten, size};
 use crate::{scan, warning};
 
@@ -148,7 +148,7 @@ impl View<'_> {
             write!(out, " from {name}")?;
         }
         if self.report.images.len() > 1 {
-            write!(out, " in {}", title(&image.start.name, image.start.pid))?;
+            write!(out, " in {}", image_title(image))?;
         }
         writeln!(out)?;
         if with_example && !figures.example.is_empty() {
@@ -241,7 +241,7 @@ impl View<'_> {
     }
 
     fn name(&self, figures: &SiteFigures) -> Option<String> {
-        naming_call(self.catalog, figures.site.stack, self.shims).map(|call| stack::label(&call))
+        stack::site_name(self.catalog, figures.site.stack, self.shims)
     }
 }
 

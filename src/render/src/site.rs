@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use analysis::names::without_parameters;
 use resource::{Leaf, Stage};
 use sites::{Description, Listed};
 use symbols::Shims;
@@ -14,15 +15,21 @@ use crate::text::{count, escape, shorten, size};
 /// The name of the site that takes what found no room for a site of its own.
 pub const OVERFLOW: &str = "other";
 
-/// The table shortens a name beyond this, since the longest sets the width of every row.
-const WIDEST: usize = 60;
-
 /// A site in few words, such as `load_row db.c:17`.
 pub fn name(site: &Description, shims: &Shims) -> String {
     match &site.stack {
         Some(stack) => stack.naming_call(shims).map_or("[unknown]".into(), |it| stack::label(&it)),
         None => OVERFLOW.into(),
     }
+}
+
+/// The same for a table, where the longest name sets the width of every row.
+fn short_name(site: &Description, shims: &Shims) -> String {
+    let name = name(site, shims);
+    let call = site.stack.as_ref().and_then(|stack| stack.naming_call(shims));
+    let function = call.map(|call| stack::function(&call)).unwrap_or_default();
+    let bare = String::from_utf8_lossy(without_parameters(function.as_bytes()));
+    shorten(name.replacen(&function, &bare, 1), 60)
 }
 
 /// A line for each call of its stack, innermost first.
@@ -58,7 +65,7 @@ pub fn write_text(out: &mut dyn Write, sites: &[Listed], shims: &Shims) -> io::R
             let mark = if *sampled && value > 0 { "~" } else { "" };
             if site.shape.has(leaf) { format!("{mark}{text}") } else { String::new() }
         });
-        let words = [escape(&site.function), shorten(name(site, shims), WIDEST), example(site)];
+        let words = [escape(&site.function), short_name(site, shims), example(site)];
         table.push([escape(site.resource.as_bytes())].into_iter().chain(cells).chain(words));
     }
     table.write(out, "  ")

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 
 use analysis::names::{self, base_name};
+use analysis::sites::naming_call;
+use symbols::Shims;
 use trace::{Catalog, FrameId, SourceFrame, StackId};
 
 use crate::json::{Object, Value};
@@ -29,6 +31,11 @@ pub fn label(call: &SourceFrame) -> String {
         [] => function(call),
         file => format!("{} {}", function(call), line(call, file)),
     }
+}
+
+/// The name of the site that has this stack, if it has any frame.
+pub fn site_name(catalog: &Catalog, stack: StackId, shims: &Shims) -> Option<String> {
+    naming_call(catalog, stack, shims).map(|call| label(&call))
 }
 
 /// A call with all that is needed to find it.

@@ -176,6 +176,11 @@ pub fn title(name: &[u8], pid: u32) -> String {
     format!("{} (pid {pid})", escape(name))
 }
 
+/// How a process of a trace is named.
+pub fn image_title(image: &trace::Image) -> String {
+    title(&image.start.name, image.start.pid)
+}
+
 fn cells(name: String, shape: Shape, figure: impl Fn(Leaf) -> Option<u64>) -> Vec<String> {
     let figures = COLUMNS.map(|(_, leaf, show_zero)| {
         let value = figure(leaf).filter(|&value| shape.has(leaf) && (show_zero || value != 0));

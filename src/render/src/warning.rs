@@ -4,15 +4,12 @@ use analysis::FilterError;
 use analysis::report::Warning;
 use trace::{Catalog, Ending, ImageId};
 
-use crate::summary::title;
+use crate::summary::image_title;
 use crate::text::{counted, escape};
 
 /// One warning, as a clause.
 pub fn describe(warning: &Warning, catalog: &Catalog) -> String {
-    let process = |image: ImageId| {
-        let start = &catalog.image(image).start;
-        title(&start.name, start.pid)
-    };
+    let process = |image: ImageId| image_title(catalog.image(image));
     match *warning {
         Warning::Ending(Ending::Damaged { offset, damage }) => format!(
             "the trace is damaged at byte {offset}: {damage}; only what comes before is counted"

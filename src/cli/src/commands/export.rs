@@ -11,7 +11,7 @@ use analysis::report::Report;
 use analysis::subject::Subjects;
 use anyhow::Context;
 use render::export::{csv, folded, massif, pprof};
-use render::summary::title;
+use render::summary::image_title;
 use render::warning;
 use sprtrace::{Method, Postproc, Resolver, Selection};
 use symbols::Shims;
@@ -113,7 +113,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     "Massif's format holds one resource of one process: this is {} of {}, which has \
                      the highest peak; -r and -p choose another",
                     render::text::escape(&image.resource_name(history.resource)),
-                    title(&image.start.name, image.start.pid)
+                    image_title(image)
                 ));
             }
             out.write(|out| massif::write(out, catalog, &history))

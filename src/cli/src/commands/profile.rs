@@ -24,6 +24,7 @@ const CLASSIC: &str = "Reading /proc/profile, as readprofile does";
 #[command(group = clap::ArgGroup::new("sampling").multiple(true))]
 #[command(group = clap::ArgGroup::new("classic").multiple(true).conflicts_with("sampling"))]
 #[command(group = clap::ArgGroup::new("subject"))]
+#[command(override_usage = "rtrace profile [OPTIONS] [-p <PID> | -- <COMMAND>...]")]
 pub struct Args {
     /// A number is --pid, and anything else --profile
     #[arg(short = 'p', value_name = "PID|FILE", group = "subject")]

@@ -12,7 +12,7 @@ const ROW: f64 = 17.0;
 const MAX_DEPTH: usize = 400;
 
 /// A pale colour that is always the same for a name.
-pub fn flame_colour(name: &[u8]) -> Colour {
+fn flame_colour(name: &[u8]) -> Colour {
     let hash =
         name.iter().fold(7_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     let hue = Colour::BLUE.towards(Colour::GREEN, f64::from(hash >> 8 & 0xff) / 255.0);

@@ -5,7 +5,7 @@ mod flame;
 mod sizes;
 mod timeline;
 
-pub use flame::{flame, flame_colour};
+pub use flame::flame;
 pub use sizes::{histogram, lifetime};
 pub use timeline::{activity, totals};
 
@@ -14,8 +14,8 @@ use analysis::subject::Subject;
 use trace::Catalog;
 
 use crate::scene::{Colour, Point, Scene, Type, font};
-use crate::summary::title;
-use crate::text::{counted, escape, size};
+use crate::summary::image_title;
+use crate::text::{counted, escape};
 
 pub(crate) const MARGIN: f64 = 20.0;
 
@@ -66,13 +66,12 @@ impl Sheet {
 /// Which processes a picture is of.
 pub fn caption(catalog: &Catalog, report: &analysis::report::Report) -> String {
     let Some(first) = report.images.first() else { return String::new() };
-    let start = &catalog.image(first.image).start;
     let more = match report.images.len() as u64 - 1 {
         0 => String::new(),
         more => format!(" and {}", counted(more, "more process image")),
     };
     let state = if report.is_complete() { "" } else { "; the trace is incomplete" };
-    format!("{}{more}{state}", title(&start.name, start.pid))
+    format!("{}{more}{state}", image_title(catalog.image(first.image)))
 }
 
 /// The names of subjects.
@@ -81,6 +80,5 @@ pub fn names(subjects: &[Subject]) -> String {
 }
 
 fn amount(subject: &Subject, weight: Weight) -> String {
-    let number = counted(weight.count, "allocation");
-    if subject.shape.sized { format!("{} in {number}", size(weight.requested)) } else { number }
+    crate::report::amount(weight, subject.shape)
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use analysis::sites::{SiteFigures, naming_call};
+use analysis::sites::SiteFigures;
 use symbols::Shims;
 use trace::{Catalog, FrameId};
 
@@ -41,7 +41,7 @@ pub fn write(
         ] {
             write!(out, ",{}", field(&escape(name)))?;
         }
-        let name = naming_call(catalog, site.stack, shims).map(|call| stack::label(&call));
+        let name = stack::site_name(catalog, site.stack, shims);
         write!(out, ",{}", field(&name.unwrap_or_default()))?;
         for weight in [alloc, live, peak] {
             write!(out, ",{},{},{}", weight.count, weight.bytes, weight.requested)?;

@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 
 use analysis::overview::{Overview, SiteRow};
-use analysis::sites::naming_call;
 use serde_json::{Value, json};
 
 use crate::chart::{self, Sheet};
 use crate::report::View;
 use crate::scene::{Format, markup};
 use crate::stack;
-use crate::summary::title;
+use crate::summary::image_title;
 use crate::text::{escape, shorten};
 
 /// The page shows this many calls of a stack.
@@ -98,8 +97,8 @@ fn site(view: &View, row: &SiteRow, texts: &mut Texts) -> Value {
     let (catalog, figures) = (view.catalog, &view.report.sites[row.0]);
     let (site, image) = (figures.site, catalog.image(figures.site.image));
     let function = escape(image.function_name(site.function));
-    let name = naming_call(catalog, site.stack, view.shims).map(|call| stack::label(&call));
-    let mut lines = vec![format!("{function} in {}", title(&image.start.name, image.start.pid))];
+    let name = stack::site_name(catalog, site.stack, view.shims);
+    let mut lines = vec![format!("{function} in {}", image_title(image))];
     lines.extend(crate::scan::describe(&figures.scanned));
     let mark = if figures.scanned.lost.count > 0 { " (lost)" } else { "" };
     let mut calls = catalog.source_stack(site.stack);

@@ -11,7 +11,7 @@ use trace::{Catalog, ImageId};
 
 use self::chart::Chart;
 use crate::json::{self, Object, Value};
-use crate::summary::title;
+use crate::summary::image_title;
 use crate::table::{Align, Table};
 use crate::text::{count, counted, escape, seconds, size};
 use crate::{stack, warning};
@@ -56,8 +56,7 @@ fn waste(figures: &Figures) -> String {
 
 impl View<'_> {
     fn process(&self, image: ImageId) -> String {
-        let start = &self.catalog.image(image).start;
-        title(&start.name, start.pid)
+        image_title(self.catalog.image(image))
     }
 
     fn heading(&self, snapshot: &Snapshot) -> String {

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use analysis::pages::{Cell, Mapping, Snapshot, State};
-use analysis::sites::naming_call;
 use symbols::Shims;
 
 use super::{View, name, waste};
@@ -117,12 +116,13 @@ impl View<'_> {
             *y += CELL;
         }
         for (block, free) in mapping.highest().take(self.top.min(10)) {
-            let call = naming_call(self.catalog, self.pages.sites[block.site.index()].stack, shims);
+            let name =
+                stack::site_name(self.catalog, self.pages.sites[block.site.index()].stack, shims);
             let words = format!(
                 "{} at +{}{}, above {} with no live block",
                 size(block.requested),
                 size(block.address - area.start),
-                call.map_or(String::new(), |call| format!(" from {}", stack::label(&call))),
+                name.map_or(String::new(), |name| format!(" from {name}")),
                 size(free)
             );
             let first =

@@ -1,9 +1,9 @@
-//! A picture as a list of shapes and words, which can be written as SVG or PNG.
+//! A picture as a list of shapes and words, which can be written as SVG, PNG or EPS.
 //!
 //! Lengths are in pixels at a scale of 1, from the top left corner.
 
 pub mod font;
-mod png;
+mod raster;
 mod svg;
 
 use std::io::{self, Write};
@@ -215,8 +215,8 @@ impl Scene {
     pub fn write(&self, out: &mut dyn Write, format: Format, scale: f64) -> io::Result<()> {
         match format {
             Format::Svg => svg::write(self, out, scale),
-            Format::Eps => png::write_eps(self, out, scale),
-            Format::Png => png::write(self, out, scale),
+            Format::Eps => raster::write_eps(self, out, scale),
+            Format::Png => raster::write_png(self, out, scale),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{Anchor, Colour, Item, Outline, Point, Scene, Shape, Type, font};
 /// Each takes four bytes while it is drawn.
 const MAX_PIXELS: f64 = 250e6;
 
-pub fn write(scene: &Scene, out: &mut dyn Write, scale: f64) -> io::Result<()> {
+pub fn write_png(scene: &Scene, out: &mut dyn Write, scale: f64) -> io::Result<()> {
     out.write_all(&draw(scene, scale)?.encode_png().map_err(io::Error::other)?)
 }
 

@@ -4,14 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 
-use object::read::ReadCache;
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Endianness, elf};
 use resource::{Amount, Arg, Function, Module, Modules, Resource};
 use trace::{End, Event, Frame, Header, ImageId, Kind, Library, LibraryId, Note, Origin};
 use trace::{StackId, Start, Writer};
 
-use crate::ranges::{Ranges, Span, clip, length};
+use crate::ranges::{Ranges, clip, length};
 use crate::space::{Change, Space};
 use crate::{Call, Image, Label, Name, Purpose, Request};
 
@@ -31,8 +28,7 @@ pub enum Cause<'a> {
 /// A file that calls were made from.
 struct Code {
     library: LibraryId,
-    /// The offsets of each segment in the file, and its link-time address.
-    segments: Vec<(Span, u64)>,
+    segments: Vec<symbols::Segment>,
 }
 
 pub struct Export {
@@ -166,8 +162,7 @@ impl Export {
         let in_file = space.file_at(address).and_then(|(path, offset)| {
             let code = self.code.entry(path.clone());
             let code = code.or_insert_with(|| Code::read(path, &mut self.writer)).as_ref()?;
-            let (span, base) = code.segments.iter().find(|(span, _)| span.contains(&offset))?;
-            let address = base.wrapping_add(offset - span.start);
+            let address = code.segments.iter().find_map(|segment| segment.address_of(offset))?;
             Some(Frame { library: Some(code.library), address })
         });
         let frame = self.writer.frame(in_file.unwrap_or(Frame { library: None, address }));
@@ -179,15 +174,7 @@ impl Code {
     fn read(path: &[u8], writer: &mut Writer<File>) -> Option<Self> {
         let mut library = Library { path: path.into(), build_id: Vec::new() };
         library.build_id = symbols::build_id(library.file()).ok()?;
-        let data = &ReadCache::new(File::open(library.file()).ok()?);
-        let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
-        let endian = header.endian().ok()?;
-        let all = header.program_headers(endian, data).ok()?.iter();
-        let segments =
-            all.filter(|segment| segment.p_type(endian) == elf::PT_LOAD).map(|segment| {
-                let (offset, size) = segment.file_range(endian);
-                (offset..offset.saturating_add(size), segment.p_vaddr(endian))
-            });
-        Some(Self { segments: segments.collect(), library: writer.library(&library) })
+        let segments = symbols::segments(library.file()).ok()?;
+        Some(Self { segments, library: writer.library(&library) })
     }
 }

@@ -12,9 +12,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use object::elf::{FileHeader64, PF_X, PT_LOAD};
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Endianness, ReadCache};
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
 use crate::processes::{FileId, Mapping, VDSO};
@@ -40,13 +37,6 @@ struct Image {
     nameless: HashSet<u64>,
     size: u64,
     idle: u32,
-}
-
-/// A range of a file that holds code.
-struct Segment {
-    offset: u64,
-    address: u64,
-    size: u64,
 }
 
 pub struct Files {
@@ -113,11 +103,12 @@ impl Image {
     }
 
     fn learn(&mut self, file: &File, id: &FileId, offsets: &[u64], options: &symbols::Options) {
-        let segments = segments(file).unwrap_or_default();
-        self.size = segments.iter().fold(0, |sum, segment| sum.saturating_add(segment.size));
+        let mut segments = symbols::segments_of_file(file).unwrap_or_default();
+        segments.retain(|segment| segment.is_code);
+        let sizes = segments.iter().map(|segment| segment.offsets.end - segment.offsets.start);
+        self.size = sizes.fold(0, u64::saturating_add);
         let linked = |&offset: &u64| {
-            let segment = segments.iter().find(|at| offset.wrapping_sub(at.offset) < at.size)?;
-            Some((offset, segment.address.wrapping_add(offset.wrapping_sub(segment.offset))))
+            Some((offset, segments.iter().find_map(|segment| segment.address_of(offset))?))
         };
         let (places, addresses): (Vec<_>, Vec<_>) = offsets.iter().filter_map(linked).unzip();
         let path = Path::new(OsStr::from_bytes(&id.path));
@@ -135,20 +126,6 @@ impl Image {
         let nameless: Vec<_> = offsets.iter().filter(|&&at| self.function(at).is_none()).collect();
         self.nameless.extend(nameless);
     }
-}
-
-fn segments(file: &File) -> Option<Vec<Segment>> {
-    let data = ReadCache::new(file);
-    let header = FileHeader64::<Endianness>::parse(&data).ok()?;
-    let endian = header.endian().ok()?;
-    let all = header.program_headers(endian, &data).ok()?.iter();
-    let code = all.filter(|at| at.p_type(endian) == PT_LOAD && at.p_flags(endian) & PF_X != 0);
-    let segments = code.map(|at| Segment {
-        offset: at.p_offset(endian),
-        address: at.p_vaddr(endian),
-        size: at.p_filesz(endian),
-    });
-    Some(segments.collect())
 }
 
 /// Opens the very file that is mapped. The process may have another root, or be gone.

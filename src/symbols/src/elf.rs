@@ -71,7 +71,9 @@ impl Elf {
         let loaded = all.iter().filter(|at| at.p_type.get(endian) == elf::PT_LOAD).map(|at| {
             let start = at.p_vaddr.get(endian);
             let addresses = start..start.saturating_add(at.p_memsz.get(endian));
-            Segment { addresses, is_code: at.p_flags.get(endian) & elf::PF_X != 0 }
+            let offset = at.p_offset.get(endian);
+            let offsets = offset..offset.saturating_add(at.p_filesz.get(endian));
+            Segment { addresses, offsets, is_code: at.p_flags.get(endian) & elf::PF_X != 0 }
         });
         Ok(loaded.collect())
     }

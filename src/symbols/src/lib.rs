@@ -51,8 +51,18 @@ pub struct Extent {
 pub struct Segment {
     /// Its link-time addresses.
     pub addresses: std::ops::Range<u64>,
+    /// The part of the file that it shows.
+    pub offsets: std::ops::Range<u64>,
     /// Whether it can be executed.
     pub is_code: bool,
+}
+
+impl Segment {
+    /// The link-time address of a place in the file, if it shows that place.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let Self { addresses, offsets, .. } = self;
+        offsets.contains(&offset).then(|| addresses.start.wrapping_add(offset - offsets.start))
+    }
 }
 
 /// What is known of one address.
@@ -155,6 +165,11 @@ pub fn build_id(path: &Path) -> Result<Vec<u8>, Error> {
 /// The segments of a library, in ascending order.
 pub fn segments(path: &Path) -> Result<Vec<Segment>, Error> {
     Elf::open(path, &Options::default())?.segments()
+}
+
+/// As [`segments`], for a library that is open already.
+pub fn segments_of_file(file: &File) -> Result<Vec<Segment>, Error> {
+    Elf::new(file.try_clone()?, &Options::default())?.segments()
 }
 
 /// The function of a library that has this name, or else the first whose name holds it.

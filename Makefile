@@ -1,4 +1,4 @@
-# The targets that people run are build, install, deb, demo, test, bench and clean.
+# The targets that people run are build, install, deb, demo, test, bench, fuzz and clean.
 
 PREFIX ?= /usr/local
 DESTDIR ?=
@@ -25,7 +25,7 @@ DEB_DIR ?= $(CARGO_TARGET_DIR)/deb
 HAVE_CARGO := $(shell command -v $(CARGO))
 install-tree = find $(1) -type f -printf '%P\n' | xargs -I {} install -D -m 644 $(1)/{} "$(2)/{}"
 
-.PHONY: build install deb stage demo test bench clean
+.PHONY: build install deb stage demo test bench fuzz clean
 .NOTPARALLEL:
 
 build:
@@ -85,6 +85,11 @@ test: packages-test
 # `make bench ONLY="count start"` runs those sections.
 bench: packages-bench stage
 	$(CARGO) run --release --locked -p qa --bin bench -- $(ONLY)
+
+# `make fuzz FUZZ_SECONDS=600 ONLY="trace pdu"` runs those targets for that long each.
+FUZZ_SECONDS ?= 60
+fuzz: packages-fuzz
+	qa/fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
 packages-%:
 	@qa/install-packages build $*

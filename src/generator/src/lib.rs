@@ -39,7 +39,8 @@ impl Description {
         Self::parse(&bytes).map_err(|fault| ReadError::Content(name(), fault))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, Fault> {
+    /// As [`Self::read`], from the contents of a file.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let text = text::decode(bytes)?;
         let mut lines = text.lines().map(str::trim);
         let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));

@@ -1,0 +1,170 @@
+//! What the commands do with a trace, but for looking up names in the files that it mentions.
+
+use std::io;
+
+use analysis::check::{Check, Rules};
+use analysis::diff::{Diff, Run};
+use analysis::flame::{Flame, Measure};
+use analysis::history::History;
+use analysis::overview::Overview;
+use analysis::pages::{Choice, Pages};
+use analysis::plot::Source;
+use analysis::report::{Order, Report};
+use analysis::timeline::Split;
+use analysis::{Filter, calltree};
+use render::chart::{self, Sheet};
+use render::export::{csv, folded, massif, pprof};
+use render::pages::chart::Chart;
+use render::scene::Format;
+use symbols::Shims;
+use trace::{Error, Trace, Verdict};
+
+use crate::Discard;
+
+type Command = fn(&Trace, &Filter, u8) -> Result<(), Error>;
+
+const COMMANDS: [Command; 8] =
+    [report, page, export, plot, call_tree, page_map, diff, |trace, _, _| {
+        check(trace, &Rules::default()).map(drop)
+    }];
+
+/// Runs one command with one filter. Only damage to the trace can make it fail.
+pub fn run(trace: &Trace, [command, variant]: [u8; 2]) -> Result<(), Error> {
+    let (command, all) = (usize::from(command), Filter::default());
+    let filter = match command / COMMANDS.len() {
+        1 => Filter { size: Some(1..=1 << 40), until: Some(1 << 20), ..all },
+        2 => Filter { contexts: vec!["none".into()], functions: vec!["a".into()], ..all },
+        3 => Filter { resources: vec!["mapping".into(), "file.fd".into()], ..all },
+        4 => Filter { verdicts: vec![Verdict::Direct], ..all },
+        _ => all,
+    };
+    COMMANDS[command % COMMANDS.len()](trace, &filter, variant)
+}
+
+fn source<'a>(
+    trace: &'a Trace,
+    filter: &'a Filter,
+    progress: &'a mut dyn FnMut(u64),
+) -> Source<'a> {
+    Source { trace, filter, every_subject: true, progress }
+}
+
+fn written(results: impl IntoIterator<Item = io::Result<()>>) -> Result<(), Error> {
+    results.into_iter().for_each(Result::unwrap);
+    Ok(())
+}
+
+fn report(trace: &Trace, filter: &Filter, _: u8) -> Result<(), Error> {
+    let (report, catalog) = (Report::new(trace, filter, &mut |_| {})?, trace.catalog());
+    let view = render::report::View { report: &report, catalog, shims: &Shims::from_env() };
+    view.warnings();
+    let rankings = report.rankings(catalog, &Order::ALL, 5);
+    written([view.write_text(&mut Discard, &rankings, 8), view.write_json(&mut Discard)])
+}
+
+fn page(trace: &Trace, filter: &Filter, _: u8) -> Result<(), Error> {
+    let (shims, step) = (&Shims::from_env(), trace.header().time_step.into());
+    let plot = Overview::new(source(trace, filter, &mut |_| {}), shims)?;
+    let view = render::report::View { report: &plot.report, catalog: trace.catalog(), shims };
+    written([render::html::write(&mut Discard, &view, &plot.figures, step)])
+}
+
+fn export(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
+    let (report, catalog) = (Report::new(trace, filter, &mut |_| {})?, trace.catalog());
+    let (sites, out) = (report.sites.iter().collect::<Vec<_>>(), &mut Discard);
+    written(match usize::from(variant % 8) {
+        at @ ..4 => Some(folded::write(out, &Flame::new(catalog, &sites, Measure::ALL[at]))),
+        4 => Some(pprof::write(out, trace, &sites)),
+        5 => Some(csv::write(out, catalog, &report.sites, &Shims::from_env())),
+        _ => History::new(trace, filter, &report, &sites, &mut |_| {})?
+            .map(|history| massif::write(out, catalog, &history)),
+    })
+}
+
+fn plot(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
+    let (mut sheet, progress, shims) = (Sheet::new(Sheet::SIZE), &mut |_| {}, Shims::from_env());
+    let source = source(trace, filter, progress);
+    let slice = source.slice(40);
+    match usize::from(variant % 6) {
+        at @ ..3 => {
+            let split = [Split::Site, Split::Context, Split::Process][at];
+            chart::totals(
+                &mut sheet,
+                &source.timeline(slice, Some((split, &shims)))?.figures,
+                true,
+            );
+        }
+        3 => chart::activity(&mut sheet, &source.timeline(slice, None)?.figures),
+        4 => source.sizes()?.figures.iter().for_each(|sizes| {
+            chart::lifetime(&mut sheet, sizes, trace.header().time_step.into());
+            chart::histogram(&mut sheet, sizes, variant >= 128);
+        }),
+        _ => {
+            let plot = source.flame(Measure::Live)?;
+            let title = chart::caption(trace.catalog(), &plot.report);
+            (plot.figures.total > 0).then(|| chart::flame(&mut sheet, &plot.figures, &title));
+        }
+    }
+    written([sheet.scene.write(&mut Discard, Format::Svg, 1.0)])
+}
+
+fn call_tree(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
+    use calltree::Measure::{Count, Size, Topmost};
+    let [with_released, show_args, keep_lines, intermediate, reversed] =
+        [4, 8, 16, 32, 64].map(|bit| variant & bit != 0);
+    let options = calltree::Options {
+        measure: [Size, Size, Count, Topmost(3)][usize::from(variant % 4)],
+        with_released,
+        show_args,
+        keep_lines,
+        intermediate,
+        reversed,
+        ..calltree::Options::default()
+    };
+    let tree = source(trace, filter, &mut |_| {}).call_tree(options)?.figures;
+    let mut sheet = Sheet::new(Sheet::SIZE);
+    (!tree.nodes.is_empty()).then(|| render::calltree::draw(&mut sheet, &tree, ""));
+    written([render::calltree::write_dot(&mut Discard, &tree, &render::calltree::describe(&tree))])
+}
+
+fn page_map(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
+    let choice = Choice { any_resource: variant & 4 != 0, ..Choice::default() };
+    let view = render::pages::View {
+        pages: &Pages::new(trace, filter, &choice, &mut |_| {})?,
+        catalog: trace.catalog(),
+        every_mapping: variant & 8 != 0,
+        charts: &Chart::ALL,
+        flags: true,
+        top: 3,
+        bottom: 3,
+        depth: 8,
+    };
+    view.warnings();
+    written((!view.pages.snapshots.is_empty()).then(|| match variant % 4 {
+        0 => view.picture(&Shims::from_env()).write(&mut Discard, Format::Svg, 1.0),
+        1 => view.write_json(&mut Discard),
+        _ => view.write_text(&mut Discard),
+    }))
+}
+
+fn diff(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
+    let run = |filter| Run::new(trace, filter, &mut |_| {});
+    let (all, catalog) = (Filter::default(), trace.catalog());
+    let repeats = if variant & 1 != 0 { &[1, 4][..] } else { &[] };
+    let runs = [run(filter)?, run(&all)?];
+    let diff = Diff::new(&runs.each_ref().map(|run| (catalog, run)), repeats);
+    let traces = ["a", "b"].map(|name| (name.into(), catalog));
+    let view = render::diff::View { diff: &diff, traces: &traces, shims: &Shims::from_env() };
+    written([view.write_text(&mut Discard, 10, 8), view.write_json(&mut Discard, true, &[])])
+}
+
+/// Runs the leak gate, and gives the suppressions that it would print.
+pub fn check(trace: &Trace, rules: &Rules) -> Result<Vec<u8>, Error> {
+    let (check, mut printed) = (Check::new(trace, rules, &mut |_| {})?, Vec::new());
+    let view =
+        render::check::View { check: &check, catalog: trace.catalog(), shims: &Shims::from_env() };
+    view.remarks(10);
+    written([view.write_sites(&mut Discard, 10, 8), view.write_json(&mut Discard)])?;
+    view.write_suppressions(&mut printed).unwrap();
+    Ok(printed)
+}

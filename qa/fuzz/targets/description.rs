@@ -1,0 +1,20 @@
+//! Module descriptions in both syntaxes, up to the C that they become.
+
+#![no_main]
+
+use generator::Description;
+
+const SEEDS: [&str; 3] = [
+    include_str!("../../../src/generator/sqlite3.module"),
+    include_str!("../../programs/modules/pool.conf"),
+    "module m\nresource r flow\nint f(\n int a, /* one */ void (*)(int));\nacquire r(a, 1) if a\n",
+];
+
+fn read(bytes: &[u8]) {
+    match Description::parse(bytes) {
+        Ok(description) => assert!(description.source("m".as_ref()).contains("rtrace_wrap_0")),
+        Err(fault) => assert!((1..=bytes.len() + 1).contains(&fault.line), "{fault:?}"),
+    }
+}
+
+libfuzzer_sys::fuzz_target!(init: fuzz::sow(SEEDS), |bytes: &[u8]| read(bytes));

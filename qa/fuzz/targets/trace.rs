@@ -1,0 +1,38 @@
+//! Traces, through every command that reads one.
+//!
+//! The first byte says whether the input is a file, its columns or a story. Two more choose a command.
+
+#![no_main]
+
+use fuzz::{Script, chunks, commands, old, story};
+use sprtrace::Source;
+
+const FIXTURE: &[u8] = include_bytes!("../../../src/trace/tests/version-1.rtrace");
+
+fn seeds() -> impl Iterator<Item = Vec<u8>> {
+    let told = |command| story::write(Script(&story::seed(command)));
+    (0..8).chain([128]).flat_map(move |command| {
+        [
+            [&[0, command, 0], FIXTURE].concat(),
+            [vec![1, command, 0], chunks::unwrap(FIXTURE)].concat(),
+            [vec![1, command, 0], chunks::unwrap(&told(command))].concat(),
+            [vec![4, command, 0], story::seed(command)].concat(),
+        ]
+    })
+}
+
+fn read(bytes: &[u8]) {
+    let [form, command, variant, ref rest @ ..] = *bytes else { return };
+    let file = match form {
+        0 => rest.into(),
+        1..4 => chunks::wrap(rest, [100_000, 0, u32::MAX][usize::from(form) - 1]),
+        _ => story::write(Script(rest)),
+    };
+    let result = Source::from_stream(&file[..]).and_then(|mut source| match source.own() {
+        Some(trace) if command < 128 => Ok(commands::run(trace, [command, variant])?),
+        _ => old::convert(&mut source, variant),
+    });
+    assert!(form < 4 || result.is_ok(), "what was written cannot be read: {result:?}");
+}
+
+libfuzzer_sys::fuzz_target!(init: fuzz::sow(seeds()), |bytes: &[u8]| read(bytes));

@@ -7,6 +7,7 @@ use symbols::Location;
 
 use crate::chunk::{Chunk, Column};
 use crate::definition::Definition;
+use crate::limits::{Budget, MOST_FRAMES};
 use crate::wire::Cursor;
 use crate::{
     Custom, Damage, End, Frame, FrameId, ImageId, Library, LibraryId, Note, Run, Scan, StackId,
@@ -94,6 +95,9 @@ pub struct Catalog {
     /// Each frame, and its names once they were looked up.
     frames: Vec<(Frame, Option<Vec<Location>>)>,
     nodes: Vec<(StackId, FrameId)>,
+    /// How many frames the stack of each node has.
+    depths: Vec<u16>,
+    budget: Budget,
     events: u64,
     duration: u64,
     pub(crate) is_finished: bool,
@@ -208,12 +212,16 @@ impl Catalog {
         failures
     }
 
-    pub(crate) fn absorb(&mut self, chunk: &Chunk) -> Result<(), Damage> {
+    /// Takes in the chunk that ends at the offset `end`.
+    pub(crate) fn absorb(&mut self, chunk: &Chunk, end: u64) -> Result<(), Damage> {
+        self.budget.earn(end);
+        self.budget.spend(chunk.catalog_len())?;
         self.events = self.events.saturating_add(chunk.events);
         self.duration = self.duration.max(chunk.latest);
         let mut definitions = Cursor(&chunk[Column::Definitions]);
         while !definitions.is_empty() {
             if let Some(definition) = Definition::decode(&mut definitions)? {
+                self.budget.spend(definition.weight())?;
                 self.define(definition).ok_or(Damage::Undefined)?;
             }
         }
@@ -224,11 +232,19 @@ impl Catalog {
             if !(1..=id).contains(&distance) || frame as usize >= self.frames.len() {
                 return Err(Damage::Undefined);
             }
+            let callers = (id - distance).checked_sub(StackId::FIRST);
+            let depth = 1 + callers.map_or(0, |node| self.depths[node as usize]);
+            if usize::from(depth) > MOST_FRAMES {
+                return Err(Damage::Deep);
+            }
+            self.budget.spend(size_of::<(StackId, FrameId)>() + size_of_val(&depth))?;
             self.nodes.push((StackId(id - distance), FrameId(frame)));
+            self.depths.push(depth);
         }
         let mut notes = Cursor(&chunk[Column::Notes]);
         while !notes.is_empty() {
             if let Some((image, time, note)) = Note::decode(&mut notes)? {
+                self.budget.spend(note.weight())?;
                 self.duration = self.duration.max(time);
                 self.note(image, time, note).ok_or(Damage::Undefined)?;
             }

@@ -135,6 +135,11 @@ impl Chunk {
         self.columns.iter().map(Vec::len).sum()
     }
 
+    /// The length of the columns that the catalog is made from.
+    pub fn catalog_len(&self) -> usize {
+        self.columns[..Column::CATALOG].iter().map(Vec::len).sum()
+    }
+
     pub fn clear(&mut self) {
         (self.events, self.latest) = (0, 0);
         self.columns.iter_mut().for_each(Vec::clear);
@@ -156,7 +161,8 @@ impl Packer {
         Ok(Self { compressor, column: Vec::new(), bytes: Vec::new() })
     }
 
-    pub fn pack(&mut self, chunk: &Chunk) -> io::Result<&[u8]> {
+    /// Pads the chunk with empty columns, if it is shorter than `least`.
+    pub fn pack(&mut self, chunk: &Chunk, least: usize) -> io::Result<&[u8]> {
         let bytes = &mut self.bytes;
         bytes.clear();
         bytes.resize(CHUNK_HEADER, 0);
@@ -171,6 +177,9 @@ impl Packer {
                 bytes.number(self.column.len() as u64);
                 bytes.extend_from_slice(&self.column);
             }
+        }
+        while bytes.len() < least {
+            bytes.number(0_u8);
         }
         let (header, body) = bytes.split_at_mut(CHUNK_HEADER);
         if chunk.len().max(body.len()) > MAX_CHUNK {
@@ -239,7 +248,7 @@ impl Unpacker {
             column.clear();
             if length > 0 {
                 column.reserve_exact(length);
-                let unpacked = self.decompressor.decompress_to_buffer(body.text()?, column);
+                let unpacked = self.decompressor.decompress_to_buffer(body.bytes()?, column);
                 if unpacked.ok() != Some(length) {
                     return Err(Damage::Compression);
                 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::VERSION;
+use crate::{MOST_FRAMES, VERSION};
 
 /// What is wrong with some bytes of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,8 +10,18 @@ use crate::VERSION;
 pub enum Damage {
     #[error("a checksum does not match")]
     Checksum,
-    #[error("a chunk is larger than the format allows")]
+    #[error("a chunk is larger than 64 MiB")]
     Oversized,
+    #[error("a text is longer than 1 MiB")]
+    LongText,
+    #[error("a list has more than {0} items")]
+    LongList(usize),
+    #[error("a stack has more than {MOST_FRAMES} frames")]
+    Deep,
+    #[error(
+        "its processes, stacks and names take over {0} MiB, the limit for a file of that length"
+    )]
+    Inflated(u64),
     #[error("a column cannot be decompressed")]
     Compression,
     #[error("a field runs past the end of its data")]

@@ -73,7 +73,7 @@ impl Trace {
             match unpacker.fetch(&file, offset, length)? {
                 Found::Chunk(end) => {
                     let unpacked = unpacker.unpack(Column::CATALOG, &mut chunk);
-                    let absorbed = unpacked.and_then(|()| catalog.absorb(&chunk));
+                    let absorbed = unpacked.and_then(|()| catalog.absorb(&chunk, end));
                     absorbed.map_err(|damage| Error::Damaged { offset, damage })?;
                     offset = end;
                 }
@@ -145,7 +145,7 @@ mod tests {
     use crate::chunk::Packer;
     use crate::event_codec::Encoder;
     use crate::wire::Put;
-    use crate::{Kind, Start};
+    use crate::{Kind, MOST_FRAMES, Run, Scan, Start, Verdict, Writer};
 
     struct Count(usize);
 
@@ -165,7 +165,7 @@ mod tests {
             encoder.event(&Event { time: id, ..event }, &mut chunk);
         }
         change(&mut chunk);
-        let bytes = [&Header::now().encode(), Packer::new()?.pack(&chunk)?].concat();
+        let bytes = [&Header::now().encode(), Packer::new()?.pack(&chunk, 0)?].concat();
         let mut count = Count(0);
         Trace::from_stream(&bytes[..])?.read(&mut count, &mut |_| {})?;
         Ok(count.0)
@@ -187,6 +187,89 @@ mod tests {
             chunk[Column::Definitions].record(1, |out| out.number(u64::MAX));
         });
         assert!(matches!(result, Err(Error::Damaged { offset: 28, damage: Damage::Overrun })));
+    }
+
+    /// What is said of a chunk that has `part` this many times at the end of a column.
+    fn refusal(column: Column, part: &[u8], times: usize) -> Option<String> {
+        let result = events_after(|chunk| {
+            chunk[Column::Definitions].record(2, |frame| frame.extend([1, 1]));
+            chunk[column].extend(part.repeat(times));
+        });
+        result.err().map(|error| error.to_string())
+    }
+
+    fn record(tag: u64, fill: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        bytes.record(tag, fill);
+        bytes
+    }
+
+    #[test]
+    fn a_small_file_cannot_inflate_the_catalog() {
+        // The byte 1 is the number 0, and 3 is 1.
+        let list = |tag, head: &[u8], count: u16, item: &[u8]| {
+            record(tag, |out| {
+                out.extend(head);
+                out.number(count);
+                out.extend(item.repeat(count.into()));
+            })
+        };
+        for (column, part, times) in [
+            (Column::Definitions, record(1, |out| out.extend([1, 1])), 2 << 20),
+            (Column::Definitions, record(2, |out| out.extend([1, 1])), 2 << 20),
+            (Column::Definitions, list(3, &[1], 1024, &[1, 1, 1]), 2 << 10),
+            (Column::Notes, record(1, |out| out.extend([1; 9])), 1 << 20),
+            (Column::Notes, list(64, &[1; 5], 4096, &[3, 1, 1, 1]), 1 << 10),
+            (Column::Notes, list(66, &[1; 2], 4096, &[1, 3, 1]), 1 << 10),
+        ] {
+            assert_eq!(refusal(column, &part, 10), None);
+            let message = refusal(column, &part, times).unwrap();
+            assert!(
+                message.contains("byte 28: its processes, stacks and names take over 6"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_was_written_is_read_however_well_it_compresses() {
+        let mut writer = Writer::new(Vec::new(), Header::now()).unwrap();
+        let image = writer.start(0, Start::default());
+        let run = |at: u64| Run { first: 2 * at, length: 1, verdict: Verdict::Direct };
+        let runs: Vec<_> = (0..4 << 20).map(run).collect();
+        writer.scan(image, 0, Scan { obstacle: None, nanoseconds: 0 }, &runs);
+        let trace = Trace::from_stream(&writer.finish().unwrap().0[..]).unwrap();
+        assert!(trace.catalog().image(image).verdicts == runs);
+    }
+
+    #[test]
+    fn stacks_texts_and_lists_are_read_up_to_their_limits() {
+        let said = |message: &str| Some(format!("the trace is damaged at byte 28: {message}"));
+        let stack = |frames| refusal(Column::Nodes, &[3, 1], frames);
+        assert_eq!(stack(MOST_FRAMES), None);
+        assert_eq!(stack(MOST_FRAMES + 1), said("a stack has more than 4096 frames"));
+
+        let filled = |tag, head: &[u8], count: u32, length| {
+            let part = record(tag, |out| {
+                out.extend(head);
+                out.number(count);
+                out.extend(vec![1; length]);
+            });
+            refusal(Column::Definitions, &part, 1)
+        };
+        assert_eq!(filled(1, &[], 1 << 20, 2 << 20), None);
+        assert_eq!(filled(1, &[], (1 << 20) + 1, 2 << 20), said("a text is longer than 1 MiB"));
+        assert_eq!(filled(3, &[1], 1025, 4096), said("a list has more than 1024 items"));
+    }
+
+    #[test]
+    fn a_column_that_claims_over_64_mib_is_not_unpacked() {
+        let mut body = vec![1, 1];
+        body.number((64_u32 << 20) + 1);
+        let mut head = [body.len() as u32, crc32fast::hash(&body)].map(u32::to_le_bytes).concat();
+        head.extend(crc32fast::hash(&head).to_le_bytes());
+        let error = Trace::from_stream(&[Header::now().encode(), head, body].concat()[..]);
+        assert!(error.unwrap_err().to_string().ends_with("a chunk is larger than 64 MiB"));
     }
 
     proptest! {

@@ -121,9 +121,14 @@ impl<'a> Cursor<'a> {
         self.0.split_off(..length).ok_or(Damage::Overrun)
     }
 
-    pub fn text(&mut self) -> Result<&'a [u8], Damage> {
+    /// A length and that many bytes.
+    pub fn bytes(&mut self) -> Result<&'a [u8], Damage> {
         let length = self.number()?;
         self.take(length)
+    }
+
+    pub fn text(&mut self) -> Result<&'a [u8], Damage> {
+        Some(self.bytes()?).filter(|text| text.len() <= MAX_TEXT).ok_or(Damage::LongText)
     }
 
     /// A count of at most `limit`, and that many items.
@@ -133,12 +138,16 @@ impl<'a> Cursor<'a> {
         mut item: impl FnMut(&mut Self) -> Result<T, Damage>,
     ) -> Result<Vec<T>, Damage> {
         let count: usize = self.small()?;
-        if count > limit { Err(Damage::Value) } else { (0..count).map(|_| item(self)).collect() }
+        if count > limit {
+            Err(Damage::LongList(limit))
+        } else {
+            (0..count).map(|_| item(self)).collect()
+        }
     }
 
     /// A record's type and its fields.
     pub fn record(&mut self) -> Result<(u64, Self), Damage> {
-        Ok((self.number()?, Self(self.text()?)))
+        Ok((self.number()?, Self(self.bytes()?)))
     }
 }
 

@@ -9,6 +9,7 @@ use symbols::Location;
 use crate::chunk::{Chunk, Column, Packer};
 use crate::definition::Definition;
 use crate::event_codec::Encoder;
+use crate::limits::LEAST_FRACTION;
 use crate::wire::Put;
 use crate::{
     Area, Event, Frame, FrameId, Header, ImageId, Library, LibraryId, Note, PageMap, Run, Scan,
@@ -135,6 +136,7 @@ impl<W: Write> Writer<W> {
 
     /// The stack in which `callers` called `frame`. Build a stack from its outermost frame inwards,
     /// starting at [`StackId::NONE`], or at [`StackId::TRUNCATED`] if outer frames are missing.
+    /// Readers refuse one of more than [`crate::MOST_FRAMES`].
     #[inline]
     pub fn stack(&mut self, callers: StackId, frame: FrameId) -> StackId {
         let next = StackId(StackId::FIRST + self.stacks.len() as u32);
@@ -233,7 +235,7 @@ impl<W: Write> Writer<W> {
             return;
         }
         if self.error.is_none() {
-            let packed = self.packer.pack(&self.chunk);
+            let packed = self.packer.pack(&self.chunk, self.chunk.catalog_len() / LEAST_FRACTION);
             match packed.and_then(|bytes| self.out.write_all(bytes).map(|()| bytes.len())) {
                 Ok(length) => self.bytes += length as u64,
                 Err(error) => self.error = Some(error),

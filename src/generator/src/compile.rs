@@ -1,6 +1,7 @@
 //! Running the C compiler.
 
 use std::ffi::OsString;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -71,7 +72,9 @@ impl Compiler<'_> {
         origin: &Path,
         directory: &Path,
     ) -> Option<Result<PathBuf, BuildError>> {
-        let source = origin.is_file().then(|| fs::read_to_string(origin).ok())??;
+        let mut start = [0; MARK.len()];
+        origin.is_file().then(|| fs::File::open(origin)?.read_exact_at(&mut start, 0))?.ok()?;
+        let source = (start == MARK.as_bytes()).then(|| fs::read_to_string(origin).ok())??;
         let name = source.strip_prefix(MARK)?.split_once(' ')?.0;
         crate::description::check_module_name(name).ok()?;
         Some(self.compile(&source, &format!("librtrace-{name}.so"), origin, directory))

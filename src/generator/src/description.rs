@@ -85,6 +85,18 @@ pub(crate) enum Format {
 
 /// The agent keeps no more of one event.
 const MOST_SHOWN: usize = 8;
+/// The agent keeps no more names.
+const MOST_FUNCTIONS: usize = 512;
+const MOST_ACTIONS: usize = 16;
+
+/// Adds to a list that has room. The words are for the message if it has none.
+fn add<T>(list: &mut Vec<T>, item: T, most: usize, [whole, what]: [&str; 2]) -> Result<(), String> {
+    if list.len() == most {
+        return Err(format!("{whole} can have only {most} {what}"));
+    }
+    list.push(item);
+    Ok(())
+}
 
 fn check_name(what: &str, name: &str) -> Result<(), String> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
@@ -105,6 +117,14 @@ impl Function {
     pub(crate) fn new(line: usize, prototype: Prototype) -> Self {
         let (symbol, shown_as) = (prototype.name.clone(), prototype.name.clone());
         Self { line, prototype, symbol, shown_as, actions: Vec::new(), shows: Vec::new() }
+    }
+
+    pub(crate) fn add_action(&mut self, action: Action) -> Result<(), String> {
+        add(&mut self.actions, action, MOST_ACTIONS, ["a function", "actions"])
+    }
+
+    pub(crate) fn add_show(&mut self, show: Show) -> Result<(), String> {
+        add(&mut self.shows, show, MOST_SHOWN, ["an event", "values to show"])
     }
 }
 
@@ -142,6 +162,10 @@ impl Description {
             if header.starts_with('<') { format!("<{bare}>") } else { format!("\"{bare}\"") };
         self.includes.push((line, quoted));
         Ok(())
+    }
+
+    pub(crate) fn add_function(&mut self, function: Function) -> Result<(), String> {
+        add(&mut self.functions, function, MOST_FUNCTIONS, ["a module", "functions"])
     }
 
     /// The place of the resource with this name.
@@ -190,11 +214,6 @@ impl Description {
         } else if function.prototype.names.iter().any(|parameter| parameter == result) {
             return fault(format!(
                 "`{result}` stands for the returned value: rename the parameter"
-            ));
-        } else if let Some(show) = function.shows.get(MOST_SHOWN) {
-            return Err(Fault::new(
-                show.line,
-                format!("an event can show only {MOST_SHOWN} values"),
             ));
         }
         for action in &function.actions {

@@ -76,7 +76,9 @@ pub fn parse(text: &str) -> Result<Description, Fault> {
                 name.read(|_| description.set_name(&name.plain()))?;
             }
             "resource" => description.resources.push(resource(section)?),
-            _ => description.functions.push(function(section)?),
+            _ => description
+                .add_function(function(section)?)
+                .map_err(|cause| Fault::new(section.line, cause))?,
         }
     }
     if description.name.is_empty() {
@@ -86,6 +88,7 @@ pub fn parse(text: &str) -> Result<Description, Fault> {
 }
 
 fn add_line<'a>(sections: &mut Vec<Section<'a>>, line: usize, text: &'a str) -> Result<(), String> {
+    text::check_size(text)?;
     if let Some(name) = text.strip_prefix('[') {
         let is_it = |known: &str| {
             name.strip_suffix(']').is_some_and(|name| name.trim().eq_ignore_ascii_case(known))
@@ -103,7 +106,9 @@ fn add_line<'a>(sections: &mut Vec<Section<'a>>, line: usize, text: &'a str) -> 
     let Some(&key) = keys.iter().find(|key| key.eq_ignore_ascii_case(&given)) else {
         return Err(format!("[{name}] has no key `{given}`; its keys are {}", keys.join(", ")));
     };
-    if let Some(first) = entries.iter().find(|entry| entry.key == key && !key.ends_with("[]")) {
+    if !key.ends_with("[]")
+        && let Some(first) = entries.iter().find(|entry| entry.key == key)
+    {
         return Err(format!("`{key}` is already set on line {}", first.line));
     }
     entries.push(Entry { line, key, value: value.trim() });
@@ -126,7 +131,7 @@ fn resource(section: &Section) -> Result<Resource, Fault> {
 fn function(section: &Section) -> Result<Function, Fault> {
     let proto = section.need("proto")?;
     let mut function = Function::new(proto.line, proto.read(|_| Prototype::parse(&proto.plain()))?);
-    let names = &function.prototype.names;
+    let names = &function.prototype.names.clone();
     let code = |entry: &Entry| entry.read(|value| evaluate(value, names));
     let (id, size) = (code(section.need("res_id")?)?, code(section.need("res_size")?)?);
     let failed = section.get("fail").map(code).transpose()?;
@@ -145,7 +150,7 @@ fn function(section: &Section) -> Result<Function, Fault> {
         function.actions.extend(failed.map(|failed| action(Effect::Fail, Some(failed))));
     }
     for entry in section.all("args[]") {
-        function.shows.push(entry.read(|value| show(entry.line, value, names))?);
+        entry.read(|value| function.add_show(show(entry.line, value, names)?))?;
     }
     function.symbol = section.get("symbol_name").map_or(function.symbol, Entry::plain);
     function.shown_as = section.get("report_name").map_or(function.shown_as, Entry::plain);

@@ -20,6 +20,9 @@ use std::path::Path;
 pub use compile::{BuildError, Compiler};
 pub use description::{Description, Fault};
 
+/// The largest description.
+const MOST_MEBIBYTES: u64 = 1;
+
 /// A description that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -35,7 +38,8 @@ impl Description {
     /// Reads a description in either syntax.
     pub fn read(path: &Path) -> Result<Self, ReadError> {
         let name = || path.display().to_string();
-        let bytes = std::fs::read(path).map_err(|error| ReadError::File(name(), error))?;
+        let bytes = plaintext::read(path, MOST_MEBIBYTES)
+            .map_err(|error| ReadError::File(name(), error))?;
         Self::parse(&bytes).map_err(|fault| ReadError::Content(name(), fault))
     }
 

@@ -23,9 +23,9 @@ pub fn parse(text: &str) -> Result<Description, Fault> {
 /// Each statement with its first line, less comments. One goes on while a bracket is open.
 fn statements(text: &str) -> Result<Vec<(usize, String)>, Fault> {
     let mut all: Vec<(usize, String)> = Vec::new();
-    let (mut comment, mut is_open) = (None, false);
+    let (mut comment, mut open) = (None, 0);
     for (line, number) in text.lines().zip(1..) {
-        let line = line.trim();
+        let (line, is_open) = (line.trim(), open > 0);
         let include =
             line.strip_prefix("#include").filter(|rest| rest.trim().starts_with(['<', '"']));
         let line = include.map_or(line.into(), |header| format!("include {header}"));
@@ -35,16 +35,18 @@ fn statements(text: &str) -> Result<Vec<(usize, String)>, Fault> {
             true => line.split(" #").next().unwrap_or_default().trim().into(),
             false => strip_comments(&line, number, &mut comment),
         };
+        open = if is_prose { 0 } else { (open + text::unclosed(&code)).max(0) };
         match all.last_mut() {
+            _ if code.is_empty() => {}
             Some((_, statement)) if is_open => *statement += &format!(" {code}"),
-            _ if code.is_empty() => continue,
             _ => all.push((number, code)),
         }
-        is_open = !is_prose && all.last().is_some_and(|(_, last)| text::unclosed(last) > 0);
     }
     match (comment, all.last()) {
         (Some(line), _) => Err(Fault::new(line, "this comment is never closed")),
-        (_, Some(&(line, _))) if is_open => Err(Fault::new(line, "a bracket here is never closed")),
+        (_, Some(&(line, _))) if open > 0 => {
+            Err(Fault::new(line, "a bracket here is never closed"))
+        }
         _ => Ok(all),
     }
 }
@@ -77,6 +79,7 @@ struct Parser {
 
 impl Parser {
     fn statement(&mut self, line: usize, statement: &str) -> Result<(), String> {
+        text::check_size(statement)?;
         let (keyword, rest) = first_word(statement);
         let code = rest.trim_end_matches([';', ' ']);
         match keyword {
@@ -85,11 +88,13 @@ impl Parser {
             "resource" => self.description.resources.push(resource(line, rest)?),
             "acquire" | "release" | "fail" => {
                 let action = action(line, keyword, code)?;
-                self.functions(keyword)?.for_each(|function| function.actions.push(action.clone()));
+                self.functions(keyword)?
+                    .try_for_each(|function| function.add_action(action.clone()))?;
             }
             "show" => {
                 let show = show(line, code)?;
-                self.functions(keyword)?.for_each(|function| function.shows.push(show.clone()));
+                self.functions(keyword)?
+                    .try_for_each(|function| function.add_show(show.clone()))?;
             }
             _ => {
                 let unknown = |cause| {
@@ -103,7 +108,7 @@ impl Parser {
                 if std::mem::take(&mut self.is_described) {
                     self.group = self.description.functions.len();
                 }
-                self.description.functions.push(Function::new(line, prototype));
+                self.description.add_function(Function::new(line, prototype))?;
             }
         }
         Ok(())

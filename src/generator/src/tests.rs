@@ -30,6 +30,7 @@ fn a_description_reads_the_same_however_it_was_saved() {
             clean.replace('\n', " \t\n  "),
             clean.replace(' ', "\t"),
             clean.replace(' ', "\u{a0}"),
+            format!("\x1b[32m{}", clean.replace('\n', "\x1b[0m\n\x1b[32m")),
             clean.trim_end().into(),
             format!("\u{feff}{clean}"),
         ];
@@ -100,4 +101,36 @@ fn each_fault_has_its_line_and_cause() {
         let fault = Description::parse(text.as_bytes()).unwrap_err();
         assert!(fault.line == line && fault.cause.contains(cause), "{text}\n{fault:?}");
     }
+}
+
+#[test]
+fn each_limit_can_be_reached_and_not_passed() {
+    let native = |rest| format!("module m\nresource r\nint f(int a);\nrelease r(a)\n{rest}");
+    let numbered = |count, line: fn(usize) -> String| (1..count).map(line).collect::<String>();
+    let nested = |depth| format!("{}'rc'{}", "(".repeat(depth), ")".repeat(depth));
+    let cases: [(&dyn Fn(usize) -> String, _, _); 7] = [
+        (&|n| native(format!("release r({})", "1".repeat(n - 11))), 4096, "5: a statement"),
+        (
+            &|n| format!("{LEGACY}res_id = 1\nres_size = '{}'", "1".repeat(n - 13)),
+            4096,
+            "10: a statement",
+        ),
+        (&|n| format!("{LEGACY}res_size = 1\nres_id = {}", nested(n)), 32, "10: brackets"),
+        (&|n| native("release r(a)\n".repeat(n - 1)), 16, "20: a function"),
+        (&|n| native("show int a\n".repeat(n)), 8, "13: an event"),
+        (&|n| native(numbered(n, |at| format!("resource r{at}\n"))), 16, "20: a process"),
+        (
+            &|n| native(numbered(n, |at| format!("int f{at}();\n")) + "fail r if 1"),
+            512,
+            "516: a module",
+        ),
+    ];
+    for (text, most, start) in cases {
+        Description::parse(text(most).as_bytes()).unwrap();
+        let fault = Description::parse(text(most + 1).as_bytes()).unwrap_err();
+        let said = format!("{}: {}", fault.line, fault.cause);
+        assert!(said.starts_with(start) && said.contains(&format!("only {most} ")), "{said}");
+    }
+    let endless = Description::read("/dev/zero".as_ref()).unwrap_err().to_string();
+    assert_eq!(endless, "cannot read /dev/zero: it is larger than the limit of 1 MiB");
 }

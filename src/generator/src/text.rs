@@ -2,19 +2,27 @@
 
 use crate::Fault;
 
+/// The most bytes of a statement, less its comments.
+const LONGEST: usize = 4096;
+/// The most brackets around anything.
+const DEEPEST: i32 = 32;
+
+/// Refuses a statement that would be slow to take apart, or would exhaust the stack.
+pub fn check_size(statement: &str) -> Result<(), String> {
+    if statement.len() > LONGEST {
+        Err(format!("a statement can have only {LONGEST} bytes"))
+    } else if outside_quotes(statement).any(|(_, c, depth)| depth >= DEEPEST && "([{".contains(c)) {
+        Err(format!("brackets can be nested only {DEEPEST} deep"))
+    } else {
+        Ok(())
+    }
+}
+
 /// Decodes UTF-8 or UTF-16, with plain line ends and plain spaces.
 pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.chunks_exact(2).map(|two| unit([two[0], two[1]])).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => wide(u16::from_be_bytes),
-        // What is not UTF-8 is taken for Latin-1.
-        _ => String::from_utf8(bytes.into())
-            .unwrap_or_else(|_| bytes.iter().map(|&b| char::from(b)).collect()),
-    };
+    // What is not UTF-8 is taken for Latin-1.
+    let text = String::from_utf8(plaintext::decode(bytes))
+        .unwrap_or_else(|error| error.as_bytes().iter().map(|&b| char::from(b)).collect());
     let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
     let text = text.trim_end_matches(['\0', '\x1a']);
     if let Some(at) = text.find('\0') {
@@ -82,8 +90,8 @@ pub fn split(text: &str, separator: char) -> Vec<&str> {
 pub fn mentions(expression: &str, name: &str) -> bool {
     outside_quotes(expression).any(|(at, ..)| {
         let (before, from) = expression.split_at(at);
-        let is_member = before.trim_end().ends_with('.') || before.trim_end().ends_with("->");
+        let is_member = || before.trim_end().ends_with('.') || before.trim_end().ends_with("->");
         let is_whole = from.strip_prefix(name).is_some_and(|after| !after.starts_with(is_word));
-        is_whole && !before.ends_with(is_word) && !is_member
+        is_whole && !before.ends_with(is_word) && !is_member()
     })
 }

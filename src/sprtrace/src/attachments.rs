@@ -12,6 +12,8 @@ use crate::{Listing, Severity};
 
 const KNOWN_BITS: u8 = Page::SWAPPED | Page::RESIDENT | Page::ZERO;
 const ENTRY: u64 = 24;
+/// The largest list of mappings.
+const MOST_MEBIBYTES: u64 = 64;
 
 /// A page with the kernel's figures, or with those that follow from what any user can learn.
 pub(crate) fn with_flags(page: Page, map: PageMap) -> Page {
@@ -61,7 +63,7 @@ fn fill(file: &mut impl Read, bytes: &mut [u8]) -> io::Result<bool> {
 }
 
 fn read(maps: &Path, flags: &Path, layout: Layout) -> io::Result<(PageMap, Vec<Area>)> {
-    let maps = fs::read(maps)?;
+    let maps = plaintext::read(maps, MOST_MEBIBYTES)?;
     let lines = maps.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end);
     let mut areas: Vec<_> = lines.filter_map(Area::from_line).collect();
     areas.sort_by_key(|area| area.start);

@@ -18,7 +18,7 @@ struct Layout {
 enum Fault {
     #[error("a field runs past the end of its packet")]
     Overrun,
-    #[error("a packet has the impossible length {0}")]
+    #[error("a packet has the impossible length {0}, over 32 MiB")]
     Length(u32),
     #[error("a second trace begins here")]
     Handshake,
@@ -30,6 +30,8 @@ enum Fault {
     Ordinal(u32),
     #[error("a call has the unknown kind {0}")]
     Kind(u32),
+    #[error("{0}")]
+    TooMany(&'static str),
 }
 
 struct Fields<'a> {
@@ -122,7 +124,7 @@ pub fn read(mut input: Input, consumer: &mut impl Consumer) -> Result<Listing, E
             Severity::Fault,
             format_args!("{place}: {fault}; only what comes before is used"),
         ),
-        None => input.conclude(is_cut, &place, &mut listing),
+        None => input.conclude(is_cut, &place, &mut listing)?,
     }
     Ok(listing)
 }
@@ -193,7 +195,7 @@ impl<C: Consumer> Reader<'_, C> {
                 for _ in 0..fields.word()? {
                     let arg = [fields.text()?.into(), fields.text()?.into()];
                     if let Some(call) = &mut self.pending {
-                        call.args.push(arg);
+                        call.add_arg(arg).map_err(Fault::TooMany)?;
                     }
                 }
             }
@@ -260,7 +262,9 @@ impl<C: Consumer> Reader<'_, C> {
             }
             b"MINF" => {
                 let (number, version) = (fields.word()?, fields.word()?);
-                listing.modules.push((number, fields.text()?.into(), version));
+                listing
+                    .add_module((number, fields.text()?.into(), version))
+                    .map_err(Fault::TooMany)?;
             }
             b"RESR" => {
                 let (ordinal, flags) = (fields.word()?, fields.word_since(3)?.unwrap_or(0));
@@ -277,12 +281,18 @@ impl<C: Consumer> Reader<'_, C> {
                     None => *slot = listing.add_type(new),
                 }
             }
-            b"CTXR" => listing.add_context(fields.word()?, fields.text()?),
+            b"CTXR" => {
+                listing.add_context(fields.word()?, fields.text()?).map_err(Fault::TooMany)?
+            }
             b"MMAP" => {
                 let (start, end) = (fields.pointer()?, fields.pointer()?);
-                listing.add_mapping(Mapping { path: fields.text()?.into(), start, end });
+                listing
+                    .add_mapping(Mapping { path: fields.text()?.into(), start, end })
+                    .map_err(Fault::TooMany)?;
             }
-            b"FILE" => listing.attachments.push([fields.text()?.into(), fields.text()?.into()]),
+            b"FILE" => listing
+                .add_attachment([fields.text()?.into(), fields.text()?.into()])
+                .map_err(Fault::TooMany)?,
             b"HINF" => {
                 // The last release wrote 32-bit addresses whatever the size of a pointer.
                 fields.layout.pointer = if fields.rest.len() >= 56 { 8 } else { 4 };

@@ -110,7 +110,7 @@ fn declare(image: &Image, listing: &mut Listing) {
     for (bit, module) in start.modules.iter().enumerate() {
         listing.modules.push((1 << bit, module.name().into(), VERSION_1_0));
     }
-    image.contexts.iter().for_each(|(bit, name)| listing.add_context(1 << bit, name));
+    listing.contexts.extend(image.contexts.iter().map(|(bit, name)| (1 << bit, name.clone())));
 }
 
 struct Exporter<'a, C> {
@@ -284,7 +284,10 @@ impl<C: Consumer> Sink for Exporter<'_, C> {
                     self.backtraces.clear();
                 }
                 let path = self.catalog.library(load.library).path.clone();
-                self.listing.add_mapping(Mapping { path, start: load.start, end: load.end });
+                let mapping = Mapping { path, start: load.start, end: load.end };
+                if let Err(cause) = self.listing.add_mapping(mapping) {
+                    self.listing.notice(Severity::Remark, format_args!("{cause}; one is left out"));
+                }
             }
             Note::Area(area) => match self.areas.last_mut().filter(|last| last.start == area.start)
             {

@@ -202,7 +202,9 @@ struct Stacks<'a> {
 impl<'a> Stacks<'a> {
     fn define(&mut self, backtrace: &'a Backtrace, writer: &mut Writer) -> StackId {
         let (mut rest, mut frames) = (&backtrace.frames[..], Vec::new());
-        while let [first, others @ ..] = rest {
+        while let [first, others @ ..] = rest
+            && frames.len() < trace::MOST_FRAMES
+        {
             // The callers of an inlined function repeat its address under other names.
             let is_caller =
                 |at: &&Frame| at.address == first.address && at.description != first.description;
@@ -214,7 +216,8 @@ impl<'a> Stacks<'a> {
             self.frames.insert(key, frame);
             frames.push(frame);
         }
-        frames.into_iter().rev().fold(StackId::NONE, |callers, frame| writer.stack(callers, frame))
+        let root = if rest.is_empty() { StackId::NONE } else { StackId::TRUNCATED };
+        frames.into_iter().rev().fold(root, |callers, frame| writer.stack(callers, frame))
     }
 
     fn frame(&mut self, calls: &[Frame], before: usize, writer: &mut Writer) -> FrameId {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use crate::{Listing, Severity};
+use crate::{Listing, Severity, line};
 
 /// The longest line or packet.
 pub const LONGEST: usize = 32 << 20;
@@ -18,12 +18,25 @@ pub struct Input<'a> {
     is_done: bool,
     /// Why the stream ended, if not at its end.
     failure: Option<io::Error>,
+    /// Whether any byte so far could be part of what [`line::tidy`] mends.
+    may_be_untidy: bool,
+    tidied: Vec<u8>,
 }
 
 impl<'a> Input<'a> {
     pub fn new(stream: Box<dyn Read + 'a>) -> Self {
         let buffer = vec![0; FIRST_SIZE];
-        Self { stream, buffer, start: 0, end: 0, passed: 0, is_done: false, failure: None }
+        Self {
+            stream,
+            buffer,
+            start: 0,
+            end: 0,
+            passed: 0,
+            is_done: false,
+            failure: None,
+            may_be_untidy: false,
+            tidied: Vec::new(),
+        }
     }
 
     /// What is there without reading more.
@@ -40,6 +53,18 @@ impl<'a> Input<'a> {
     pub fn take(&mut self, length: usize) -> &[u8] {
         self.start += length;
         &self.buffer[self.start - length..self.start]
+    }
+
+    /// As `take`, for a line of text. It comes tidied, and without trailing white space.
+    #[inline]
+    pub fn take_line(&mut self, length: usize) -> &[u8] {
+        self.start += length;
+        let text = &self.buffer[self.start - length..self.start];
+        if self.may_be_untidy && line::may_be_untidy(text) {
+            self.tidied = line::tidy(text);
+            return self.tidied.trim_ascii_end();
+        }
+        text.trim_ascii_end()
     }
 
     /// Whether `length` bytes are ready, after reading more if need be.
@@ -80,6 +105,8 @@ impl<'a> Input<'a> {
             match self.stream.read(&mut self.buffer[self.end..]) {
                 Ok(0) => self.is_done = true,
                 Ok(length) => {
+                    let new = &self.buffer[self.end..][..length];
+                    self.may_be_untidy = self.may_be_untidy || line::may_be_untidy(new);
                     self.end += length;
                     return true;
                 }
@@ -95,9 +122,10 @@ impl<'a> Input<'a> {
         self.failure.take()
     }
 
-    /// Says how the trace ended at `place`, unless it ended well.
-    pub fn conclude(&mut self, is_cut: bool, place: &str, listing: &mut Listing) {
+    /// Says how the trace ended at `place`, unless it ended well. One that is too large is refused.
+    pub fn conclude(&mut self, is_cut: bool, place: &str, listing: &mut Listing) -> io::Result<()> {
         match self.failure() {
+            Some(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(error),
             Some(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
                 listing.notice(Severity::Fault, format_args!("{place}: {error}"));
             }
@@ -107,5 +135,6 @@ impl<'a> Input<'a> {
                 format_args!("{place}: the trace is cut short; what comes before is used"),
             ),
         }
+        Ok(())
     }
 }

@@ -19,6 +19,7 @@ mod postproc;
 mod resolve;
 mod sizes;
 mod source;
+mod stored;
 mod text;
 mod write;
 

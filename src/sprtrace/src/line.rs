@@ -1,6 +1,6 @@
 //! The syntax of each kind of line in the text format. Lines come without trailing white space.
 
-use memchr::{memchr, memmem, memrchr};
+use memchr::{memchr, memchr2, memmem, memrchr};
 
 use crate::{Call, Header, Mapping, Type};
 
@@ -43,6 +43,33 @@ fn address(text: &mut &[u8]) -> Option<u64> {
 
 pub fn without_mark(line: &[u8]) -> &[u8] {
     line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line)
+}
+
+const NO_BREAK_SPACE: &[u8] = "\u{a0}".as_bytes();
+
+/// Whether [`tidy`] could change any of these bytes.
+#[inline]
+pub fn may_be_untidy(bytes: &[u8]) -> bool {
+    memchr2(plaintext::ESCAPE, NO_BREAK_SPACE[0], bytes).is_some()
+}
+
+/// A line from a terminal or a web page as it was before: without colours, and with plain spaces.
+/// A path or a value keeps its no-break spaces if its line can be read as it stands.
+#[cold]
+pub fn tidy(line: &[u8]) -> Vec<u8> {
+    let line = plaintext::without_colours(line);
+    let bare = line.trim_ascii();
+    let is_sound = mapping(bare).is_some() || attachment(bare).or(argument(bare)).is_some();
+    if is_sound && !bare.ends_with(NO_BREAK_SPACE) {
+        return line;
+    }
+    let (mut plain, mut done) = (Vec::new(), 0);
+    for at in memmem::find_iter(&line, NO_BREAK_SPACE) {
+        plain.extend(line[done..at].iter().chain(b" "));
+        done = at + NO_BREAK_SPACE.len();
+    }
+    plain.extend(&line[done..]);
+    plain
 }
 
 pub fn header(line: &[u8]) -> Option<Header> {

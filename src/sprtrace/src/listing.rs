@@ -12,6 +12,19 @@ pub(crate) const DAY: u64 = 86_400_000;
 /// Each type has one bit of a mask.
 pub(crate) const MOST_TYPES: usize = 64;
 const MOST_NOTICES: usize = 20;
+const MOST_COMMENTS: usize = 1 << 20;
+
+/// Adds to a list that a file could otherwise make as long as it likes, or says that it is full.
+macro_rules! add {
+    ($list:expr, $item:expr, $most:literal $what:literal) => {
+        if $list.len() < $most {
+            $list.push($item);
+            Ok(())
+        } else {
+            Err(concat!("there are more than ", $most, " ", $what))
+        }
+    };
+}
 
 /// The first line of the text format. What is absent is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -125,6 +138,12 @@ pub struct Call {
     pub args: Vec<[Vec<u8>; 2]>,
 }
 
+impl Call {
+    pub(crate) fn add_arg(&mut self, arg: [Vec<u8>; 2]) -> Result<(), &'static str> {
+        add!(self.args, arg, 256 "arguments of one call")
+    }
+}
+
 /// How bad a [`Notice`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -172,6 +191,7 @@ pub struct Listing {
     pub notices: Vec<Notice>,
     /// The latest page map.
     pub(crate) pages: Option<(trace::PageMap, Vec<trace::Area>)>,
+    lacks_comments: bool,
     function_numbers: HashMap<Vec<u8>, u32>,
     /// By the bytes that the file has for each.
     backtrace_numbers: HashMap<Vec<u8>, u32>,
@@ -245,15 +265,34 @@ impl Listing {
         })
     }
 
-    pub(crate) fn add_mapping(&mut self, mapping: Mapping) {
+    pub(crate) fn add_mapping(&mut self, mapping: Mapping) -> Result<(), &'static str> {
         // The same addresses may be other code from now on.
         self.backtrace_numbers = HashMap::default();
-        self.mappings.push(mapping);
+        add!(self.mappings, mapping, 65536 "mappings")
     }
 
-    pub(crate) fn add_context(&mut self, mask: u32, name: &[u8]) {
-        if mask != 0 && self.contexts.iter().all(|known| known.0 != mask) {
-            self.contexts.push((mask, name.into()));
+    pub(crate) fn add_context(&mut self, mask: u32, name: &[u8]) -> Result<(), &'static str> {
+        if mask == 0 || self.contexts.iter().any(|known| known.0 == mask) {
+            return Ok(());
+        }
+        add!(self.contexts, (mask, name.into()), 256 "contexts")
+    }
+
+    pub(crate) fn add_attachment(&mut self, new: [Vec<u8>; 2]) -> Result<(), &'static str> {
+        add!(self.attachments, new, 65536 "attachments")
+    }
+
+    pub(crate) fn add_module(&mut self, new: (u32, Vec<u8>, u32)) -> Result<(), &'static str> {
+        add!(self.modules, new, 65536 "modules")
+    }
+
+    pub(crate) fn add_comment(&mut self, after: u64, text: &[u8]) {
+        if self.comments.len() < MOST_COMMENTS {
+            self.comments.push((after, text.into()));
+        } else if !std::mem::replace(&mut self.lacks_comments, true) {
+            // Not by way of `notice`, which so many lines of prose have silenced.
+            let text = format!("only the first {MOST_COMMENTS} comments are kept");
+            self.notices.push(Notice { severity: Severity::Remark, text });
         }
     }
 

@@ -189,7 +189,7 @@ impl Resolver {
             write::header(&mut out, &listing.header)?;
             while input.has(1) {
                 let length = input.line_length().unwrap_or(input.ready().len());
-                let text = input.take(length).trim_ascii_end();
+                let text = input.take_line(length);
                 if let Some(frame) = line::frame(text.trim_ascii_start()) {
                     write::frame(
                         &mut out,

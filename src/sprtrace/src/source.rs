@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use trace::{ImageId, Trace};
 
 use crate::input::Input;
 use crate::listing::Clock;
+use crate::stored::{Stored, UpToCut};
 use crate::{Call, Listing, Resolver, binary, export, line, text};
 
 /// Why a trace cannot be read at all, or its text cannot be written.
@@ -40,32 +40,6 @@ impl<F: FnMut(Call, &Listing)> Consumer for F {
     #[inline(always)]
     fn call(&mut self, call: Call, listing: &Listing) {
         self(call, listing);
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Packing {
-    None,
-    Gzip,
-    Zstd,
-}
-
-/// A regular file, of which only what was there when it was opened is ever read.
-struct Stored {
-    file: File,
-    length: u64,
-    packing: Packing,
-}
-
-impl Stored {
-    fn stream(&self) -> io::Result<Box<dyn Read + '_>> {
-        (&self.file).rewind()?;
-        let raw = (&self.file).take(self.length);
-        Ok(match self.packing {
-            Packing::None => Box::new(raw),
-            Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(raw)),
-            Packing::Zstd => Box::new(zstd::Decoder::new(raw)?),
-        })
     }
 }
 
@@ -113,14 +87,8 @@ impl Source {
     }
 
     fn from_file(file: File) -> Result<Self, Error> {
-        let mut magic = [0; 4];
-        file.read_at(&mut magic, 0)?;
-        let packing = match magic {
-            [0x1f, 0x8b, ..] => Packing::Gzip,
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Packing::Zstd,
-            _ => Packing::None,
-        };
-        let stored = Stored { length: file.metadata()?.len(), file, packing };
+        let stored = Stored::new(file)?;
+        let is_packed = stored.is_packed();
         let mut input = Input::new(stored.stream()?);
         input.has(1);
         let first = line::without_mark(input.ready()).first().copied();
@@ -132,14 +100,14 @@ impl Source {
         let own = |trace| Format::Own(Box::new(trace), None);
         let format = match header {
             None if first == Some(binary::MAGIC) => Format::Binary(stored),
-            None if packing == Packing::None => own(Trace::from_file(stored.file)?),
-            None => own(Trace::from_stream(stored.stream()?)?),
+            None if !is_packed => own(Trace::from_file(stored.file)?),
+            None => own(Trace::from_stream(UpToCut(stored.stream()?))?),
             Some(Ok((header, _))) => Format::Text { stored, is_ordered: !header.is_compressed },
             // rtrace's own reader can tell what some other files are.
             Some(Err(error)) => {
                 return Err(match Trace::from_file(stored.file) {
                     Err(known @ (trace::Error::Empty | trace::Error::NotATrace(Some(_))))
-                        if packing == Packing::None && first != Some(b'v') =>
+                        if !is_packed && first != Some(b'v') =>
                     {
                         known.into()
                     }

@@ -12,7 +12,7 @@ const LOOK_AHEAD: usize = 16 << 10;
 pub fn header(input: &mut Input) -> Result<(Header, u64), Error> {
     for number in 1.. {
         let length = input.line_length();
-        let line = line::without_mark(input.take(length.unwrap_or(input.ready().len())));
+        let line = line::without_mark(input.take_line(length.unwrap_or(input.ready().len())));
         let line = line.trim_ascii();
         let cause = match (line::header(line), length) {
             (_, Some(_)) if line.is_empty() => continue,
@@ -54,19 +54,20 @@ pub fn read(
         }
         let Some(length) = input.line_length() else { break };
         reader.number += 1;
-        if let Err(cause) = reader.line(input.take(length).trim_ascii_end(), take) {
+        if let Err(cause) = reader.line(input.take_line(length), take) {
             reader.complain(Severity::Fault, cause);
         }
     }
     if !reader.is_wanted {
         return Ok(reader.listing);
     }
-    let last = input.ready().trim_ascii_end();
+    let rest = input.ready().len();
+    let last = input.take_line(rest);
     reader.number += u64::from(!last.is_empty());
     let mut is_cut = false;
-    if input.ready().len() >= LONGEST {
+    if rest >= LONGEST {
         reader.complain(Severity::Fault, "it is over 32 MiB long; only what comes before is used");
-    } else if !input.ready().is_empty() && !last.is_empty() {
+    } else if !last.is_empty() {
         is_cut = !last.starts_with(b"#");
         // Part of an address looks like an address.
         let is_partial = line::frame(last.trim_ascii()).is_some_and(|(address, _)| {
@@ -81,7 +82,7 @@ pub fn read(
     }
     is_cut |= !reader.calls.is_empty() && !reader.is_after_blank;
     reader.end_group(take);
-    input.conclude(is_cut, &format!("line {}", reader.number), &mut reader.listing);
+    input.conclude(is_cut, &format!("line {}", reader.number), &mut reader.listing)?;
     Ok(reader.listing)
 }
 
@@ -163,7 +164,7 @@ impl Reader {
             }
             text @ [b'$', ..] => {
                 let arg = line::argument(text).ok_or("an argument is not $NAME = VALUE")?;
-                self.calls.last_mut().ok_or("an argument has no call before it")?.args.push(arg);
+                self.calls.last_mut().ok_or("an argument has no call before it")?.add_arg(arg)?;
             }
             text @ ([b'#'] | [b'#', b' ', ..]) => {
                 self.is_after_blank = is_after_blank;
@@ -216,21 +217,22 @@ impl Reader {
     fn declaration(&mut self, text: &[u8]) -> Result<(), &'static str> {
         let listing = &mut self.listing;
         match text {
-            [b'&', b' ', ..] => listing
-                .attachments
-                .push(line::attachment(text).ok_or("an attachment is not & NAME : PATH")?),
+            [b'&', b' ', ..] => listing.add_attachment(
+                line::attachment(text).ok_or("an attachment is not & NAME : PATH")?,
+            )?,
             [b'@', b' ', ..] => {
                 let (mask, name) = line::context(text).ok_or("a context is not @ MASK : NAME")?;
-                listing.add_context(mask, name);
+                listing.add_context(mask, name)?;
             }
             [b'<', b'0'..=b'9', ..] => {
                 let new = line::resource_type(text);
                 let new = new.ok_or("a resource type is not <BIT> : NAME (DESCRIPTION)")?;
                 listing.add_type(new).ok_or("there are more than 64 types")?;
             }
-            [b':', b' ', ..] => listing
-                .add_mapping(line::mapping(text).ok_or("a mapping is not : PATH => 0xFROM-0xTO")?),
-            [b'#', ..] => listing.comments.push((self.latest, text.into())),
+            [b':', b' ', ..] => listing.add_mapping(
+                line::mapping(text).ok_or("a mapping is not : PATH => 0xFROM-0xTO")?,
+            )?,
+            [b'#', ..] => listing.add_comment(self.latest, text),
             _ if line::without_mark(text).starts_with(b"version=") => {
                 return Err("a second trace begins here");
             }
@@ -238,7 +240,7 @@ impl Reader {
                 return Err("it is not text");
             }
             _ => {
-                listing.comments.push((self.latest, text.into()));
+                listing.add_comment(self.latest, text);
                 self.complain(Severity::Remark, "it is no record, and is kept as a comment");
             }
         }

@@ -76,11 +76,18 @@ fn untidy_text_reads_as_clean_text() {
         SHOP.replace('\t', "    ").into(),
         SHOP.replace("\n3. ", &long_comment).into(),
         SHOP.replace("3221225472", "-1073741824").into(),
+        SHOP.replace(' ', "\u{a0}").into(),
+        SHOP.replace('\t', "\u{a0} \u{a0} ").replace('\n', "\u{a0}\n").into(),
+        format!("\x1b[32m{}", SHOP.replace('\n', "\x1b[0m\n\x1b[32m")).into(),
+        SHOP.replace("memory", "\x1b[01;31m\x1b[Kmemory\x1b[m\x1b[K").into(),
         gzip.finish().unwrap(),
         zstd::encode_all(SHOP.as_bytes(), 0).unwrap(),
     ] {
         assert_eq!(plain(untidy), (SHOP.into(), vec![]));
     }
+    let own_spaces =
+        SHOP.replace("price list", "price\u{a0}list").replace("p/shop =", "p/\u{a0} =");
+    assert_eq!(plain(&own_spaces), (own_spaces.clone(), vec![]));
     let long_name = SHOP.replace("add_item", &"n".repeat(300_000));
     assert!(plain(&long_name).0 == long_name);
 }
@@ -123,6 +130,87 @@ fn a_cut_gives_what_came_before_and_a_fault_gives_its_place() {
         Severity::Fault,
         "impossible length",
     );
+}
+
+#[test]
+fn a_file_that_unpacks_without_end_is_refused() {
+    // Both formats allow one compressed piece after another.
+    let gzip = |bytes: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
+    };
+    let zstd = |bytes: &[u8]| zstd::encode_all(bytes, 0).unwrap();
+    let own = include_bytes!("../../trace/tests/version-1.rtrace");
+    let comment = [&b"#"[..], &[b' '; 1 << 20], b"\n"].concat();
+    let packet = [&b"OCFG\0\0\x10\0"[..], &[0; 1 << 20]].concat();
+    for (pack, start, piece) in [
+        (gzip as fn(&[u8]) -> Vec<u8>, SHOP.as_bytes(), &comment),
+        (zstd, SHOP.as_bytes(), &comment),
+        (zstd, &binary(2, false, 8), &packet),
+        (zstd, own, &packet),
+    ] {
+        let with =
+            |mebibytes| convert(&leaks(), &[pack(start), pack(piece).repeat(mebibytes)].concat());
+        with(63).unwrap();
+        let cause = "it unpacks to more than 500 times its size; if you trust it, unpack it first";
+        assert_eq!(with(2000).unwrap_err().to_string(), cause);
+    }
+}
+
+#[test]
+fn a_compressed_trace_of_our_own_that_is_cut_gives_what_came_before() {
+    let own = include_bytes!("../../trace/tests/version-1.rtrace");
+    let [most, rest] =
+        [&own[..own.len() - 1], &[0; 9]].map(|part| zstd::encode_all(part, 0).unwrap());
+    let source = Source::from_stream(&[&most, &rest[..5]].concat()[..]).unwrap();
+    let trace = source.own().unwrap();
+    assert_eq!((trace.ending(), trace.catalog().events()), (trace::Ending::CutShort, 11));
+}
+
+#[test]
+fn each_list_can_be_filled_and_not_overfilled() {
+    let said = |bytes: Vec<u8>| -> Vec<_> {
+        let listing = Source::from_stream(&bytes[..]).unwrap().listing().unwrap();
+        listing.notices.into_iter().map(|notice| (notice.severity, notice.text)).collect()
+    };
+    let text = |line: fn(usize) -> String, count| {
+        said(
+            format!("version=2\n1. f(1) = 0x1\n{}\n", (1..=count).map(line).collect::<String>())
+                .into(),
+        )
+    };
+    for (line, most, what) in [
+        ((|_| "\t$a = b\n".into()) as fn(usize) -> String, 256, "arguments of one call"),
+        (|at| format!("@ {at:x} : c\n"), 256, "contexts"),
+        (|at| format!("<1> : t{at} (t)\n"), 64, "types"),
+        (|_| ": a => 0x1-0x2\n".into(), 65536, "mappings"),
+        (|_| "& a : b\n".into(), 65536, "attachments"),
+    ] {
+        assert_eq!(text(line, most), []);
+        let cause = format!("line {}: there are more than {most} {what}", most + 3);
+        assert_eq!(text(line, most + 1), [(Severity::Fault, cause)]);
+    }
+    let remark = (Severity::Remark, "only the first 1048576 comments are kept".into());
+    assert_eq!(text(|_| "##\n".into(), (1 << 20) + 2), [remark]);
+    assert!(text(|_| "x".repeat(1 << 20), 33)[0].1.starts_with("line 3: it is over 32 MiB long"));
+
+    let module = b"MINF\x0c\0\0\0\x01\0\0\0\0\0\x01\0\x02\0m\0";
+    let modules = |count| said([binary(2, false, 8), module.repeat(count)].concat());
+    assert_eq!(modules(65536), []);
+    assert!(modules(65537)[0].1.contains(": there are more than 65536 modules; only what"));
+}
+
+#[test]
+fn the_outer_frames_of_too_deep_a_backtrace_are_cut_and_marked() {
+    for (depth, is_cut) in [(4096, false), (4097, true)] {
+        let frames: String = (1..=depth).map(|at| format!("\t{at:#x}\n")).collect();
+        let text = format!("version=2\n1. f(1) = 0x1\n{frames}\n");
+        let mut source = Source::from_stream(text.as_bytes()).unwrap();
+        let trace = sprtrace::import(&mut source, None, &|_, _| true).unwrap().trace;
+        let (catalog, stack) = (trace.catalog(), trace::StackId(4097));
+        assert!(catalog.frames(stack).map(|frame| catalog.frame(frame).address).eq(0..4096));
+        assert_eq!(catalog.is_truncated(stack), is_cut);
+    }
 }
 
 /// Reads `bytes` with `edits` in every way, and gives how many bytes that asked for.

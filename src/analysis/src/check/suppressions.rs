@@ -52,16 +52,10 @@ pub fn matches(pattern: &[u8], mut text: &[u8]) -> bool {
     true
 }
 
-/// The text of a file, in UTF-8 or, after its byte-order mark, UTF-16.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&at| unit(at)).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into(),
-    }
+/// Enough of a text to know it by, in quotes.
+fn quote(text: &str) -> String {
+    let cut = text.char_indices().nth(80).map(|(at, _)| &text[..at]);
+    cut.map_or_else(|| format!("{text:?}"), |start| format!("{start:?}..."))
 }
 
 fn trim(text: &str) -> &str {
@@ -75,23 +69,26 @@ fn parse_line(text: &str) -> Result<(String, Vec<u8>), String> {
         return Err("this is Valgrind's format; write a line such as leak:FUNCTION".into());
     }
     let Some((kind, pattern)) = text.split_once(':') else {
-        return Err(format!("{text:?} has no type; write leak:PATTERN or RESOURCE:PATTERN"));
+        return Err(format!("{} has no type; write leak:PATTERN or RESOURCE:PATTERN", quote(text)));
     };
     let (given, pattern) = (trim(kind), trim(pattern));
     let kind = if given.starts_with("custom.") { given.into() } else { given.to_lowercase() };
     if kind != LEAK && !could_name_resource(&kind) {
-        Err(format!("{given:?} is not a type; write leak, or a resource such as file.fd"))
+        Err(format!("{} is not a type; write leak, or a resource such as file.fd", quote(given)))
     } else if pattern.is_empty() {
-        Err(format!("no pattern follows {given:?}"))
+        Err(format!("no pattern follows {}", quote(given)))
     } else {
         Ok((kind, pattern.into()))
     }
 }
 
 impl Suppression {
+    /// The largest file to read.
+    pub const MOST_MEBIBYTES: u64 = 16;
+
     /// Reads the contents of a file.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Self>, SuppressionError> {
-        let text = decode(bytes).replace("\r\n", "\n");
+        let text = String::from_utf8_lossy(&plaintext::decode(bytes)).replace("\r\n", "\n");
         let lines = text.split(['\n', '\r']).map(trim).zip(1..);
         let lines = lines.filter(|(text, _)| !text.is_empty() && !text.starts_with('#'));
         let parse = |(text, line)| match parse_line(text) {
@@ -152,7 +149,7 @@ mod tests {
             all.map(|at| (at.kind, String::from_utf8(at.pattern).unwrap())).collect()
         };
         let clean = [("leak".into(), "a::b(int, int)".into()), ("fd".into(), "c".into())];
-        let untidy = "\u{feff}# why\r\n\r\n \tLeak : a::b(int, int)\u{a0}\rfd:c ";
+        let untidy = "\u{feff}# why\r\n\r\n \tLeak : a::b(int, int)\u{a0}\rfd:\x1b[31mc\x1b[m ";
         assert_eq!(read(untidy.as_bytes()), clean);
         assert_eq!(
             read(&untidy.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()),
@@ -167,6 +164,7 @@ mod tests {
             ("laek:a", "not a type"),
             ("leak: ", "no pattern"),
             ("{", "Valgrind"),
+            (&"x".repeat(9000), &format!(": \"{}\"... has no type", "x".repeat(80))),
         ] {
             let error = Suppression::parse("s", format!("leak:a\r\n\r\n{line}").as_bytes());
             let error = error.unwrap_err().to_string();

@@ -1,7 +1,7 @@
 //! `rtrace check`.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -77,7 +77,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn read_suppressions(path: &Path) -> anyhow::Result<Vec<Suppression>> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = plaintext::read(path, Suppression::MOST_MEBIBYTES)
+        .with_context(|| format!("cannot read {}", path.display()))?;
     Ok(Suppression::parse(&path.to_string_lossy(), &bytes)?)
 }
 

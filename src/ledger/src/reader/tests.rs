@@ -113,6 +113,31 @@ fn each_bad_file_is_counted_once_under_its_fault() {
 }
 
 #[test]
+fn each_table_is_read_when_full_and_refused_when_it_claims_more() {
+    type Length = fn(&Ledger) -> Result<usize, Fault>;
+    let tables: [(usize, u64, Length); 7] = [
+        (offset_of!(Header, status.slots), 4096, |it| Ok(it.snapshot().slots as usize)),
+        (offset_of!(Header, status.customs), 16, |it| Ok(it.snapshot().customs.len())),
+        (offset_of!(Header, status.segments), 4096, |_| Ok(4096)),
+        (offset_of!(Header, status.sites), 4096, |it| Ok(it.sites()?.len())),
+        (offset_of!(Header, status.libraries), 512, |it| Ok(it.libraries()?.len())),
+        (offset_of!(Header, status.functions), 512, |it| Ok(it.functions()?.len())),
+        (offset_of!(Header, status.contexts), 32, |it| Ok(it.contexts()?.len())),
+    ];
+    for (offset, most, length) in tables {
+        let dir = tempfile::tempdir().unwrap();
+        let mut watcher = Watcher::new(dir.path());
+        let fake = Fake::publish(dir.path(), "a", &[(offset, most)]);
+        watcher.update();
+        let ledger = watcher.live_mut().next().unwrap();
+        assert_eq!(length(ledger), Ok(most as usize));
+        fake.put(offset, most + 1);
+        ledger.refresh();
+        assert_eq!(ledger.fault().or(length(ledger).err()), Some(Fault::Garbage), "{offset}");
+    }
+}
+
+#[test]
 fn a_directory_that_appears_later_is_found() {
     let parent = tempfile::tempdir().unwrap();
     let dir = parent.path().join("later");

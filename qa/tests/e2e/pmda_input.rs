@@ -152,3 +152,13 @@ fn the_pmda_carries_on_after_a_pdu_that_it_cannot_understand() {
         assert!(output.stdout.ends_with("7900000100000003790000000000000110000000"), "{output}");
     }
 }
+
+#[test]
+fn bad_stores_after_a_good_one_are_each_refused() {
+    let good = [44, 0x7001, 0, 0, 0, 1, 484 << 22 | 1, 1, 0, 1, 9];
+    let bad = [32, 0x7001, 0, 0, 0, 1_000_000, 0, 0];
+    let output = feed(&Scratch::new(), &[&good[..], &bad.repeat(20)].concat(), "");
+    assert!(output.says("cannot decode RESULT").status.success(), "{output}");
+    // An ERROR with PM_ERR_IPC.
+    assert!(output.stdout.ends_with(&"000000100000700000000000ffffcfb2".repeat(20)), "{output}");
+}

@@ -2,6 +2,8 @@
 //!
 //! A PDU is big-endian words of 32 bits: its length in bytes, its type, its sender, and a body.
 
+use crate::Type;
+
 /// The length of a PDU that has no body.
 pub const HEADER: usize = 12;
 /// The longest PDU that a PMDA accepts. A profile of a million instances takes a quarter of it.
@@ -9,6 +11,8 @@ pub const MAX_LENGTH: usize = 16 << 20;
 
 /// The type that carries an error code, and tells of a client that has left.
 pub const ERROR: u32 = 0x7000;
+/// The type that carries values: from pmcd, those to store.
+pub const RESULT: u32 = 0x7001;
 /// The type of the handshake.
 pub const CREDS: u32 = 0x700c;
 
@@ -93,13 +97,42 @@ pub struct Summary {
     pub details: [i64; 2],
 }
 
+fn word(pdu: &[u8], index: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*pdu.get(index * 4..)?.first_chunk()?))
+}
+
+/// Whether a [`RESULT`] is laid out as PCP writes one: sets of values, and then the block of each
+/// value that has one. Given any other, libpcp_pmda 6 frees the result before it a second time.
+pub fn is_sound_result(pdu: &[u8]) -> bool {
+    let word = |index| word(pdu, index).map(|word| word as usize);
+    let end = || {
+        let (mut at, mut blocks) = (6, Vec::new());
+        for _ in 0..word(5).filter(|&sets| sets > 0)? {
+            let count = word(at + 1).filter(|&count| count > 0)?;
+            let has_blocks = word(at + 2).filter(|&format| format <= 2)? != 0;
+            at += 3;
+            for _ in 0..count {
+                blocks.extend(Some(word(at + 1)?).filter(|_| has_blocks));
+                at += 2;
+            }
+        }
+        blocks.into_iter().try_fold(at, |at, block| {
+            let (kind, length) = word(at).map(|head| (head >> 24, head & 0xff_ffff))?;
+            let fits = match Type(kind as i32) {
+                Type::I64 | Type::U64 | Type::DOUBLE => length == 12,
+                Type::FLOAT => length == 8,
+                kind => kind == Type::STRING && length >= 4,
+            };
+            (block == at && fits).then_some(at + length.div_ceil(4))
+        })
+    };
+    end().is_some_and(|end| end * 4 == pdu.len())
+}
+
 impl Summary {
     /// Reads a whole PDU.
     pub fn of(pdu: &[u8]) -> Self {
-        let word = |index: usize| {
-            let bytes = pdu.get(index * 4..).and_then(<[u8]>::first_chunk);
-            bytes.map_or(0, |&bytes| u32::from_be_bytes(bytes))
-        };
+        let word = |index| word(pdu, index).unwrap_or(0);
         let mut summary =
             Self { length: word(0), kind: word(1), sender: word(2).cast_signed(), details: [0; 2] };
         let fields = summary.known().map_or(&[][..], |kind| kind.details);
@@ -147,5 +180,32 @@ mod tests {
     fn a_missing_body_is_short_and_an_unknown_type_has_its_number() {
         assert!(summary(&[12, 0x7003, 0]).is_short());
         assert_eq!(summary(&[12, 0x7fff, 0]).name(), "0x7fff");
+    }
+
+    #[test]
+    fn a_result_is_sound_only_if_all_its_parts_fit() {
+        let is_sound = |words: &[u32]| {
+            is_sound_result(&words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<_>>())
+        };
+        // A number in place, and the string "abcd" in a block.
+        let sound =
+            [76, RESULT, 0, 0, 0, 2, 7, 1, 0, 1, 9, 8, 1, 1, 1, 16, 0x0600_0009, 0x6162_6364, 0];
+        assert!(is_sound(&sound));
+        assert!((0..sound.len()).all(|length| !is_sound(&sound[..length])));
+        assert!(!is_sound(&[&sound[..], &[0]].concat()));
+        for (at, word) in [
+            (5, 0),
+            (5, 3),
+            (7, 0),
+            (7, u32::MAX),
+            (13, 3),
+            (15, 2),
+            (16, 0x0300_0009),
+            (16, 0x06ff_ffff),
+        ] {
+            let mut words = sound;
+            words[at] = word;
+            assert!(!is_sound(&words), "{at}: {word}");
+        }
     }
 }

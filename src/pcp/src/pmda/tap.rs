@@ -17,6 +17,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 
 use super::{Error, Event, Transfer};
+use crate::Code;
 use crate::pdu::{self, Summary};
 
 pub const INPUT: RawFd = 0;
@@ -90,11 +91,17 @@ impl Tap {
     }
 
     /// Lets `dispatch` read the request that was last received, and sends its reply, if any.
+    /// One that would harm the library is refused in its place.
     pub fn exchange(
         &mut self,
         client: i32,
         dispatch: impl FnOnce(),
     ) -> Result<Option<Summary>, Error> {
+        if Summary::of(&self.buffer).kind == pdu::RESULT && !pdu::is_sound_result(&self.buffer) {
+            let refusal = [16, pdu::ERROR, 0, Code::IPC.0.cast_unsigned()];
+            self.buffer = refusal.map(u32::to_be_bytes).concat();
+            return Ok(Some(self.send(client)?));
+        }
         self.request.write_all_at(&self.buffer, 0)?;
         self.request.rewind()?;
         self.reply.rewind()?;

@@ -161,6 +161,7 @@ impl Book {
         if let Some(args) = self.args.get_mut(&event.id) {
             args.retain(|known| event.args.iter().all(|arg| arg.name != known.name));
             args.splice(..0, event.args.iter().map(Argument::from));
+            args.truncate(Event::MAX_ARGS);
         }
     }
 

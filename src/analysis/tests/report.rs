@@ -1,5 +1,6 @@
 //! Figures of small traces, worked out by hand or by a plain model.
 
+use analysis::check::{Check, Rules, Suppression};
 use analysis::report::{Order, Report, Warning};
 use analysis::{ArgumentValue, Filter, Totals, Weight};
 use proptest::prelude::*;
@@ -236,4 +237,59 @@ proptest! {
             prop_assert_eq!((figures.live.requested, figures.peak.requested), (live[site], peak[site]));
         }
     }
+}
+
+/// A scanned trace in which each size is lost at a site of its own, in a library with no names.
+fn losing(library: &str, sizes: &[u64]) -> Trace {
+    let mut writer = Writer::new(Vec::new(), Header::now()).unwrap();
+    writer.start(0, Start { modules: Modules::DEFAULT, ..Start::default() });
+    let library = Some(writer.library(&Library { path: library.into(), build_id: Vec::new() }));
+    for (&size, address) in sizes.iter().zip(0..) {
+        let frame = writer.frame(Frame { library, address });
+        let stack = writer.stack(StackId::NONE, frame);
+        writer.event(&Event { stack, ..acquire(0, address, size) });
+    }
+    let lost = Run { first: 0, length: sizes.len() as u64, verdict: Verdict::Direct };
+    writer.scan(IMAGE, 0, Scan { obstacle: None, nanoseconds: 0 }, &[lost]);
+    Trace::from_stream(&writer.finish().unwrap().0[..]).unwrap()
+}
+
+#[test]
+fn a_suggested_suppression_covers_a_library_with_any_path() {
+    for (path, expected) in [("/lib/a.so", "/a.so$"), ("a.so", "^a.so$"), ("", "^malloc$")] {
+        let trace = losing(path, &[8]);
+        let site = Report::new(&trace, &Filter::default(), &mut |_| {}).unwrap().sites[0].site;
+        let call = trace.catalog().source_stack(site.stack).next();
+        let (kind, pattern) = Suppression::suggest(trace.catalog(), site, call);
+        assert_eq!(pattern, expected.as_bytes());
+        let line = Suppression::parse("s", &[kind, pattern].join(&b':')).unwrap();
+        assert!(line[0].covers(trace.catalog(), site));
+    }
+}
+
+#[test]
+fn lost_bytes_do_not_wrap_around_to_pass_a_limit() {
+    let rules = Rules { limits: vec!["memory.lost.bytes=1k".parse().unwrap()], ..Rules::default() };
+    let check = Check::new(&losing("a.so", &[1 << 63; 2]), &rules, &mut |_| {}).unwrap();
+    assert_eq!(check.excesses[0].figure, u64::MAX);
+}
+
+#[test]
+fn a_resource_keeps_its_latest_16_arguments() {
+    struct Kept(Vec<u8>);
+    impl analysis::Fold for Kept {
+        fn step(&mut self, _: &analysis::Step) {}
+        fn unreleased(&mut self, _: u64, _: &analysis::Block, args: &[analysis::Argument]) {
+            self.0.extend(args.iter().flat_map(|arg| &arg.name));
+        }
+    }
+    let args: Vec<_> =
+        b"abcdefghijklmnopqrst".chunks(1).map(|name| Arg { name, ..Arg::int("", 0) }).collect();
+    let mut events: Vec<_> =
+        args.chunks(1).map(|args| Event { args, ..acquire(0, 16, 1) }).collect();
+    events[1..].iter_mut().for_each(|event| event.kind = Kind::Describe);
+    let mut kept = Kept(Vec::new());
+    analysis::replay(&trace(Amount::ZERO, &events), &Filter::default(), &mut kept, &mut |_| {})
+        .unwrap();
+    assert_eq!(kept.0, b"tsrqponmlkjihgfe");
 }

@@ -229,7 +229,10 @@ impl Check {
                 }
                 let figure = match stage {
                     Stage::Peak => limit.figure(figures.resources[&resource].peak()),
-                    _ => parts.iter().map(|at| limit.figure(stage.of(at))).sum(),
+                    _ => parts
+                        .iter()
+                        .map(|at| limit.figure(stage.of(at)))
+                        .fold(0, u64::saturating_add),
                 };
                 if figure > limit.most {
                     let (image, limit) = (figures.image, limit.clone());

@@ -102,8 +102,11 @@ impl Suppression {
     pub fn suggest(catalog: &Catalog, site: Site, call: Option<SourceFrame>) -> (Vec<u8>, Vec<u8>) {
         let image = catalog.image(site.image);
         let function = match call.map(|call| (&call.location.function[..], call.library)) {
-            Some(([], Some(library))) => [b"/", names::base_name(&library.path), b"$"].concat(),
-            None | Some(([], None)) => [b"^", image.function_name(site.function), b"$"].concat(),
+            Some(([], Some(library))) if !library.path.is_empty() => {
+                let start = if library.path.contains(&b'/') { b"/" } else { b"^" };
+                [start, names::base_name(&library.path), b"$"].concat()
+            }
+            None | Some(([], _)) => [b"^", image.function_name(site.function), b"$"].concat(),
             Some((name, _)) => [b"^", name, b"$"].concat(),
         };
         let is_heap = site.resource == Resource::MEMORY;

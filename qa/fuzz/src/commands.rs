@@ -23,10 +23,7 @@ use crate::Discard;
 
 type Command = fn(&Trace, &Filter, u8) -> Result<(), Error>;
 
-const COMMANDS: [Command; 8] =
-    [report, page, export, plot, call_tree, page_map, diff, |trace, _, _| {
-        check(trace, &Rules::default()).map(drop)
-    }];
+const COMMANDS: [Command; 8] = [report, page, export, plot, call_tree, page_map, diff, gate];
 
 /// Runs one command with one filter. Only damage to the trace can make it fail.
 pub fn run(trace: &Trace, [command, variant]: [u8; 2]) -> Result<(), Error> {
@@ -54,12 +51,12 @@ fn written(results: impl IntoIterator<Item = io::Result<()>>) -> Result<(), Erro
     Ok(())
 }
 
-fn report(trace: &Trace, filter: &Filter, _: u8) -> Result<(), Error> {
+fn report(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
     let (report, catalog) = (Report::new(trace, filter, &mut |_| {})?, trace.catalog());
     let view = render::report::View { report: &report, catalog, shims: &Shims::from_env() };
     view.warnings();
-    let rankings = report.rankings(catalog, &Order::ALL, 5);
-    written([view.write_text(&mut Discard, &rankings, 8), view.write_json(&mut Discard)])
+    let (rankings, all) = (report.rankings(catalog, &Order::ALL, 5), variant & 1 != 0);
+    written([view.write_text(&mut Discard, &rankings, 8, all), view.write_json(&mut Discard)])
 }
 
 fn page(trace: &Trace, filter: &Filter, _: u8) -> Result<(), Error> {
@@ -156,6 +153,12 @@ fn diff(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
     let traces = ["a", "b"].map(|name| (name.into(), catalog));
     let view = render::diff::View { diff: &diff, traces: &traces, shims: &Shims::from_env() };
     written([view.write_text(&mut Discard, 10, 8), view.write_json(&mut Discard, true, &[])])
+}
+
+fn gate(trace: &Trace, _: &Filter, variant: u8) -> Result<(), Error> {
+    let limits = ["memory.lost.bytes=1", "memory.live.bytes=1", "file.fd.peak.count=0"];
+    let limits = limits[..usize::from(variant % 4)].iter().map(|limit| limit.parse().unwrap());
+    check(trace, &Rules { limits: limits.collect(), ..Rules::default() }).map(drop)
 }
 
 /// Runs the leak gate, and gives the suppressions that it would print.

@@ -80,7 +80,10 @@ fn bytes_of(words: &[u32]) -> Vec<u8> {
 /// Each is a PDU less its length.
 fn seeds() -> impl Iterator<Item = Vec<u8>> {
     let (pmid, indom) = (|item| Pmid::new(DOMAIN, 0, item).0, INDOM.0);
-    let requests: [&[u32]; 12] = [
+    let requests: [&[u32]; 15] = [
+        &[0x700d, 1, 0, 1, pmid(0)],
+        &[0x700f, 1, 0, 1, 0x6100_0000],
+        &[0x7010, 1, 0, 1, 0x6100_0000],
         &[0x7011, 1, 11, 0x3100_0000],
         &[0x7002, 1, 0, 0, 1, 0, indom, 1, 1, 0, 2],
         &[0x7003, 1, 0, 0, 0, 3, pmid(1), pmid(5), pmid(6)],

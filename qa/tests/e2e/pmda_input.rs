@@ -145,6 +145,9 @@ fn the_pmda_carries_on_after_a_pdu_that_it_cannot_understand() {
         (&[16, 5, 0, 0], "unknown type 0x5"),
         (&[32, 0x7003, 0, 0, 0, 0, 1_000_000, 0], "cannot decode FETCH"),
         (&[32, 0x7001, 0, 0, 0, 1_000_000, 0, 0], "cannot decode RESULT"),
+        (&[32, 0x7006, 0, 484 << 22, 0, 0, 0, 1_000_000], "cannot decode INSTANCE_REQ"),
+        (&[20, 0x700f, 0, 0, 1_000_000], "cannot decode PMNS_CHILD"),
+        (&[20, 0x7010, 0, 0, 1_000_000], "cannot decode PMNS_TRAVERSE"),
     ] {
         let output = feed(&scratch, &[words, &describe].concat(), "");
         assert!(output.says(complaint).status.success(), "{output}");

@@ -11,8 +11,6 @@ pub const MAX_LENGTH: usize = 16 << 20;
 
 /// The type that carries an error code, and tells of a client that has left.
 pub const ERROR: u32 = 0x7000;
-/// The type that carries values: from pmcd, those to store.
-pub const RESULT: u32 = 0x7001;
 /// The type of the handshake.
 pub const CREDS: u32 = 0x700c;
 
@@ -101,9 +99,21 @@ fn word(pdu: &[u8], index: usize) -> Option<u32> {
     Some(u32::from_be_bytes(*pdu.get(index * 4..)?.first_chunk()?))
 }
 
-/// Whether a [`RESULT`] is laid out as PCP writes one: sets of values, and then the block of each
-/// value that has one. Given any other, libpcp_pmda 6 frees the result before it a second time.
-pub fn is_sound_result(pdu: &[u8]) -> bool {
+/// Whether libpcp_pmda can be given a request. When its version 6 cannot decode a result or a
+/// name, it frees the one before a second time, or a pointer that was never set.
+pub fn is_sound(pdu: &[u8]) -> bool {
+    let has_name =
+        |at| word(pdu, at).is_some_and(|length| 4 * (at + 1) + length as usize <= pdu.len());
+    match Summary::of(pdu).known().map(|kind| kind.name) {
+        Some("RESULT") => is_sound_result(pdu),
+        Some("INSTANCE_REQ") => has_name(7),
+        Some("PMNS_CHILD" | "PMNS_TRAVERSE") => has_name(4),
+        _ => true,
+    }
+}
+
+/// Whether it is laid out as PCP writes one: sets of values, then the block of each value that has one.
+fn is_sound_result(pdu: &[u8]) -> bool {
     let word = |index| word(pdu, index).map(|word| word as usize);
     let end = || {
         let (mut at, mut blocks) = (6, Vec::new());
@@ -185,11 +195,11 @@ mod tests {
     #[test]
     fn a_result_is_sound_only_if_all_its_parts_fit() {
         let is_sound = |words: &[u32]| {
-            is_sound_result(&words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<_>>())
+            is_sound(&words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<_>>())
         };
         // A number in place, and the string "abcd" in a block.
         let sound =
-            [76, RESULT, 0, 0, 0, 2, 7, 1, 0, 1, 9, 8, 1, 1, 1, 16, 0x0600_0009, 0x6162_6364, 0];
+            [76, 0x7001, 0, 0, 0, 2, 7, 1, 0, 1, 9, 8, 1, 1, 1, 16, 0x0600_0009, 0x6162_6364, 0];
         assert!(is_sound(&sound));
         assert!((0..sound.len()).all(|length| !is_sound(&sound[..length])));
         assert!(!is_sound(&[&sound[..], &[0]].concat()));

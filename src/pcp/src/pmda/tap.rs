@@ -97,7 +97,7 @@ impl Tap {
         client: i32,
         dispatch: impl FnOnce(),
     ) -> Result<Option<Summary>, Error> {
-        if Summary::of(&self.buffer).kind == pdu::RESULT && !pdu::is_sound_result(&self.buffer) {
+        if !pdu::is_sound(&self.buffer) {
             let refusal = [16, pdu::ERROR, 0, Code::IPC.0.cast_unsigned()];
             self.buffer = refusal.map(u32::to_be_bytes).concat();
             return Ok(Some(self.send(client)?));

@@ -52,8 +52,10 @@ impl Agent for Sample {
         for instance in [1, 2] {
             match Type(pmid.item() as i32) {
                 Type::STRING => values.text(instance, "text"),
-                Type::FLOAT | Type::DOUBLE => values.real(instance, 0.5),
-                _ => values.number(instance, 7),
+                Type::DOUBLE => values.real(instance, 0.5),
+                Type::I64 => values.signed(instance, -7),
+                Type::U32 | Type::U64 => values.number(instance, 7),
+                _ => {}
             }
         }
     }

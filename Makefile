@@ -82,7 +82,7 @@ test: packages-test
 	$(MAKE) --no-print-directory stage BUILT="--workspace --all-targets"
 	$(CARGO) test --release --locked --workspace --no-fail-fast -- $(ONLY)
 
-# `make bench ONLY="count start"` runs those sections.
+# `make bench ONLY="levels start"` runs those sections.
 bench: packages-bench stage
 	$(CARGO) run --release --locked -p qa --bin bench -- $(ONLY)
 

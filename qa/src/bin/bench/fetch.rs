@@ -10,7 +10,7 @@ use crate::compare::verdict;
 
 const LEAVES: [&str; 5] = ["alloc", "free", "inherited", "live", "peak"];
 /// Milliseconds for each thousand processes.
-const TARGET: f64 = 10.0;
+const TARGET: f64 = 5.0;
 
 pub fn fetch(bench: &Bench) {
     let crowd = bench.scratch.traced(&bench.scratch.program("crowd.c", &[]));

@@ -25,13 +25,16 @@ use qa::Scratch;
 type Section = (&'static str, &'static str, fn(&Bench));
 
 const SECTIONS: &[Section] = &[
-    ("count", "The cost of counting", overhead::count),
-    ("sample", "The cost of the default level", overhead::sample),
+    ("levels", "The cost of counting, and of the default level", overhead::levels),
+    ("jemalloc", "The default level on jemalloc, beside its own profiler", overhead::jemalloc),
+    ("resident", "The memory that the default level takes", overhead::resident),
     ("open", "The cost of an open and close pair", overhead::open),
     ("memcpy", "The cost of counting a copy", transfer::memcpy),
     ("start", "The cost of a new process", overhead::start),
     ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
     ("record", "The cost of a full trace, beside heaptrack", record::record),
+    ("massif", "The same, beside Valgrind's Massif", record::massif),
+    ("analysis", "A report on the python trace, beside heaptrack's", report::beside_heaptrack),
     ("report", "Writing and reading a trace", report::synthetic),
     ("check", "The leak gate, beside Memcheck", check::check),
     ("plot", "Pictures of 30 million events", plot::charts),

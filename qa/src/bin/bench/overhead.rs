@@ -5,21 +5,18 @@ use qa::workload;
 use crate::Bench;
 use crate::compare::{Target, Way, Workload, verdict};
 
-/// The `count` section.
-pub fn count(bench: &Bench) {
+/// The `levels` section.
+pub fn levels(bench: &Bench) {
     bench.columns();
-    bench.compare(&churn(bench), &[at_level(bench, "count", Some(Target::Ratio(1.3)))]);
-    bench.compare(&real(bench), &[at_level(bench, "count", Some(Target::Ratio(1.03)))]);
+    bench.compare(&churn(bench), &both(bench, [1.2, 1.3].map(Target::Ratio)));
+    // The same command behind a launcher that does nothing shows how much is noise.
+    let control = Way { name: "env", launcher: bench.scratch.command("env"), target: None };
+    let [count, sample] = both(bench, [Target::Ratio(1.02); 2]);
+    bench.compare(&real(bench), &[count, sample, control]);
 }
 
-/// The `sample` section.
-pub fn sample(bench: &Bench) {
-    let way = |target| [at_level(bench, "sample", Some(target))];
-    bench.columns();
-    bench.compare(&churn(bench), &way(Target::Ratio(1.4)));
-    bench.compare(&real(bench), &way(Target::Ratio(1.03)));
-    bench.compare(&[repeat(bench, "open", 200_000)], &way(Target::Added(1e-6)));
-
+/// The `resident` section.
+pub fn resident(bench: &Bench) {
     let script = "import json; rows = [json.dumps([n] * 99) for n in range(99999)]; \
                   print(open('/proc/self/status').read())";
     let python = bench.scratch.command(workload::PYTHON).args(["-c", script]);
@@ -41,15 +38,35 @@ pub fn sample(bench: &Bench) {
 /// The `open` section.
 pub fn open(bench: &Bench) {
     bench.columns();
-    let count = at_level(bench, "count", Some(Target::Added(100e-9)));
-    bench.compare(&[repeat(bench, "open", 200_000)], &[count]);
+    let ways = both(bench, [100e-9, 1e-6].map(Target::Added));
+    bench.compare(&[repeat(bench, "open", 200_000)], &ways);
 }
 
 /// The `start` section.
 pub fn start(bench: &Bench) {
     bench.columns();
     let workloads = [repeat(bench, "start", 200), repeat(bench, "fork", 500)];
-    bench.compare(&workloads, &[at_level(bench, "count", None)]);
+    bench.compare(&workloads, &both(bench, [Target::Added(300e-6); 2]));
+}
+
+/// The `jemalloc` section. The bare run is on jemalloc too.
+pub fn jemalloc(bench: &Bench) {
+    let profiler = bench.scratch.command("env").arg("MALLOC_CONF=prof:true,prof_final:true");
+    // It would look cheap if this jemalloc were built without it.
+    let on_jemalloc = |cmd: qa::Cmd| cmd.env("LD_PRELOAD", "libjemalloc.so.2");
+    let said = on_jemalloc(profiler.clone().arg("true")).succeed().stderr;
+    assert!(said.is_empty(), "{said}");
+
+    let ways =
+        [at_level(bench, "sample", None), Way { name: "profiler", launcher: profiler, target: None }];
+    let workloads = churn(bench).into_iter().chain(real(bench).into_iter().take(2));
+    let workloads: Vec<_> = workloads.map(|it| Workload { cmd: on_jemalloc(it.cmd), ..it }).collect();
+    bench.columns();
+    bench.compare(&workloads, &ways);
+}
+
+fn both(bench: &Bench, [count, sample]: [Target; 2]) -> [Way; 2] {
+    [at_level(bench, "count", Some(count)), at_level(bench, "sample", Some(sample))]
 }
 
 /// `rtrace run` at a level, once it is seen to count: an agent that did not load would look fast.

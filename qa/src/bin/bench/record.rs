@@ -1,28 +1,39 @@
-//! What a full trace costs, beside heaptrack's raw recording of the same run.
+//! What a full trace costs, beside heaptrack's raw recording and Massif's profile of the same run.
 
 use std::fs;
+use std::path::PathBuf;
+
+use qa::Cmd;
 
 use crate::Bench;
-use crate::compare::{interleave, verdict};
+use crate::compare::{Way, Workload, interleave, verdict};
 use crate::overhead::{churn, real};
 
 const ROUNDS: usize = 5;
 /// For each workload, the most added time and processor time, as fractions of heaptrack's.
-const TARGETS: [(Option<f64>, Option<f64>); 5] = [
-    (Some(0.25), Some(0.5)),
-    (Some(0.1), None),
-    (Some(0.25), Some(0.5)),
-    (Some(0.25), None),
-    (None, None),
+const TARGETS: [(f64, Option<f64>); 5] = [
+    (0.2, Some(0.5)),
+    (1.0 / 15.0, None),
+    (0.2, Some(0.5)),
+    (0.2, None),
+    (0.4, None),
 ];
 /// The largest file, as a multiple of heaptrack's.
-const SIZE: f64 = 2.0;
+const SIZE: f64 = 1.0;
+
+/// The words that record a command in `ours.rtrace`.
+pub fn recorder(bench: &Bench) -> Cmd {
+    bench.scratch.rtrace(&["record", "--quiet", "--force", "-o", "ours.rtrace", "--"])
+}
+
+fn heaptrack(bench: &Bench) -> Cmd {
+    bench.scratch.command("heaptrack").args(["--raw", "-o", "theirs"])
+}
 
 /// The `record` section.
 pub fn record(bench: &Bench) {
     let scratch = &bench.scratch;
-    let rtrace = scratch.rtrace(&["record", "--quiet", "--force", "-o", "ours.rtrace", "--"]);
-    let heaptrack = scratch.command("heaptrack").args(["--raw", "-o", "theirs"]);
+    let (rtrace, heaptrack) = (recorder(bench), heaptrack(bench));
     println!("workload           figure        bare    rtrace  heaptrack  fraction  target");
     let workloads = churn(bench).into_iter().chain(real(bench));
     for (workload, (most_added, most_cpu)) in workloads.zip(TARGETS) {
@@ -36,7 +47,7 @@ pub fn record(bench: &Bench) {
 
         let row =
             |figure: &str, [bare, ours, theirs]: [f64; 3], fraction: f64, most: Option<f64>| {
-                let target = most.map(|most| verdict(&format!("{most:.2}"), fraction <= most));
+                let target = most.map(|most| verdict(&format!("{most:.3}"), fraction <= most));
                 let line = format!(
                     "{:18} {figure:9} {bare:8.0} {ours:9.0} {theirs:10.0} {fraction:9.3}  {}",
                     workload.name,
@@ -45,7 +56,7 @@ pub fn record(bench: &Bench) {
                 println!("{}", line.trim_end());
             };
         let added = (ours.min - bare.min) / (theirs.min - bare.min);
-        row("time ms", [bare, ours, theirs].map(|times| times.min * 1e3), added, most_added);
+        row("time ms", [bare, ours, theirs].map(|times| times.min * 1e3), added, Some(most_added));
         let cpu = [bare, ours, theirs].map(|times| times.cpu * 1e3);
         row("cpu ms", cpu, ours.cpu / theirs.cpu, most_cpu);
         let [ours, theirs] = ["ours.", "theirs."].map(|start| kilobytes(bench, start));
@@ -54,9 +65,24 @@ pub fn record(bench: &Bench) {
     println!("The fraction of time is of the time added. Processor time includes the recorder's.");
 }
 
-/// The size of the file whose name has this start: heaptrack chooses the ending.
+/// The `massif` section.
+pub fn massif(bench: &Bench) {
+    let valgrind = bench.scratch.command("valgrind").args(["-q", "--tool=massif"]);
+    let ways = [("record", recorder(bench)), ("Massif", valgrind)]
+        .map(|(name, launcher)| Way { name, launcher, target: None });
+    let workloads = churn(bench).into_iter().chain(real(bench));
+    let once: Vec<_> = workloads.map(|workload| Workload { rounds: 1, ..workload }).collect();
+    bench.columns();
+    bench.compare(&once, &ways);
+}
+
 fn kilobytes(bench: &Bench, start: &str) -> f64 {
+    recording(bench, start).metadata().unwrap().len() as f64 / 1e3
+}
+
+/// The file whose name has this start: heaptrack chooses the ending.
+pub fn recording(bench: &Bench, start: &str) -> PathBuf {
     let mut files = fs::read_dir(bench.scratch.dir()).unwrap().map(Result::unwrap);
     let file = files.find(|file| file.file_name().to_string_lossy().starts_with(start));
-    file.expect("a recording").metadata().unwrap().len() as f64 / 1e3
+    file.expect("a recording").path()
 }

@@ -1,14 +1,46 @@
-//! The speed of the trace format and of `rtrace report`, on a synthetic trace.
+//! The speed of the trace format and of `rtrace report`.
 
 use std::time::Instant;
 
-use qa::synthetic;
+use qa::{synthetic, workload};
 
 use crate::Bench;
-use crate::compare::verdict;
+use crate::compare::{interleave, verdict};
+use crate::record::{recorder, recording};
 
 const PAIRS: u64 = 50_000_000;
 
+/// The `analysis` section. Debian's heaptrack 1.4 can run out of memory here, so it takes 1.5.
+pub fn beside_heaptrack(bench: &Bench) {
+    let (scratch, prefix) = (&bench.scratch, qa::target_dir().join("heaptrack"));
+    if !prefix.join("bin/heaptrack_print").exists() {
+        let mut install = std::process::Command::new("micromamba");
+        install.args(["create", "-q", "-y", "-c", "conda-forge", "heaptrack=1.5", "-p"]).arg(&prefix);
+        if !install.status().is_ok_and(|status| status.success()) {
+            return println!("skipped: micromamba is missing, or could not install heaptrack 1.5");
+        }
+    }
+    let python = workload::python(scratch, 20);
+    python.under(recorder(bench)).succeed();
+    let heaptrack = scratch.command(prefix.join("bin/heaptrack")).args(["--raw", "-o", "theirs"]);
+    python.under(heaptrack).succeed();
+
+    let script = r#"zstd -dcf "$2" | "$1/lib/heaptrack/libexec/heaptrack_interpret" > interpreted &&
+                    "$1/bin/heaptrack_print" interpreted"#;
+    let theirs = scratch.shell(script).arg("sh").arg(&prefix).arg(recording(bench, "theirs."));
+    let ours = scratch.rtrace(&["report", "ours.rtrace"]);
+    // Each would look fast if it had read nothing.
+    for cmd in [&ours, &theirs] {
+        assert!(cmd.succeed().stdout.contains("PyEval_EvalFrameDefault"), "`{cmd}` names no frame");
+    }
+    let times = interleave(&[ours, theirs], bench.rounds.unwrap_or(5));
+    let [ours, theirs] = [0, 1].map(|at| times[at].min * 1e3);
+    let (fraction, most) = (ours / theirs, 1.0 / 3.0);
+    let target = verdict(&format!("{most:.3}"), fraction <= most);
+    println!("rtrace {ours:.0} ms, heaptrack {theirs:.0} ms, fraction {fraction:.3}  {target}");
+}
+
+/// The `report` section.
 pub fn synthetic(bench: &Bench) {
     let scratch = &bench.scratch;
     let events = (synthetic::LIVE + 2 * PAIRS) as f64;

@@ -2,12 +2,15 @@
 //!
 //! Naming waits for the end of the trace, so that each library's debug information is read
 //! once. Each file is opened when it is first seen, in case it is rebuilt or removed by then.
+//! The first few that stacks pass through are read while the program still runs.
 
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::mpsc::{Sender, channel};
 
 use foldhash::HashMap;
+use symbols::Symbol;
 use trace::{FrameId, Library, Location};
 
 use crate::Writer;
@@ -20,7 +23,12 @@ const MOST_THREADS: usize = 8;
 #[derive(Default)]
 pub struct Libraries {
     files: HashMap<Library, Option<File>>,
+    /// The threads that have each read one, and wait for its addresses.
+    readers: HashMap<Library, Sender<Question>>,
 }
+
+/// Addresses, and where to send their symbols.
+type Question = (Vec<u64>, Sender<Vec<Symbol>>);
 
 type Names = Vec<(FrameId, Vec<Location>)>;
 
@@ -37,6 +45,21 @@ impl Libraries {
             let found =
                 paths.find(|path| symbols::build_id(path).is_ok_and(|id| id == library.build_id));
             self.files.insert(library.clone(), found.and_then(|path| File::open(path).ok()));
+        }
+    }
+
+    /// Begins to read the libraries that frames have been seen in.
+    pub fn read_ahead(&mut self, writer: &Writer) {
+        for library in writer.unnamed_libraries() {
+            if self.readers.len() == MOST_THREADS {
+                return;
+            }
+            if !self.readers.contains_key(library)
+                && let Some(Some(Ok(file))) =
+                    self.files.get(library).map(|it| it.as_ref().map(File::try_clone))
+            {
+                self.readers.insert(library.clone(), start_reader(library.clone(), file));
+            }
         }
     }
 
@@ -83,8 +106,26 @@ impl Libraries {
             return library.look_up(frames, options);
         };
         let addresses: Vec<u64> = frames.iter().map(|frame| frame.1).collect();
-        let symbols =
-            symbols::resolve_file(file, library.file(), &library.build_id, &addresses, options)?;
+        let answer = self.readers.get(library).and_then(|reader| {
+            let (sender, answer) = channel();
+            reader.send((addresses.clone(), sender)).ok()?;
+            answer.recv().ok()
+        });
+        let read_now =
+            || symbols::resolve_file(file, library.file(), &library.build_id, &addresses, options);
+        let symbols = answer.map_or_else(read_now, Ok)?;
         Ok(frames.iter().zip(symbols).map(|(frame, symbol)| (frame.0, symbol.locations)).collect())
     }
+}
+
+/// If the thread cannot start or read, the sender finds nobody listening.
+fn start_reader(library: Library, file: File) -> Sender<Question> {
+    let (sender, questions) = channel::<Question>();
+    let _ = std::thread::Builder::new().spawn(move || {
+        let options = symbols::Options::from_env();
+        symbols::prepare(&file, library.file(), &library.build_id, &options, |resolve| {
+            questions.iter().for_each(|(addresses, answer)| _ = answer.send(resolve(&addresses)));
+        })
+    });
+    sender
 }

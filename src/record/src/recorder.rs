@@ -240,6 +240,7 @@ impl Recorder {
             }
         }
         if measures {
+            self.shared.libraries.read_ahead(&self.shared.writer);
             self.next_resident =
                 now + RESIDENT_PERIOD.max(self.images.len() as u64 * MILLISECOND / 4);
         }

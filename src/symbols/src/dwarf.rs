@@ -12,48 +12,66 @@ use crate::{Error, Location, Symbol};
 
 type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 
-/// Improves on what the symbol tables gave. `shared` holds what dwz moved out of `elf`.
-pub fn refine(
-    elf: &Elf,
-    shared: Option<&Elf>,
-    addresses: &[u64],
-    symbols: &mut [Symbol],
-    deadline: Instant,
-) -> Result<(), Error> {
-    let endian =
-        if elf.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little };
-    let (sections, shared) = (load(elf)?, shared.and_then(|shared| load(shared).ok()));
-    let mut dwarf = sections.borrow(|data| Slice::new(data, endian));
-    if let Some(shared) = &shared {
-        dwarf.set_sup(shared.borrow(|data| Slice::new(data, endian)));
+/// The DWARF of a file, and what dwz moved out of it.
+pub struct Sections {
+    own: DwarfSections<Vec<u8>>,
+    shared: Option<DwarfSections<Vec<u8>>>,
+    endian: RunTimeEndian,
+}
+
+impl Sections {
+    pub fn load(elf: &Elf, shared: Option<&Elf>) -> Result<Self, Error> {
+        let endian =
+            if elf.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little };
+        Ok(Self { own: load(elf)?, shared: shared.and_then(|shared| load(shared).ok()), endian })
     }
-    let dwarf = Arc::new(dwarf);
-    let context = Context::from_arc_dwarf(dwarf.clone()).map_err(|_| Error::Damaged)?;
-    let has_dropped = matches!(context.find_location(0), Ok(Some(_)));
-    let doubtful = if has_dropped { end_of_dropped(&dwarf).unwrap_or(u64::MAX) } else { 0 };
-    for (&address, symbol) in addresses.iter().zip(symbols) {
-        if Instant::now() >= deadline {
-            break;
+}
+
+/// An index of some [`Sections`].
+pub struct Lines<'a> {
+    context: Context<Slice<'a>>,
+    /// Below this address, what is found may belong to a function that the linker dropped.
+    doubtful: u64,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(Sections { own, shared, endian }: &'a Sections) -> Option<Self> {
+        let mut dwarf = own.borrow(|data| Slice::new(data, *endian));
+        if let Some(shared) = shared {
+            dwarf.set_sup(shared.borrow(|data| Slice::new(data, *endian)));
         }
-        let Ok(mut locations) = look_up(&context, address) else { continue };
-        let Some(outermost) = locations.last_mut() else { continue };
-        let agrees = |known: &Location| {
-            !outermost.function.is_empty() && known.function.starts_with(&outermost.function)
-        };
-        if address < doubtful && !symbol.locations.last().is_some_and(agrees) {
-            continue;
-        }
-        // DWARF has only the bare name of a C++ function with internal linkage.
-        if let Some(from_table) = symbol.locations.pop() {
-            let is_fuller =
-                from_table.function.starts_with(b"_Z") && !outermost.function.starts_with(b"_Z");
-            if is_fuller || outermost.function.is_empty() {
-                outermost.function = from_table.function;
+        let dwarf = Arc::new(dwarf);
+        let context = Context::from_arc_dwarf(dwarf.clone()).ok()?;
+        let has_dropped = matches!(context.find_location(0), Ok(Some(_)));
+        let doubtful = if has_dropped { end_of_dropped(&dwarf).unwrap_or(u64::MAX) } else { 0 };
+        Some(Self { context, doubtful })
+    }
+
+    /// Improves on what the symbol tables gave.
+    pub fn refine(&self, addresses: &[u64], symbols: &mut [Symbol], deadline: Instant) {
+        for (&address, symbol) in addresses.iter().zip(symbols) {
+            if Instant::now() >= deadline {
+                break;
             }
+            let Ok(mut locations) = look_up(&self.context, address) else { continue };
+            let Some(outermost) = locations.last_mut() else { continue };
+            let agrees = |known: &Location| {
+                !outermost.function.is_empty() && known.function.starts_with(&outermost.function)
+            };
+            if address < self.doubtful && !symbol.locations.last().is_some_and(agrees) {
+                continue;
+            }
+            // DWARF has only the bare name of a C++ function with internal linkage.
+            if let Some(from_table) = symbol.locations.pop() {
+                let is_fuller = from_table.function.starts_with(b"_Z")
+                    && !outermost.function.starts_with(b"_Z");
+                if is_fuller || outermost.function.is_empty() {
+                    outermost.function = from_table.function;
+                }
+            }
+            symbol.locations = locations;
         }
-        symbol.locations = locations;
     }
-    Ok(())
 }
 
 /// Linkers leave the DWARF of the functions that they drop, at address 0. A large one reaches into

@@ -25,6 +25,7 @@ pub use debuginfod::Debuginfod;
 pub use demangle::demangle;
 use elf::Elf;
 pub use shims::Shims;
+use table::Table;
 
 /// A place in the source. What is unknown is empty, or line 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -143,7 +144,7 @@ pub fn resolve(
     addresses: &[u64],
     options: &Options,
 ) -> Result<Vec<Symbol>, Error> {
-    resolve_in(Elf::open(path, options), path, build_id, addresses, options)
+    load(Elf::open(path, options), path, build_id, options, |resolve| resolve(addresses))
 }
 
 /// As [`resolve`], for a library that is open already. `path` only guides debug links.
@@ -154,7 +155,21 @@ pub fn resolve_file(
     addresses: &[u64],
     options: &Options,
 ) -> Result<Vec<Symbol>, Error> {
-    resolve_in(Elf::new(file.try_clone()?, options), path, build_id, addresses, options)
+    prepare(file, path, build_id, options, |resolve| resolve(addresses))
+}
+
+/// Looks up addresses in a library that has been read.
+pub type Resolver<'a> = &'a dyn Fn(&[u64]) -> Vec<Symbol>;
+
+/// As [`resolve_file`], for a caller that has the library read before it knows the addresses.
+pub fn prepare<T>(
+    file: &File,
+    path: &Path,
+    build_id: &[u8],
+    options: &Options,
+    then: impl FnOnce(Resolver<'_>) -> T,
+) -> Result<T, Error> {
+    load(Elf::new(file.try_clone()?, options), path, build_id, options, then)
 }
 
 /// The build id of a library: empty if it has none.
@@ -185,13 +200,13 @@ pub fn hex(build_id: &[u8]) -> String {
     build_id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn resolve_in(
+fn load<T>(
     library: Result<Elf, Error>,
     path: &Path,
     build_id: &[u8],
-    addresses: &[u64],
     options: &Options,
-) -> Result<Vec<Symbol>, Error> {
+    then: impl FnOnce(Resolver<'_>) -> T,
+) -> Result<T, Error> {
     let library = library.and_then(|elf| {
         if build_id.is_empty() || elf.build_id == build_id {
             Ok(elf)
@@ -210,18 +225,22 @@ fn resolve_in(
         debug.chain(library.iter().map(|elf| (elf, path)))
     };
 
-    let deadline = Instant::now() + options.time_limit;
-    let mut symbols = vec![Symbol::default(); addresses.len()];
     // A file whose tables are damaged or too large leaves its addresses to the next source.
-    for (elf, _) in files() {
-        let _ = table::name(elf, addresses, &mut symbols);
-    }
-    if let Some((elf, path)) = files().find(|(elf, _)| options.lines && elf.has_dwarf()) {
-        let shared = locate::shared_file(elf, path, options);
-        let _ = dwarf::refine(elf, shared.as_ref(), addresses, &mut symbols, deadline);
-    }
-    for location in symbols.iter_mut().flat_map(|symbol| &mut symbol.locations) {
-        location.function = demangle(&location.function);
-    }
-    Ok(symbols)
+    let tables: Vec<Table> = files().flat_map(|(elf, _)| Table::all(elf).flatten()).collect();
+    let sections =
+        files().find(|(elf, _)| options.lines && elf.has_dwarf()).and_then(|(elf, path)| {
+            dwarf::Sections::load(elf, locate::shared_file(elf, path, options).as_ref()).ok()
+        });
+    let lines = sections.as_ref().and_then(dwarf::Lines::new);
+    Ok(then(&|addresses| {
+        let mut symbols = vec![Symbol::default(); addresses.len()];
+        tables.iter().for_each(|table| _ = table.name(addresses, &mut symbols));
+        if let Some(lines) = &lines {
+            lines.refine(addresses, &mut symbols, Instant::now() + options.time_limit);
+        }
+        for location in symbols.iter_mut().flat_map(|symbol| &mut symbol.locations) {
+            location.function = demangle(&location.function);
+        }
+        symbols
+    }))
 }

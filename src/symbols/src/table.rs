@@ -4,17 +4,17 @@ use object::elf::{self, Sym64};
 use object::read::elf::{SectionHeader, Sym};
 use object::{Endianness, pod};
 
-use crate::elf::{Elf, Section, c_string};
+use crate::elf::{Elf, c_string};
 use crate::{Error, Extent, Location, Symbol};
 
 /// How many symbols may cover one address, on average, before a table counts as damaged.
 const MAX_OVERLAP: usize = 4096;
 
-/// Names those of `symbols` that have no name yet.
-pub fn name(elf: &Elf, addresses: &[u64], symbols: &mut [Symbol]) -> Result<(), Error> {
-    let table = |kind| elf.sections.iter().find(|section| section.sh_type(elf.endian) == kind);
-    let mut tables = [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().filter_map(table);
-    tables.try_for_each(|table| name_from(elf, table, addresses, symbols))
+/// A symbol table.
+pub struct Table {
+    entries: Vec<u8>,
+    strings: Vec<u8>,
+    endian: Endianness,
 }
 
 /// The function with this name, mangled or not, or else the first whose name holds it.
@@ -23,12 +23,8 @@ pub fn find<'a>(
     name: &[u8],
 ) -> Result<Option<Extent>, Error> {
     let mut similar = None;
-    for (elf, table) in files.flat_map(|elf| elf.sections.iter().map(move |table| (elf, table))) {
-        let endian = elf.endian;
-        if ![elf::SHT_SYMTAB, elf::SHT_DYNSYM].contains(&table.sh_type(endian)) {
-            continue;
-        }
-        let (entries, strings) = contents(elf, table)?;
+    for table in files.flat_map(Table::all) {
+        let Table { entries, strings, endian } = table?;
         for entry in functions(&entries, endian)? {
             let extent = Extent { start: entry.st_value(endian), size: entry.st_size(endian) };
             let raw = name_of(entry, &strings, endian);
@@ -41,12 +37,6 @@ pub fn find<'a>(
         }
     }
     Ok(similar)
-}
-
-/// The entries of a table, and their strings.
-fn contents(elf: &Elf, table: &Section) -> Result<(Vec<u8>, Vec<u8>), Error> {
-    let strings = elf.sections.get(table.sh_link(elf.endian) as usize).ok_or(Error::Damaged)?;
-    Ok((elf.data(table)?, elf.data(strings)?))
 }
 
 fn functions(
@@ -65,47 +55,54 @@ fn name_of<'a>(entry: &Sym64<Endianness>, strings: &'a [u8], endian: Endianness)
     c_string(strings, entry.st_name(endian)).split(|&byte| byte == b'@').next().unwrap_or_default()
 }
 
-fn name_from(
-    elf: &Elf,
-    table: &Section,
-    addresses: &[u64],
-    symbols: &mut [Symbol],
-) -> Result<(), Error> {
-    let mut wanted: Vec<_> =
-        (0..addresses.len()).filter(|&at| symbols[at].extent.is_none()).collect();
-    if wanted.is_empty() {
-        return Ok(());
+impl Table {
+    /// Those of a file, the fuller first.
+    pub fn all(elf: &Elf) -> impl Iterator<Item = Result<Self, Error>> {
+        let table = |kind| elf.sections.iter().find(|section| section.sh_type(elf.endian) == kind);
+        [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().filter_map(table).map(|table| {
+            let strings =
+                elf.sections.get(table.sh_link(elf.endian) as usize).ok_or(Error::Damaged)?;
+            Ok(Self { entries: elf.data(table)?, strings: elf.data(strings)?, endian: elf.endian })
+        })
     }
-    wanted.sort_unstable_by_key(|&at| addresses[at]);
-    let endian = elf.endian;
-    let (entries, strings) = contents(elf, table)?;
 
-    let mut best = vec![None; wanted.len()];
-    let mut allowance = wanted.len() * MAX_OVERLAP;
-    for entry in functions(&entries, endian)? {
-        let (start, size) = (entry.st_value(endian), entry.st_size(endian));
-        let first = wanted.partition_point(|&at| addresses[at] < start);
-        let covered =
-            wanted[first..].iter().take_while(|&&at| addresses[at] - start < size).count();
-        if covered == 0 {
-            continue;
+    /// Names those of `symbols` that have no name yet.
+    pub fn name(&self, addresses: &[u64], symbols: &mut [Symbol]) -> Result<(), Error> {
+        let mut wanted: Vec<_> =
+            (0..addresses.len()).filter(|&at| symbols[at].extent.is_none()).collect();
+        if wanted.is_empty() {
+            return Ok(());
         }
-        allowance = allowance.checked_sub(covered).ok_or(Error::Damaged)?;
-        let name = name_of(entry, &strings, endian);
-        // Of aliases, the public one is the one that people know.
-        let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-        let rank = (size, entry.is_local(), underscores, name.len());
-        for slot in best[first..][..covered].iter_mut().filter(|_| !name.is_empty()) {
-            if slot.is_none_or(|(other, _, _)| rank < other) {
-                *slot = Some((rank, name, Extent { start, size }));
+        wanted.sort_unstable_by_key(|&at| addresses[at]);
+        let &Self { ref entries, ref strings, endian } = self;
+
+        let mut best = vec![None; wanted.len()];
+        let mut allowance = wanted.len() * MAX_OVERLAP;
+        for entry in functions(entries, endian)? {
+            let (start, size) = (entry.st_value(endian), entry.st_size(endian));
+            let first = wanted.partition_point(|&at| addresses[at] < start);
+            let covered =
+                wanted[first..].iter().take_while(|&&at| addresses[at] - start < size).count();
+            if covered == 0 {
+                continue;
+            }
+            allowance = allowance.checked_sub(covered).ok_or(Error::Damaged)?;
+            let name = name_of(entry, strings, endian);
+            // Of aliases, the public one is the one that people know.
+            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+            let rank = (size, entry.is_local(), underscores, name.len());
+            for slot in best[first..][..covered].iter_mut().filter(|_| !name.is_empty()) {
+                if slot.is_none_or(|(other, _, _)| rank < other) {
+                    *slot = Some((rank, name, Extent { start, size }));
+                }
             }
         }
-    }
-    for (at, found) in wanted.into_iter().zip(best) {
-        if let Some((_, name, extent)) = found {
-            let location = Location { function: name.to_vec(), ..Location::default() };
-            symbols[at] = Symbol { locations: vec![location], extent: Some(extent) };
+        for (at, found) in wanted.into_iter().zip(best) {
+            if let Some((_, name, extent)) = found {
+                let location = Location { function: name.to_vec(), ..Location::default() };
+                symbols[at] = Symbol { locations: vec![location], extent: Some(extent) };
+            }
         }
+        Ok(())
     }
-    Ok(())
 }

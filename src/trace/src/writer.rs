@@ -156,6 +156,11 @@ impl<W: Write> Writer<W> {
         self.define(&Definition::Names(frame, locations));
     }
 
+    /// The libraries that have frames without names.
+    pub fn unnamed_libraries(&self) -> impl Iterator<Item = &Library> {
+        self.unnamed.keys().map(|id| &self.libraries[id.0 as usize])
+    }
+
     /// The frames that are new since the last call, with their addresses, by library.
     /// For a caller that looks up names in its own way or on another thread.
     pub fn take_unnamed(&mut self) -> Vec<(Library, Vec<(FrameId, u64)>)> {

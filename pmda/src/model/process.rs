@@ -1,5 +1,6 @@
 //! One process image, as the PMDA last saw it.
 
+use std::sync::Arc;
 use std::{fs, mem};
 
 use ledger::{Ledger, Owner, Snapshot};
@@ -18,7 +19,7 @@ pub struct Process {
     pub program: String,
     /// How many traced images this one's process had before it.
     pub execs: u64,
-    pub snapshot: Snapshot,
+    pub snapshot: Arc<Snapshot>,
     pub status: Option<Status>,
     /// Its custom resources, once it has a pid to name them by.
     pub customs: Vec<Custom>,
@@ -60,7 +61,7 @@ impl Process {
     }
 
     /// Takes a new reading.
-    pub(super) fn read(&mut self, snapshot: &Snapshot, custom_ids: &mut Ids) {
+    pub(super) fn read(&mut self, snapshot: &Arc<Snapshot>, custom_ids: &mut Ids) {
         self.snapshot.clone_from(snapshot);
         let Some(pid) = self.pid else { return };
         let mut old = mem::take(&mut self.customs);

@@ -94,6 +94,7 @@ impl Counts {
     }
 
     /// Whether more was released than was seen to be acquired.
+    #[inline]
     pub fn is_negative(&self) -> bool {
         self.balance() != self.live()
     }
@@ -104,6 +105,7 @@ impl Counts {
     }
 
     /// One figure.
+    #[inline]
     pub fn get(&self, leaf: Leaf) -> u64 {
         let amount = match leaf.stage() {
             Stage::Alloc => self.alloc,

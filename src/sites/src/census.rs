@@ -28,7 +28,7 @@ pub struct Member {
 impl Member {
     /// Keeps `most_sites` call sites of each resource.
     pub fn new(ledger: &Ledger, running: bool, most_sites: usize) -> Self {
-        let snapshot = ledger.snapshot().clone();
+        let snapshot = Snapshot::clone(ledger.snapshot());
         let now = || ledger.owner()?.untracked_descriptors(&snapshot);
         let untracked = if running { now() } else { snapshot.untracked_at_exit };
         let pid = ledger.owner().filter(|_| running).map(|owner| owner.pid);

@@ -12,7 +12,11 @@ pub fn levels(bench: &Bench) {
     // The same command behind a launcher that does nothing shows how much is noise.
     let control = Way { name: "env", launcher: bench.scratch.command("env"), target: None };
     let [count, sample] = both(bench, [Target::Ratio(1.02); 2]);
-    bench.compare(&real(bench), &[count, sample, control]);
+    // As it is usually run, with its own allocator for small objects.
+    let cmd = workload::python(&bench.scratch, 20).env("PYTHONMALLOC", "pymalloc");
+    let usual = Workload { name: "python, pymalloc".into(), cmd, rounds: 31, operations: None };
+    let workloads: Vec<_> = real(bench).into_iter().chain([usual]).collect();
+    bench.compare(&workloads, &[count, sample, control]);
 }
 
 /// The `resident` section.
@@ -57,10 +61,13 @@ pub fn jemalloc(bench: &Bench) {
     let said = on_jemalloc(profiler.clone().arg("true")).succeed().stderr;
     assert!(said.is_empty(), "{said}");
 
-    let ways =
-        [at_level(bench, "sample", None), Way { name: "profiler", launcher: profiler, target: None }];
+    let ways = [
+        at_level(bench, "sample", None),
+        Way { name: "profiler", launcher: profiler, target: None },
+    ];
     let workloads = churn(bench).into_iter().chain(real(bench).into_iter().take(2));
-    let workloads: Vec<_> = workloads.map(|it| Workload { cmd: on_jemalloc(it.cmd), ..it }).collect();
+    let workloads: Vec<_> =
+        workloads.map(|it| Workload { cmd: on_jemalloc(it.cmd), ..it }).collect();
     bench.columns();
     bench.compare(&workloads, &ways);
 }

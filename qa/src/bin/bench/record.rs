@@ -11,13 +11,8 @@ use crate::overhead::{churn, real};
 
 const ROUNDS: usize = 5;
 /// For each workload, the most added time and processor time, as fractions of heaptrack's.
-const TARGETS: [(f64, Option<f64>); 5] = [
-    (0.2, Some(0.5)),
-    (1.0 / 15.0, None),
-    (0.2, Some(0.5)),
-    (0.2, None),
-    (0.4, None),
-];
+const TARGETS: [(f64, Option<f64>); 5] =
+    [(0.2, Some(0.5)), (1.0 / 15.0, None), (0.2, Some(0.5)), (0.2, None), (0.4, None)];
 /// The largest file, as a multiple of heaptrack's.
 const SIZE: f64 = 1.0;
 
@@ -68,8 +63,11 @@ pub fn record(bench: &Bench) {
 /// The `massif` section.
 pub fn massif(bench: &Bench) {
     let valgrind = bench.scratch.command("valgrind").args(["-q", "--tool=massif"]);
-    let ways = [("record", recorder(bench)), ("Massif", valgrind)]
-        .map(|(name, launcher)| Way { name, launcher, target: None });
+    let ways = [("record", recorder(bench)), ("Massif", valgrind)].map(|(name, launcher)| Way {
+        name,
+        launcher,
+        target: None,
+    });
     let workloads = churn(bench).into_iter().chain(real(bench));
     let once: Vec<_> = workloads.map(|workload| Workload { rounds: 1, ..workload }).collect();
     bench.columns();

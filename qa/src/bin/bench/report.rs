@@ -15,7 +15,9 @@ pub fn beside_heaptrack(bench: &Bench) {
     let (scratch, prefix) = (&bench.scratch, qa::target_dir().join("heaptrack"));
     if !prefix.join("bin/heaptrack_print").exists() {
         let mut install = std::process::Command::new("micromamba");
-        install.args(["create", "-q", "-y", "-c", "conda-forge", "heaptrack=1.5", "-p"]).arg(&prefix);
+        install
+            .args(["create", "-q", "-y", "-c", "conda-forge", "heaptrack=1.5", "-p"])
+            .arg(&prefix);
         if !install.status().is_ok_and(|status| status.success()) {
             return println!("skipped: micromamba is missing, or could not install heaptrack 1.5");
         }

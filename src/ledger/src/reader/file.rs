@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use resource::Level;
-use rustix::fs::{FlockOperation, Mode, OFlags, flock, openat};
+use rustix::fs::{FlockOperation, Mode, OFlags, fcntl_setfl, flock, openat};
 use rustix::io::Errno;
 
 use super::{Fault, Image, Owner, Snapshot};
@@ -27,7 +27,7 @@ pub struct Ledger {
     kept: Option<Arc<File>>,
     pub(super) metadata: Metadata,
     image: Image,
-    snapshot: Snapshot,
+    snapshot: Arc<Snapshot>,
     pub(super) fault: Option<Fault>,
     pub(super) owner: Option<Owner>,
     /// How often its lock was looked for in vain.
@@ -45,6 +45,8 @@ impl Ledger {
         let Some((file, metadata)) = open_plain(directory, name, OFlags::RDONLY)? else {
             return Ok(None);
         };
+        // Only the owner and root may spare each read the update of the access time.
+        let _ = fcntl_setfl(&file, OFlags::NOATIME | OFlags::NONBLOCK);
         if metadata.len() > MOST_BYTES {
             return Err(Fault::Oversized);
         }
@@ -53,7 +55,7 @@ impl Ledger {
             directory: Arc::clone(directory),
             name: name.to_owned(),
             image: Image::read(&file)?,
-            snapshot: Snapshot::read(&file)?,
+            snapshot: Arc::new(Snapshot::read(&file)?),
             kept: keep.then(|| Arc::new(file)),
             metadata,
             fault: None,
@@ -79,18 +81,19 @@ impl Ledger {
     }
 
     /// The last good reading. For a ledger that has ended, its final counts.
-    pub fn snapshot(&self) -> &Snapshot {
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
         &self.snapshot
     }
 
     /// Reads it again. No counter is ever below that of the reading before. If the file has
     /// gone bad, the last good reading stands, and the watcher's next update ends the ledger.
-    pub fn refresh(&mut self) -> &Snapshot {
+    pub fn refresh(&mut self) -> &Arc<Snapshot> {
         if self.fault.is_none() {
-            match self.file().and_then(|file| Snapshot::read(&file)) {
+            let reopened = || Snapshot::read(&self.reopen(OFlags::RDONLY)?);
+            match self.kept.as_deref().map_or_else(reopened, Snapshot::read) {
                 Ok(mut snapshot) => {
-                    snapshot.keep_up_with(&mut self.snapshot);
-                    self.snapshot = snapshot;
+                    snapshot.keep_up_with(&self.snapshot);
+                    self.snapshot = Arc::new(snapshot);
                 }
                 Err(fault) => self.fault = Some(fault),
             }

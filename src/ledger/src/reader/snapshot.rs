@@ -130,6 +130,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// The figures of a resource, unless the process does not or cannot count it.
+    #[inline]
     pub fn counts(&self, resource: Resource) -> Option<&Counts> {
         let Some(info) = resource.info() else {
             let custom = self.customs.iter().find(|custom| custom.resource == resource);
@@ -181,8 +182,9 @@ impl Snapshot {
     }
 
     /// Holds every counter at or above its earlier value, whatever the file now says.
-    pub(super) fn keep_up_with(&mut self, earlier: &mut Self) {
-        for (now, earlier) in self.counts_mut().zip(earlier.counts_mut()) {
+    pub(super) fn keep_up_with(&mut self, earlier: &Self) {
+        let customs = earlier.customs.iter().map(|custom| &custom.counts);
+        for (now, earlier) in self.counts_mut().zip(earlier.built_in.iter().chain(customs)) {
             now.alloc = now.alloc.max(earlier.alloc);
             now.free = now.free.max(earlier.free);
             now.peak = now.peak.max(earlier.peak);

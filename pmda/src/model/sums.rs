@@ -1,7 +1,7 @@
 //! Sums over processes, for each program and for the host.
 //!
 //! A sum's counters grow by what each process has done since it was last added. So they keep
-//! what ended processes did, and nothing that a ledger says can take them backwards.
+//! what ended processes did, and a ledger whose counters fall takes nothing from them.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -61,6 +61,21 @@ fn bad_ledgers_are_counted_and_disturb_nothing() {
 }
 
 #[test]
+fn sites_in_a_hole_of_the_file_are_not_kept() {
+    let scratch = Scratch::new();
+    let _puppet = start_puppet(&traced_puppet(&scratch), &[]);
+    let real = fs::read(&scratch.ledgers()[0]).unwrap();
+    let count = (layout::SITES as u64).to_ne_bytes();
+    let _held =
+        forge(&scratch, &real, "holes", |it| put(it, offset_of!(Header, status.sites), count));
+    let mut watcher = ledger::Watcher::new(scratch.ledger_dir());
+    watcher.update();
+    let mut faults: Vec<_> = watcher.live().map(|ledger| ledger.sites().err()).collect();
+    faults.sort_by_key(Option::is_some);
+    assert_eq!(faults, [None, Some(ledger::Fault::Garbage)]);
+}
+
+#[test]
 fn a_ledger_cannot_pose_as_another_process() {
     require!(qa::is_root(), "only root can make another user's file");
     let scratch = Scratch::new();

@@ -21,7 +21,7 @@ const MOST_HELPERS: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The most that a helper may write.
 const MOST_OUTPUT: u64 = 64 << 20;
-/// The cache starts afresh when it has grown to this many frames.
+/// With this many frames no more are asked for, until the cache can start afresh.
 const MOST_FRAMES: usize = 1 << 17;
 
 /// How much of a stack is wanted.
@@ -59,7 +59,9 @@ pub struct Namer {
     pub shims: Shims,
     cache: HashMap<Rights, HashMap<Library, HashMap<u64, Known>>>,
     frames: usize,
-    queue: VecDeque<Job>,
+    /// Each library of a subject is read once for all that is asked of it meanwhile.
+    jobs: HashMap<(Rights, Library), Job>,
+    queue: VecDeque<(Rights, Library)>,
     /// By the helper's pid.
     running: HashMap<u32, Running>,
     /// Helpers that are done with, until they can be reaped.
@@ -78,6 +80,7 @@ impl Namer {
             shims,
             cache: HashMap::new(),
             frames: 0,
+            jobs: HashMap::new(),
             queue: VecDeque::new(),
             running: HashMap::new(),
             dying: Vec::new(),
@@ -105,10 +108,22 @@ impl Namer {
                 continue;
             }
             done = false;
+            if self.frames > MOST_FRAMES {
+                break;
+            }
             let known = libraries.entry(loaded.library.clone()).or_default();
             if let Entry::Vacant(place) = known.entry(frame.address) {
                 place.insert(Known::default());
-                enqueue(&mut self.queue, subject, loaded, frame.address);
+                let job = self.jobs.entry((subject.rights.clone(), loaded.library.clone()));
+                let job = job.or_insert_with_key(|key| {
+                    self.queue.push_back(key.clone());
+                    Job {
+                        subject: subject.clone(),
+                        loaded: Arc::clone(loaded),
+                        addresses: Vec::new(),
+                    }
+                });
+                job.addresses.push(frame.address);
                 (self.frames, self.asked) = (self.frames + 1, Instant::now());
             }
         }
@@ -132,7 +147,7 @@ impl Namer {
             let late = self.running.iter().filter(|(_, it)| it.since.elapsed() > PATIENCE);
             late.map(|(&id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.end(id));
             while self.running.len() < MOST_HELPERS
-                && let Some(job) = self.queue.pop_front()
+                && let Some(job) = self.queue.pop_front().and_then(|key| self.jobs.remove(&key))
             {
                 match start(&job, self.sender.clone()) {
                     Ok(child) => {
@@ -145,10 +160,17 @@ impl Namer {
             if !self.is_busy() {
                 return;
             }
-            match self.receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok((id, Some(answer))) => self.learn(id, answer),
-                Ok((id, None)) => self.end(id),
-                Err(_) => return,
+            let first =
+                self.receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            let ready = first.into_iter().chain(self.receiver.try_iter().take(4 * MOST_HELPERS));
+            for (id, answer) in ready.collect::<Vec<_>>() {
+                match answer {
+                    Some(answer) => self.learn(id, answer),
+                    None => self.end(id),
+                }
+            }
+            if Instant::now() >= deadline {
+                return;
             }
         }
     }
@@ -209,21 +231,6 @@ impl Namer {
 impl Drop for Namer {
     fn drop(&mut self) {
         self.running.values_mut().for_each(|running| drop(running.child.kill()));
-    }
-}
-
-/// Each library of a subject is read once for all that is asked of it meanwhile.
-fn enqueue(queue: &mut VecDeque<Job>, subject: &Subject, loaded: &Arc<Loaded>, address: u64) {
-    let same = |job: &&mut Job| {
-        job.subject.rights == subject.rights && job.loaded.library == loaded.library
-    };
-    match queue.iter_mut().find(same) {
-        Some(job) => job.addresses.push(address),
-        None => queue.push_back(Job {
-            subject: subject.clone(),
-            loaded: Arc::clone(loaded),
-            addresses: vec![address],
-        }),
     }
 }
 

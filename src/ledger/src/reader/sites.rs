@@ -58,7 +58,10 @@ impl Ledger {
         let sites = read_list::<layout::Site, _>(&*self.file()?, place, layout::SITES, |bytes| {
             let source = field!(bytes, layout::Site, source).word();
             Ok(Site {
-                hash: field!(bytes, layout::Site, hash).word(),
+                // A hole in the file would otherwise cost its maker nothing, and a reader much.
+                hash: Some(field!(bytes, layout::Site, hash).word())
+                    .filter(|&hash| hash != 0)
+                    .ok_or(Fault::Garbage)?,
                 resource: Resource::from_number(source as u8).ok_or(Fault::Garbage)?,
                 function: Function((source >> 16) as u16),
                 live: whole(field!(bytes, layout::Site, live).pair()),

@@ -90,6 +90,26 @@ fn a_directory_that_fills_up_as_threads_start() {
 }
 
 #[test]
+fn a_directory_that_is_full_at_a_fork_and_not_at_the_next() {
+    let scratch = Scratch::new();
+    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    let program = scratch.program("hazards/double_fork.c", &[]);
+    for pages in ["1", "2", "4", "80"] {
+        scratch.traced(&program.clone().arg(pages)).under(nearly_full(&scratch, 200)).succeed();
+    }
+}
+
+#[test]
+fn a_handler_that_jumps_out_of_a_wrapper() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("hazards/timeouts.c", &[]));
+    let [live, inherited] =
+        ["live", "inherited"].map(|it| stat.only().metric(&format!("file.fd.{it}.count")));
+    // A jump from the few instructions between a count and its note is still off by one.
+    assert!((1..40).contains(&(live - inherited)), "{stat}");
+}
+
+#[test]
 fn a_file_size_limit_of_zero() {
     let scratch = Scratch::new();
     let limited = scratch.shell("ulimit -f 0; \"$0\"; exit");

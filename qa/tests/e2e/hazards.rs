@@ -314,10 +314,14 @@ fn a_raw_fork_leaves_the_parents_counts_alone() {
 #[test]
 fn a_sanitized_program_that_a_script_starts_runs_and_is_reported() {
     let scratch = Scratch::new();
-    let program = scratch.program("leak.c", &["-fsanitize=address"]).arg("0");
-    let stat = scratch.stat(&program.under(scratch.shell("\"$@\" && echo survived").arg("-")));
-    assert!(stat.output.stdout.contains("survived"), "{}", stat.output);
-    assert_eq!(stat.incomplete().named("leak")[0].gaps(), ["own-allocator"]);
+    for flag in ["-fsanitize=address", "-fsanitize=thread", "-fsanitize=leak"] {
+        let program = scratch.program("leak.c", &[flag]).arg("0");
+        // ThreadSanitizer fails at random where the kernel spreads addresses widely.
+        let script = scratch.shell("setarch -R \"$@\" && echo survived").arg("-");
+        let stat = scratch.stat(&program.under(script));
+        assert!(stat.output.stdout.contains("survived"), "{flag}: {}", stat.output);
+        assert_eq!(stat.incomplete().named("leak")[0].gaps(), ["own-allocator"]);
+    }
 }
 
 #[test]

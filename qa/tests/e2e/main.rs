@@ -34,14 +34,14 @@ mod profile;
 mod profile_kernel;
 mod real_programs;
 mod record;
+mod report;
+mod sandbox;
 mod separate_modules;
 mod services;
 mod shared_memory;
+mod sites;
 mod sp_rtrace;
+mod stacks;
 mod system;
 mod top;
 mod valgrind;
-
-mod report;
-mod sites;
-mod stacks;

@@ -11,6 +11,11 @@ impl<const N: usize> Buffer<N> {
         Self { bytes: [0; N], length: 0 }
     }
 
+    pub fn clear(&mut self) -> &mut Self {
+        self.length = 0;
+        self
+    }
+
     pub fn extend(&mut self, text: impl IntoIterator<Item = u8>) -> &mut Self {
         for (place, byte) in self.bytes.iter_mut().skip(self.length).zip(text) {
             *place = byte;

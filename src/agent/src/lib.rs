@@ -23,6 +23,7 @@ mod memory;
 mod once;
 mod process;
 mod rings;
+mod seal;
 mod shmposix;
 mod shmsysv;
 mod sites;

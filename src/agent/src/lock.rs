@@ -41,14 +41,10 @@ impl<T> Lock<T> {
     }
 
     /// In a forked child, frees the lock if a thread that did not survive held it.
-    /// Tells whether one did: the value may then be half changed.
-    pub fn reclaim(&self) -> bool {
-        let holder = self.holder.load(Relaxed) & !STUCK;
-        let orphaned = holder != 0 && holder != arch::thread_pointer();
-        if orphaned {
+    pub fn reclaim(&self) {
+        if ![0, arch::thread_pointer()].contains(&(self.holder.load(Relaxed) & !STUCK)) {
             self.holder.store(0, Release);
         }
-        orphaned
     }
 }
 

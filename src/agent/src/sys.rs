@@ -1,15 +1,15 @@
 //! Every system call that the agent makes.
 //!
 //! They bypass libc, so they are seen by no wrapper, are no cancellation points and
-//! leave `errno` alone. While the process is sealed, none is made: each just fails.
+//! leave `errno` alone. One that is [forbidden](seal) is not made, and just fails.
 
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ledger::layout::Word;
 
-use crate::arch;
+use crate::{arch, seal};
 
 /// An error number.
 pub type Result<T> = core::result::Result<T, i32>;
@@ -17,8 +17,7 @@ pub type Result<T> = core::result::Result<T, i32>;
 macro_rules! calls {
     ($($call:ident = $number:ident,)*) => {
         #[derive(Clone, Copy)]
-        #[repr(i64)]
-        enum Call { $($call = libc::$number,)* }
+        enum Call { $($call,)* }
 
         /// The numbers of all the calls that the agent can make.
         pub const NUMBERS: &[i64] = &[$(libc::$number),*];
@@ -45,6 +44,7 @@ calls! {
     Mmap = SYS_mmap,
     Mprotect = SYS_mprotect,
     Mremap = SYS_mremap,
+    Munlock = SYS_munlock,
     Munmap = SYS_munmap,
     Nanosleep = SYS_nanosleep,
     Openat = SYS_openat,
@@ -56,23 +56,11 @@ calls! {
     Unlinkat = SYS_unlinkat,
 }
 
-/// How many seccomp filters may kill the process for a call of the agent's.
-static SEALS: AtomicU32 = AtomicU32::new(0);
-
-/// Stops all system calls, until a matching [`unseal`].
-pub fn seal() {
-    SEALS.fetch_add(1, SeqCst);
-}
-
-/// Takes back one [`seal`].
-pub fn unseal() {
-    SEALS.fetch_sub(1, SeqCst);
-}
-
-/// Whether system calls are stopped.
-pub fn is_sealed() -> bool {
-    SEALS.load(SeqCst) != 0
-}
+const _: () = assert!(NUMBERS.len() <= u32::BITS as usize);
+/// The call that opens a file, as a set.
+pub const OPENS: u32 = 1 << Call::Openat as u32;
+/// The call that gives the process's id, as a set.
+pub const ASKS_PID: u32 = 1 << Call::Getpid as u32;
 
 /// Makes a call. Within this module, each use stands in a function whose signature or
 /// contract makes the pointers among the arguments valid.
@@ -80,11 +68,11 @@ macro_rules! call {
     ($call:ident $(, $arg:expr)*) => {{
         let mut args = [0; 6];
         args.iter_mut().zip([$($arg as usize),*]).for_each(|(to, from)| *to = from);
-        if is_sealed() {
+        if seal::forbidden() >> Call::$call as u32 & 1 != 0 {
             Err(libc::EPERM)
         } else {
             // SAFETY: see the macro's description.
-            match unsafe { arch::syscall(Call::$call as i64, args) } {
+            match unsafe { arch::syscall(const { NUMBERS[Call::$call as usize] }, args) } {
                 error @ -4095..0 => Err(-error as i32),
                 result => Ok(result as usize),
             }
@@ -195,7 +183,7 @@ impl Fd {
 
     /// Maps its first `length` bytes, shared.
     pub fn map(&self, length: usize, protection: i32) -> Result<usize> {
-        call!(Mmap, 0, length, protection, libc::MAP_SHARED, self.0)
+        call!(Mmap, far_away(length), length, protection, libc::MAP_SHARED, self.0)
     }
 }
 
@@ -217,10 +205,18 @@ pub fn map_private(length: usize) -> Result<usize> {
     call!(Mmap, far_away(length), length, READ_WRITE, flags, -1i32)
 }
 
+static PROGRAM_RUNS: AtomicBool = AtomicBool::new(false);
+
+/// Has new mappings put far away from now on. Until the program runs it has made no holes, and
+/// ThreadSanitizer would not start with a mapping out there.
+pub fn keep_distance() {
+    PROGRAM_RUNS.store(true, Relaxed);
+}
+
 /// A hint for `mmap`, far below the libraries. Left to itself the kernel fills a hole that the
 /// program has just made, and a program may go on to unmap or map over the whole range.
 fn far_away(length: usize) -> usize {
-    use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use core::sync::atomic::AtomicUsize;
 
     use crate::arch::PAGE;
 
@@ -229,7 +225,9 @@ fn far_away(length: usize) -> usize {
     static USED: AtomicUsize = AtomicUsize::new(0);
     let offset = USED.fetch_add(length.next_multiple_of(PAGE), Relaxed) % SPAN;
     let here = (&raw const USED).addr() & !(PAGE - 1);
-    here.checked_sub(DISTANCE).map_or(0, |start| start + offset)
+    here.checked_sub(DISTANCE)
+        .filter(|_| PROGRAM_RUNS.load(Relaxed))
+        .map_or(0, |start| start + offset)
 }
 
 /// # Safety
@@ -246,14 +244,20 @@ pub unsafe fn move_mapping(from: usize, to: usize, length: usize) -> Result<()> 
     call!(Mremap, from, length, length, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, to).map(drop)
 }
 
-/// Maps `length` bytes of a file again, from where it is mapped at `page` on, without a
-/// descriptor. The new mapping takes the place of the one at `over`, unless that is 0.
-///
-/// # Safety
-/// `over` must be 0, or a mapping of the agent's of that length for which the new is a stand-in.
-pub unsafe fn map_onwards(page: usize, length: usize, over: usize) -> Result<usize> {
-    let fixed = if over == 0 { 0 } else { libc::MREMAP_FIXED };
-    call!(Mremap, page, 0, length, libc::MREMAP_MAYMOVE | fixed, over)
+/// Maps `length` bytes of a shared file again, from where it is mapped at `page` on, without a
+/// descriptor. One page is put far away and then grown, as `mremap` takes no hint.
+pub fn map_onwards(page: usize, length: usize) -> Result<usize> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    let place = call!(Mmap, far_away(length), arch::PAGE, libc::PROT_NONE, flags, -1i32)?;
+    let fixed = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+    let grown = call!(Mremap, page, 0, arch::PAGE, fixed, place).and_then(|_| {
+        // After `mlockall` all of it would be made resident. Only a locked page refuses this advice.
+        if call!(Madvise, place, arch::PAGE, libc::MADV_DONTNEED) == Err(libc::EINVAL) {
+            call!(Munlock, place, arch::PAGE)?;
+        }
+        call!(Mremap, place, arch::PAGE, length, libc::MREMAP_MAYMOVE)
+    });
+    grown.inspect_err(|_| _ = call!(Munmap, place, arch::PAGE))
 }
 
 /// # Safety
@@ -277,7 +281,31 @@ pub fn reserve(word: &Word) -> Result<()> {
     Ok(())
 }
 
-/// Whether the file exists with these permissions. Unknown while sealed.
+/// While it lives, the calling thread's signals wait.
+pub struct Uninterrupted(Option<u64>);
+
+impl Uninterrupted {
+    pub fn begin() -> Self {
+        let (all, mut before) = (u64::MAX, 0u64);
+        let blocked =
+            call!(Sigprocmask, libc::SIG_BLOCK, &raw const all, &raw mut before, size_of::<u64>());
+        Self(blocked.ok().map(|_| before))
+    }
+}
+
+impl Drop for Uninterrupted {
+    fn drop(&mut self) {
+        if let Some(before) = self.0 {
+            let args =
+                [libc::SIG_SETMASK as usize, (&raw const before).addr(), 0, size_of::<u64>(), 0, 0];
+            // SAFETY: the mask is readable. It must come back even if another thread is just now
+            // installing a filter, so no seal is asked.
+            unsafe { arch::syscall(libc::SYS_rt_sigprocmask, args) };
+        }
+    }
+}
+
+/// Whether the file exists with these permissions. False if that cannot be asked.
 pub fn may_access(path: &CStr, mode: i32) -> bool {
     call!(Access, path.as_ptr(), mode).is_ok()
 }
@@ -363,7 +391,7 @@ pub fn random() -> u64 {
     }
 }
 
-/// Lets other threads run for about this many microseconds, or spins while sealed.
+/// Lets other threads run for about this many microseconds, or spins if that is forbidden.
 pub fn pause(microseconds: u32) {
     let time = libc::timespec { tv_sec: 0, tv_nsec: i64::from(microseconds) * 1000 };
     if call!(Nanosleep, &raw const time) == Err(libc::EPERM) {

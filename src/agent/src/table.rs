@@ -203,7 +203,7 @@ impl Table {
 
     /// In a forked child, frees the locks of threads that did not survive.
     pub fn reclaim(&self) {
-        self.shards.iter().for_each(|shard| _ = shard.reclaim());
+        self.shards.iter().for_each(Lock::reclaim);
     }
 }
 

@@ -10,6 +10,7 @@ use ledger::layout::{File, SLOTS};
 
 use crate::event::Tally;
 use crate::process::Borrower;
+use crate::seal::ChildSeal;
 use crate::sites::Sampler;
 use crate::stacks::Scratch;
 use crate::{arch, sys};
@@ -34,6 +35,8 @@ pub struct Local {
     pub in_allocator: Cell<bool>,
     /// Whether a child that shares its memory may be running as this thread.
     pub borrower: Cell<Borrower>,
+    /// What such a child's own filter forbids.
+    pub child_seal: Cell<ChildSeal>,
     /// It may not claim a slot: it is doing so, has failed to, or is ending.
     barred: Cell<bool>,
 }

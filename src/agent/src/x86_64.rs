@@ -156,7 +156,6 @@ macro_rules! operators {
 operators! {
     Add add _mm_add_epi64;
     Sub sub _mm_sub_epi64;
-    BitOr bitor _mm_or_si128;
 }
 
 /// Reads a word, and not before `earlier` is known.

@@ -116,14 +116,14 @@ fn in_elf(path: &Path) -> Option<Obstacle> {
         data,
     )
     .ok()?;
-    let is_named = |symbol: &elf::Sym64<Endianness>, name: &[u8]| {
-        names.get(symbol.st_name(endian) as usize..).is_some_and(|rest| rest.starts_with(name))
+    let is_named = |symbol: &elf::Sym64<Endianness>, name: &str| {
+        let rest = names.get(symbol.st_name(endian) as usize..).unwrap_or_default();
+        matches!(rest.strip_prefix(name.as_bytes()), Some([0, ..]))
     };
-    let inits: [&[u8]; 4] =
-        [b"__asan_init\0", b"__tsan_init\0", b"__msan_init\0", b"__lsan_init\0"];
-    if symbols.iter().any(|s| !s.is_weak() && inits.iter().any(|init| is_named(s, init))) {
+    let is_sanitizer = |symbol| resource::SANITIZERS.iter().any(|init| is_named(symbol, init));
+    if symbols.iter().any(|symbol| !symbol.is_weak() && is_sanitizer(symbol)) {
         return Some(Obstacle::Sanitized);
     }
-    let own_malloc = symbols.iter().any(|s| !s.is_undefined(endian) && is_named(s, b"malloc\0"));
+    let own_malloc = symbols.iter().any(|s| !s.is_undefined(endian) && is_named(s, "malloc"));
     own_malloc.then_some(Obstacle::OwnAllocator)
 }

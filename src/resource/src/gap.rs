@@ -35,7 +35,7 @@ gaps! {
     3 Negative "negative"
         "more was released than was seen to be acquired, so a live figure is clamped at zero";
     4 Sandboxed "sandboxed"
-        "the program installed a seccomp filter, so the agent makes no more system calls and cannot follow a fork";
+        "the program installed a seccomp filter, so the agent avoids some system calls and cannot follow a fork";
     5 UncountedChild "uncounted-child"
         "a forked child could not make a ledger and is not counted";
     6 UntracedExec "untraced-exec"
@@ -45,6 +45,9 @@ gaps! {
     8 BadSetting "bad-setting"
         "an RTRACE_ variable has a value that the agent does not know, and was ignored";
 }
+
+/// The functions by which a sanitizer is known. Each has an allocator that must be left alone.
+pub const SANITIZERS: [&str; 4] = ["__asan_init", "__tsan_init", "__msan_init", "__lsan_init"];
 
 /// A set of gaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

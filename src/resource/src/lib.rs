@@ -19,7 +19,7 @@ mod table;
 pub use counts::{Amount, Counts, Leaf, Stage};
 pub use event::{Arg, MAX_CONTEXTS, Value};
 pub use function::Function;
-pub use gap::{Gap, Gaps};
+pub use gap::{Gap, Gaps, SANITIZERS};
 pub use level::Level;
 pub use module::{Module, Modules};
 pub use table::{Resource, ResourceInfo, Rule, Shape};

@@ -132,3 +132,28 @@ fn another_users_process_is_refused() {
             .success()
     );
 }
+
+/// Records the first events of `addresses.c`, and gives the KiB that it then has locked.
+fn first_events(mode: &str) -> u64 {
+    let scratch = Scratch::new();
+    let mut running = start(&scratch, &program(&scratch, "addresses.c", mode));
+    let recorder = attach(&scratch, running.pid());
+    running.send_line("");
+    running.expect_line("done");
+    interrupt(recorder);
+    report(&scratch, &[]).complete().only().has("memory", &[("alloc.count", 100)]);
+    let status = fs::read_to_string(format!("/proc/{}/status", running.pid())).unwrap();
+    status.split_whitespace().skip_while(|&word| word != "VmLck:").nth(1).unwrap().parse().unwrap()
+}
+
+#[test]
+fn the_rings_stay_out_of_a_hole_that_the_program_maps_over() {
+    assert_eq!(first_events("hole"), 0);
+}
+
+#[test]
+fn the_rings_of_a_process_that_locks_its_memory_are_not_locked() {
+    require!(qa::is_root(), "locking all memory takes root");
+    let locked = first_events("locked");
+    assert!((1..20_000).contains(&locked), "{locked} KiB");
+}

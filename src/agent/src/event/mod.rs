@@ -33,10 +33,18 @@ pub struct Event {
 /// Gives the site that must come back with its release.
 #[inline(never)]
 pub fn acquire(event: Event, requested: u64, args: &[Arg<'_>]) -> Site {
+    acquire_noting(event, requested, args, || {})
+}
+
+/// As [`acquire`], and calls `note` between the count and the much longer capture of the stack,
+/// which a signal handler may leave with `siglongjmp`.
+#[inline(always)]
+pub fn acquire_noting(event: Event, requested: u64, args: &[Arg<'_>], note: impl FnOnce()) -> Site {
     let Event { resource, function, id, size } = event;
     probes::agent::alloc(resource, id, size, function, arch::local().context.get());
     let Some(ledger) = process::ledger() else { return Site::NONE };
     shared::acquire(ledger, resource, Amount::one(size));
+    note();
     if wants_arguments() { detail::acquired(ledger, &event, requested, args) } else { Site::NONE }
 }
 

@@ -106,7 +106,9 @@ fn track(function: Function, fd: c_int, shared_memory: bool, args: &[Arg<'_>]) {
     let Some(place) = find(fd).or_else(|| add_leaf(fd)) else { return event::miss() };
     let mut word = 0;
     for ((resource, shift), _) in HALVES.into_iter().zip(wanted).filter(|&(_, wanted)| wanted) {
-        let site = event::acquire(Event { resource, function, id: fd as u64, size: 0 }, 0, args);
+        let event = Event { resource, function, id: fd as u64, size: 0 };
+        let site =
+            event::acquire_noting(event, 0, args, || place.store(word | LIVE << shift, Relaxed));
         word |= (LIVE | u64::from(site.0)) << shift;
     }
     place.store(word, Relaxed);

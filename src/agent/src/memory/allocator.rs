@@ -48,7 +48,7 @@ pub fn start() -> Gaps {
     let allocator = object();
     let defines =
         |name: &str| allocator.is_some_and(|object| object.define(name.as_bytes()).is_some());
-    if defines("__asan_init") {
+    if resource::SANITIZERS.into_iter().any(defines) {
         return Gaps(0).with(Gap::OwnAllocator);
     }
     let sizes = if defines("gnu_get_libc_version") {
@@ -71,6 +71,13 @@ pub fn start() -> Gaps {
     };
     SIZES.store(sizes, Relaxed);
     Gaps(0)
+}
+
+/// AddressSanitizer ends a program in which another library comes before it, unless told not to.
+/// The launcher leaves the agent out of such a command, but cannot see what a command starts.
+#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
 }
 
 /// Whether the heap is being counted.

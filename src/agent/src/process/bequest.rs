@@ -12,11 +12,15 @@ use resource::env;
 
 use super::settings::{self, Strings};
 use crate::buffer::Buffer;
+use crate::lock::Lock;
 use crate::once::Once;
+use crate::seal::is_sealed;
 use crate::sys;
 
-/// The most variables of an environment that can be rewritten on the stack.
+/// The most variables of an environment that is rewritten, which takes stack. Where a filter
+/// would otherwise kill the program, more is taken.
 const MOST_VARIABLES: usize = 512;
+const MOST_WHEN_SEALED: usize = 8192;
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
 
 /// With `RTRACE_KEEP`: rtrace's part of `LD_PRELOAD`, and then its variables, each with a NUL.
@@ -61,13 +65,46 @@ pub unsafe fn with_environment<T>(environment: Strings, call: impl FnOnce(String
                 && settings::variable(environment, env::KEEP.as_bytes()).is_some()
         };
         let restores = !KEPT.get().bytes().is_empty() && !is_intact();
-        if restores || sys::is_sealed() { rewritten(environment, call) } else { call(environment) }
+        let is_sealed = is_sealed();
+        if is_sealed && settings::members(environment).count() >= MOST_VARIABLES - 1 {
+            rewritten::<MOST_WHEN_SEALED, T>(environment, call)
+        } else if is_sealed || restores {
+            rewritten::<MOST_VARIABLES, T>(environment, call)
+        } else {
+            call(environment)
+        }
+    }
+}
+
+/// Keeps the agent out of the shell of `system` or `popen`, if this process is sealed. libc gives
+/// that shell the process's own environment, so rtrace's libraries leave its `LD_PRELOAD` for good.
+pub fn spare_shell() {
+    static OTHERS: Lock<Buffer<2048>> = Lock::new(Buffer::new());
+    let Some(mut entry) = is_sealed().then(|| OTHERS.lock()).flatten() else { return };
+    let environment = settings::current_environment();
+    // SAFETY: the list is the process's own, and is written to as `putenv` would.
+    unsafe {
+        let is_preload = |member| settings::bytes(member).starts_with(PRELOAD);
+        let Some(place) = settings::members(environment).position(is_preload) else { return };
+        if !settings::preloads(environment).any(is_own_library) {
+            return;
+        }
+        entry.clear().text(PRELOAD);
+        let others = settings::preloads(environment).filter(|path| !is_own_library(path));
+        others.for_each(|path| _ = entry.text(path).text(b":"));
+        let whole = sys::c_string(entry.text(b"\0").bytes());
+        if !whole.is_empty() {
+            environment.add(place).cast_mut().write(whole.as_ptr());
+        }
     }
 }
 
 #[inline(never)]
-unsafe fn rewritten<T>(environment: Strings, call: impl FnOnce(Strings) -> T) -> T {
-    let mut list = [null(); MOST_VARIABLES + 1];
+unsafe fn rewritten<const MOST: usize, T>(
+    environment: Strings,
+    call: impl FnOnce(Strings) -> T,
+) -> T {
+    let mut list = [null(); MOST];
     let mut preload = Buffer::<2048>::new();
     // SAFETY: the caller vouches for the environment.
     let fits = unsafe { rewrite(environment, &mut list, &mut preload) };
@@ -86,9 +123,10 @@ unsafe fn rewrite(
         unsafe { (settings::passes_agent_on(environment), settings::members(environment)) };
     // SAFETY: as above.
     let value = |name: &[u8]| unsafe { settings::variable(environment, name) };
-    let mut places = list.iter_mut().take(MOST_VARIABLES);
+    // The last place stays null.
+    let mut places = list.split_last_mut().into_iter().flat_map(|(_, places)| places);
     let mut put = |entry: *const c_char| places.next().map(|place| *place = entry).is_some();
-    if sys::is_sealed() {
+    if is_sealed() {
         return has_agent && put(c"RTRACE_OFF=1".as_ptr()) && entries.all(put);
     }
     let mut kept = kept();

@@ -65,7 +65,7 @@ fn hold(exit: usize) {
             (tick, since) = (head.tick.get(), now);
         }
         if now.wrapping_sub(since) > PATIENCE_NANOSECONDS
-            || sys::is_sealed()
+            || crate::seal::is_sealed()
             || pauses.is_multiple_of(PAUSES_PER_CHECK) && !super::is_recording(token)
         {
             break;

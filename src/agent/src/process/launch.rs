@@ -8,7 +8,7 @@ use core::ptr::null;
 
 use preload::{Object, gather_arguments, wrap};
 
-use super::bequest::with_environment;
+use super::bequest::{spare_shell, with_environment};
 use super::settings::{self, Strings};
 use crate::sys;
 use crate::versions::wrap_versions;
@@ -57,6 +57,7 @@ unsafe fn will_count(environment: Strings) -> bool {
     // SAFETY: the caller vouches for the environment.
     let asked = unsafe { settings::passes_agent_on(environment) };
     asked
+        && !crate::seal::is_sealed()
         && Object::own().is_some_and(|agent| sys::may_access(agent.path(), libc::R_OK))
         && sys::may_access(settings::directory(), libc::W_OK)
 }
@@ -89,6 +90,7 @@ wrap_versions! {
 
 /// Counts the shell that libc starts by itself for `system` and `popen`.
 pub fn launch_shell<T: Copy>(call: impl FnOnce() -> T, failed: impl FnOnce(T) -> bool) -> T {
+    spare_shell();
     // SAFETY: the name is a C string, and the environment is the process's own.
     unsafe { count(c"sh".as_ptr(), settings::current_environment(), call, failed) }
 }

@@ -32,10 +32,3 @@ wrap! {
 
 intercept!(dlopen, before_dlopen);
 intercept!(dlmopen, before_dlmopen);
-
-/// AddressSanitizer ends a program in which another library comes before it, unless told not to.
-/// The launcher leaves the agent out of such a command, but cannot see what a command starts.
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
-    c"verify_asan_link_order=0".as_ptr()
-}

@@ -8,6 +8,7 @@ mod loader;
 mod seccomp;
 mod settings;
 mod sweep;
+mod syscall;
 mod vfork;
 
 use core::ffi::c_char;
@@ -207,6 +208,7 @@ extern "C" fn on_load(_: i32, _: *const *const c_char, environment: *const *cons
     if counts(Module::Memory) && memory::rebind().is_err() {
         flag(Gap::AllocatorEntries);
     }
+    sys::keep_distance();
 }
 
 /// Counting goes on after this, in a file without a name.

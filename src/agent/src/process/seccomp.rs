@@ -1,16 +1,15 @@
 //! Staying inside a seccomp filter that the program installs.
 //!
 //! A filter lists the program's own system calls, and may kill it for one of the agent's.
-//! So the agent runs each new filter on its own calls, and makes no more if any is fatal.
+//! So the agent runs each new filter on its own calls, and no longer makes those that are fatal.
 
 use core::ffi::{c_int, c_long};
 
 use libc::{sock_filter, sock_fprog};
-use preload::x86_64::Call;
-use preload::{Next, intercept, next, wrap};
+use preload::{next, wrap};
 use resource::Gap;
 
-use crate::{arch, sys};
+use crate::{arch, seal, sys};
 
 /// The kernel's limit on a filter's instructions.
 const MOST_INSTRUCTIONS: usize = 4096;
@@ -19,21 +18,33 @@ const MOST_INSTRUCTIONS: usize = 4096;
 ///
 /// # Safety
 /// If `call` does not fail, the filter must be valid, as the kernel then found it.
-unsafe fn install(filter: Option<*const sock_fprog>, call: impl FnOnce() -> c_long) -> c_long {
+pub unsafe fn install(filter: Option<*const sock_fprog>, call: impl FnOnce() -> c_long) -> c_long {
     super::ledger();
-    sys::seal();
-    let result = call();
-    let is_harmless = |filter: *const sock_fprog| {
-        // SAFETY: the caller's.
-        let code = unsafe { core::slice::from_raw_parts((*filter).filter, (*filter).len.into()) };
-        !sys::NUMBERS.iter().any(|&number| may_be_fatal(code, number as u32))
-    };
-    if result < 0 || filter.is_some_and(is_harmless) {
-        sys::unseal();
-    } else {
+    let mut result = 0;
+    let is_sealed = seal::install(super::vfork::suspending_child(), || {
+        result = call();
+        match filter {
+            _ if result < 0 => 0,
+            None => u32::MAX,
+            Some(filter) => {
+                // SAFETY: the caller's.
+                fatal_calls(unsafe {
+                    core::slice::from_raw_parts((*filter).filter, (*filter).len.into())
+                })
+            }
+        }
+    });
+    if is_sealed {
         super::flag(Gap::Sandboxed);
     }
     result
+}
+
+/// If there are any, no file is opened either, since it might not be closed or removed again.
+fn fatal_calls(code: &[sock_filter]) -> u32 {
+    let fatal = sys::NUMBERS.iter().map(|&number| may_be_fatal(code, number as u32));
+    let calls = fatal.rev().fold(0, |calls, is_fatal| calls << 1 | u32::from(is_fatal));
+    if calls == 0 { 0 } else { calls | sys::OPENS }
 }
 
 /// Whether the filter can do worse than refuse the call, for any arguments.
@@ -102,45 +113,6 @@ wrap! {
         install(filter, || call().into()) as c_int
     };
 }
-
-static SYSCALL: Next = Next::new("syscall");
-
-extern "C" fn before_syscall(&Call { arguments: [number, operation, ..], .. }: &Call) -> usize {
-    let installs = match number as c_int as c_long {
-        libc::SYS_seccomp => operation as u32 <= libc::SECCOMP_SET_MODE_FILTER,
-        libc::SYS_prctl => operation as c_int == libc::PR_SET_SECCOMP,
-        // libuv closes this way, to avoid a cancellation point.
-        libc::SYS_close => {
-            crate::file::closing(crate::function!("close"), operation as c_int);
-            false
-        }
-        _ => false,
-    };
-    if installs { install_by_syscall as *const () as usize } else { SYSCALL.address() }
-}
-
-/// `seccomp(operation, flags, filter)` or `prctl(PR_SET_SECCOMP, mode, filter)`.
-unsafe extern "C" fn install_by_syscall(
-    number: c_long,
-    first: usize,
-    second: usize,
-    filter: usize,
-) -> c_long {
-    let has_filter = match number as c_int as c_long {
-        libc::SYS_seccomp => first as u32 == libc::SECCOMP_SET_MODE_FILTER,
-        _ => second as u32 == libc::SECCOMP_MODE_FILTER,
-    };
-    // SAFETY: this is `syscall`'s prototype, and the arguments are the program's.
-    unsafe {
-        let real: unsafe extern "C" fn(c_long, ...) -> c_long =
-            core::mem::transmute(SYSCALL.address());
-        install(has_filter.then_some(filter as *const _), || {
-            real(number, first, second, filter, 0usize, 0usize)
-        })
-    }
-}
-
-intercept!(syscall, before_syscall);
 
 #[cfg(test)]
 mod tests {

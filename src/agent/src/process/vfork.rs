@@ -34,6 +34,12 @@ pub fn is_borrowed() -> bool {
     is_child
 }
 
+/// The caller's pid, if it is a child whose parent waits for its exec or exit.
+pub fn suspending_child() -> Option<u32> {
+    let is_it = arch::local().borrower.get() == Borrower::WhileSuspended && is_borrowed();
+    is_it.then(sys::pid)?.ok().map(|pid| pid as u32)
+}
+
 fn lend(to: Borrower) {
     // The child must not be the one to make this process's ledger.
     super::ledger();

@@ -8,7 +8,7 @@ use ledger::rings::{BACKLOG, CHUNKS, POOL_OFFSET, Pool, State};
 
 use crate::arch::PAGE;
 use crate::lock::Lock;
-use crate::{process, sys};
+use crate::{process, seal, sys};
 
 /// How long a thread waits for a chunk before events are given up.
 const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
@@ -21,7 +21,8 @@ const LOSSES_PER_CHECK: u64 = 4096;
 static WINDOW: AtomicUsize = AtomicUsize::new(0);
 /// Whether that is this process's pool, and not still its parent's.
 static MAPPED: AtomicBool = AtomicBool::new(false);
-/// Guards mapping the pool and adding chunks to it.
+/// Guards mapping the pool and adding chunks to it. Signals wait meanwhile, since a handler that
+/// interrupted the holder could get no chunk.
 static GROWING: Lock<()> = Lock::new(());
 /// Changes with each fork, so that rings know their chunks for another process's.
 static GENERATION: AtomicU64 = AtomicU64::new(1);
@@ -54,17 +55,20 @@ pub fn generation() -> u64 {
 /// user or root is no obstacle.
 #[cold]
 pub fn map(ledger: &File) -> Option<&'static Pool> {
-    // A signal handler may have interrupted the holder of the lock.
     if let Some(pool) = current() {
         return Some(pool);
     }
+    let _uninterrupted = sys::Uninterrupted::begin();
     let _guard = GROWING.lock()?;
     if current().is_none() {
         let last_page = (&raw const *ledger).addr() + POOL_OFFSET - PAGE;
+        let length = PAGE + size_of::<Pool>();
+        let (mut window, earlier) =
+            (sys::map_onwards(last_page, length).ok()?, WINDOW.load(Relaxed));
         // SAFETY: an earlier window is the parent's, of the same length.
-        let window =
-            unsafe { sys::map_onwards(last_page, PAGE + size_of::<Pool>(), WINDOW.load(Relaxed)) }
-                .ok()?;
+        if earlier != 0 && unsafe { sys::move_mapping(window, earlier, length) }.is_ok() {
+            window = earlier;
+        }
         WINDOW.store(window, Relaxed);
         // SAFETY: as in `current`. Reserving a spare word fails if the file is too short.
         sys::reserve(unsafe { &(*((window + PAGE) as *const Pool)).head.spare }).ok()?;
@@ -100,7 +104,7 @@ pub fn take(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
             STALLED.store(0, Relaxed);
             return Some(chunk);
         }
-        let stalled = STALLED.load(Relaxed) == token || sys::is_sealed();
+        let stalled = STALLED.load(Relaxed) == token || seal::is_sealed();
         let is_due = if stalled {
             ledger.header.status.lost.get() % LOSSES_PER_CHECK
         } else {
@@ -166,6 +170,7 @@ fn reuse(pool: &Pool, token: u64) -> Option<(usize, u64)> {
 fn grow(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
     let has_room = |used: &usize| *used < RINGS.load(Relaxed) + BACKLOG;
     Some(USED.load(Relaxed)).filter(has_room)?;
+    let _uninterrupted = sys::Uninterrupted::begin();
     let _guard = GROWING.lock()?;
     let index = Some(USED.load(Relaxed)).filter(has_room)?;
     sys::reserve_next(pool.entries.get(index)?).ok()?;

@@ -23,9 +23,11 @@ struct Used {
     sites: usize,
     frames: usize,
     examples: usize,
+    /// A fork found no room for a copy, so the ledger lacks what the other figures count.
+    is_lost: bool,
 }
 
-static USED: Lock<Used> = Lock::new(Used { sites: 0, frames: 0, examples: 0 });
+static USED: Lock<Used> = Lock::new(Used { sites: 0, frames: 0, examples: 0, is_lost: false });
 
 /// The program's own frames of a stack, innermost first.
 fn frames(stack: Captured<'_>) -> impl Iterator<Item = Frame> {
@@ -89,7 +91,7 @@ fn enter(
     if ledger.header.status.sites.get() >= room as u64 {
         return None;
     }
-    let mut used = USED.lock()?;
+    let mut used = USED.lock().filter(|used| !used.is_lost)?;
     let place = match search(ledger, hash) {
         Ok(site) => return Some(site),
         Err(place) => place,
@@ -159,7 +161,7 @@ pub fn copy<'a>(parent: &File, child: &'a File) -> &'a [layout::Site] {
         Some(to)
     }
     USED.reclaim();
-    let Some(mut used) = USED.lock() else { return &[] };
+    let Some(mut used) = USED.lock().filter(|used| !used.is_lost) else { return &[] };
     let frames =
         prefix(&parent.frames.0, &child.frames.0, used.frames, |to, from| to.set(from.get()));
     let examples = prefix(&parent.examples.0, &child.examples.0, used.examples, |to, from| {
@@ -177,7 +179,7 @@ pub fn copy<'a>(parent: &File, child: &'a File) -> &'a [layout::Site] {
     let copied = frames.and(examples).and(sites);
     let Some(sites) = copied else {
         // Live ids still name the old sites, so no new one may take their numbers.
-        used.sites = SITES;
+        used.is_lost = true;
         return &[];
     };
     child.header.status.sites.set(sites.len() as u64);

@@ -93,6 +93,15 @@ fn each_gobject_counts_once_whether_glib_is_linked_or_loaded_later() {
 }
 
 #[test]
+fn glib_builds_objects_as_it_does_untraced() {
+    let scratch = Scratch::new();
+    let program = against(&scratch, "gobject-2.0", "defaults.c", "defaults");
+    let stat = scratch.report(&["stat", "-n", "0", "-e", "gobject"], Some(&program));
+    stat.complete().only().has("gobject", &[("alloc.count", 1), ("free.count", 1)]);
+    assert_eq!(stat.output.stdout, program.succeed().stdout);
+}
+
+#[test]
 fn pygobjects_instances_are_counted() {
     let scratch = Scratch::new();
     let python = scratch.command(PYTHON).args(["-c", PYGOBJECT, "10"]);

@@ -1,8 +1,10 @@
 //! librtrace-gobject.so: counts GLib's objects, from construction to finalisation.
 //!
 //! libgobject calls its own functions directly, so wrappers of `g_object_new` and its kin would
-//! miss many objects. Every object does pass through the `constructor` and `finalize` of the
-//! root class, which each subclass copies or chains up to. The module replaces those two.
+//! miss many objects. Every object does pass through the root type's `instance_init`, and the root
+//! class's `finalize`, which each subclass copies or chains up to. The module replaces those two.
+//! The class's `constructor` is only the last resort: GLib builds objects in another way, and
+//! gives other warnings, when that is not its own.
 //!
 //! That must happen once the root class is initialised and before any subclass is. GLib
 //! initialises each class under a recursive mutex, so the first unlock after which the root class
@@ -46,6 +48,16 @@ struct Class {
     finalize: AtomicUsize,
 }
 
+/// GLib's private `InstanceData`, which a type's value table follows in memory.
+#[repr(C)]
+struct TypeData {
+    value_table: *const TypeData,
+    class_size_and_functions: [usize; 6],
+    class: *const Class,
+    instance_size: u16,
+    instance_init: AtomicUsize,
+}
+
 /// The public start of `GObject`.
 #[repr(C)]
 struct Instance {
@@ -85,6 +97,7 @@ imports! {
     fn g_type_name(of: Type) -> *const c_char;
     fn g_type_parent(of: Type) -> Type;
     fn g_type_query(of: Type, query: &mut Query);
+    fn g_type_value_table_peek(of: Type) -> *const TypeData;
     fn g_object_is_floating(object: *const Instance) -> c_uint;
 }
 
@@ -113,6 +126,7 @@ module_hook::hooks! { HOOKS:
     };
 }
 
+static REAL_INIT: AtomicUsize = AtomicUsize::new(0);
 static REAL_CONSTRUCTOR: AtomicUsize = AtomicUsize::new(0);
 static REAL_FINALIZE: AtomicUsize = AtomicUsize::new(0);
 
@@ -144,24 +158,58 @@ unsafe fn take_over_root_class() {
         }
     };
     replace(&class.finalize, &REAL_FINALIZE, finalize as *const () as usize);
-    replace(&class.constructor, &REAL_CONSTRUCTOR, construct as *const () as usize);
+    // SAFETY: the root class exists.
+    match unsafe { root_data(class) } {
+        Some(data) => replace(&data.instance_init, &REAL_INIT, init as *const () as usize),
+        None => replace(&class.constructor, &REAL_CONSTRUCTOR, construct as *const () as usize),
+    }
     TAKEN.store(true, Release);
+}
+
+/// The root type's data, if this GLib has it in the known place and form.
+unsafe fn root_data(class: &Class) -> Option<&TypeData> {
+    // SAFETY: for a type with a table of its own this takes no lock. The table is at the end of a
+    // heap block, and what lies before it is only read until it has been recognised.
+    let (table, data) = unsafe {
+        let table = g_type_value_table_peek(G_TYPE_OBJECT);
+        (table, table.as_ref().map(|_| &*table.sub(1))?)
+    };
+    // A `GObject` is its public start and one pointer.
+    let is_root = usize::from(data.instance_size) == size_of::<(Instance, usize)>();
+    let is_known = is_root && data.value_table == table && core::ptr::eq(data.class, class);
+    (is_known && data.instance_init.load(Relaxed) != 0).then_some(data)
+}
+
+unsafe extern "C" fn init(object: *const Instance, class: *const Class) {
+    type Init = unsafe extern "C" fn(*const Instance, *const Class);
+    // SAFETY: GLib calls this as the root type's `instance_init`, with the object's final class.
+    unsafe {
+        transmute::<usize, Init>(REAL_INIT.load(Relaxed))(object, class);
+        count(object, (*class).of);
+    }
+}
+
+unsafe fn count(object: *const Instance, of: Type) {
+    // An earlier object here whose `finalize` did not chain up is gone all the same.
+    GOBJECT.release(FINALIZE.number(), object.addr());
+    // SAFETY: the type is in use.
+    unsafe {
+        let name = Arg::string(c"type", g_type_name(of));
+        GOBJECT.acquire(NEW.number(), object.addr(), instance_size(of), &[name]);
+    }
 }
 
 unsafe extern "C" fn construct(
     of: Type,
-    count: c_uint,
+    length: c_uint,
     properties: *mut c_void,
 ) -> *const Instance {
     type Construct = unsafe extern "C" fn(Type, c_uint, *mut c_void) -> *const Instance;
     // SAFETY: GLib calls this as the root class's constructor, with a type that is in use.
     unsafe {
         let object =
-            transmute::<usize, Construct>(REAL_CONSTRUCTOR.load(Relaxed))(of, count, properties);
-        // An earlier object here whose `finalize` did not chain up is gone all the same.
-        GOBJECT.release(FINALIZE.number(), object.addr());
-        let name = Arg::string(c"type", g_type_name(of));
-        GOBJECT.acquire(NEW.number(), object.addr(), instance_size(of), &[name]);
+            transmute::<usize, Construct>(REAL_CONSTRUCTOR.load(Relaxed))(of, length, properties);
+        count(object, of);
         object
     }
 }

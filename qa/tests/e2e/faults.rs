@@ -61,6 +61,17 @@ fn a_read_only_directory() {
     runs_without_a_ledger(&scratch, &unshared(&scratch, &[], script), "read-only file system");
 }
 
+#[test]
+fn a_directory_without_shared_mappings_or_locks() {
+    let scratch = Scratch::new();
+    let odd = scratch.program("hazards/odd_fs.c", &[]);
+    for (call, cause) in [("mmap", "a shared mmap: No such device"), ("flock", "flock: No locks")] {
+        let directory = scratch.ledger_dir().display();
+        let cause = format!("{directory} is on a file system that refuses {cause}");
+        runs_without_a_ledger(&scratch, &odd.clone().arg(call), &cause);
+    }
+}
+
 /// Mounts a small `RTRACE_DIR` that has `free` pages left.
 fn nearly_full(scratch: &Scratch, free: u32) -> Cmd {
     let script = format!(

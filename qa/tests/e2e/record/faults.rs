@@ -74,6 +74,19 @@ fn a_full_or_read_only_ledger_directory_is_reported() {
 }
 
 #[test]
+fn an_unusual_file_system_gives_a_whole_trace_or_the_call_and_a_remedy() {
+    let scratch = Scratch::new();
+    let odd = scratch.program("hazards/odd_fs.c", &[]);
+    let record = recorded(&scratch, &[], &scratch.program("leak.c", &[]).arg("9"));
+    record.under(odd.clone().arg("fallocate")).succeed();
+    report(&scratch, &[]).complete().only().has("memory", &[("live.count", 9)]);
+
+    let output = record.under(odd.arg("mmap")).succeed();
+    assert_eq!(output.says("refuses a shared mmap").says("set RTRACE_DIR").stdout, "leaked\n");
+    report(&scratch, &[]).incomplete();
+}
+
+#[test]
 fn a_trace_can_go_to_a_slow_pipe_while_signals_arrive() {
     let scratch = Scratch::new();
     let alarms = program(&scratch, "busy.c", "alarms");

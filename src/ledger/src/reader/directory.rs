@@ -8,7 +8,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access, statvfs};
+use rustix::fs::{Access, FlockOperation, access, flock, statvfs};
+use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use crate::name::READERS_BYTE;
 
@@ -20,7 +22,7 @@ pub fn directory_from_env() -> PathBuf {
 
 /// Why an agent cannot make its ledger in a directory.
 #[derive(Debug, thiserror::Error)]
-#[error("the ledger directory {} {cause}; set RTRACE_DIR to a writable directory", path.display())]
+#[error("the ledger directory {} {cause}; set RTRACE_DIR to a writable directory, best on a tmpfs", path.display())]
 pub struct Unusable {
     path: PathBuf,
     cause: String,
@@ -38,7 +40,10 @@ pub fn check_directory(path: &Path) -> Result<(), Unusable> {
     let cause =
         match access(path.join("."), Access::READ_OK | Access::WRITE_OK).map_err(io::Error::from) {
             Ok(()) if is_full(path) => "is full".to_owned(),
-            Ok(()) => return Ok(()),
+            Ok(()) => match missing_call(path) {
+                Some((call, error)) => format!("is on a file system that refuses {call}: {error}"),
+                None => return Ok(()),
+            },
             Err(error) => match error.kind() {
                 io::ErrorKind::NotFound => "does not exist".to_owned(),
                 io::ErrorKind::NotADirectory => "is not a directory".to_owned(),
@@ -48,6 +53,22 @@ pub fn check_directory(path: &Path) -> Result<(), Unusable> {
             },
         };
     Err(Unusable { path: path.to_owned(), cause })
+}
+
+/// Tries the calls that a ledger needs and that some network and FUSE file systems lack.
+#[allow(unsafe_code)]
+fn missing_call(path: &Path) -> Option<(&'static str, Errno)> {
+    let file = tempfile::tempfile_in(path).ok()?;
+    if let Err(error) = flock(&file, FlockOperation::NonBlockingLockExclusive) {
+        return Some(("flock", error));
+    }
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the mapping is a new one, and is removed without having been accessed.
+    let tried = unsafe {
+        mmap(std::ptr::null_mut(), 1, access, MapFlags::SHARED, &file, 0)
+            .and_then(|at| munmap(at, 1))
+    };
+    tried.err().map(|error| ("a shared mmap", error))
 }
 
 fn is_full(path: &Path) -> bool {

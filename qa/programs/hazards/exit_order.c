@@ -18,7 +18,10 @@ __attribute__((destructor)) static void unload(void) { clean_up("the library"); 
 #else
 static void at_exit(void) { clean_up("the program"); }
 
-int main(void) {
+int main(int argc, char **argv) {
+    /* With an argument, libc keeps a buffer that it needs after every handler. */
+    if (argc > 1)
+        puts("flushed last");
     held = strdup("its block");
     atexit(at_exit);
 }

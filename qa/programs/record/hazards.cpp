@@ -22,6 +22,17 @@ FRAME void descend(int frames, void (*bottom)()) {
     __asm__ volatile("");
 }
 
+// A thread takes its first stack, through a library that is new, while another has the loader's lock.
+static void wait_for_a_stack_under_the_lock() {
+    void *library = dlopen("./plugin.so", RTLD_NOW);
+    CHECK(library);
+    dl_iterate_phdr(
+        [](dl_phdr_info *, size_t, void *enter) {
+            return std::thread((void (*)(size_t))enter, 76).join(), 1;
+        },
+        dlsym(library, "enter"));
+}
+
 static void loader() {
     std::thread walker([] {
         for (int i = 0; i < 3000; i++)
@@ -79,16 +90,21 @@ static void generated() {
 }
 
 static ucontext_t fibers[3], home;
+static char stacks[3][64 << 10];
 
 FRAME void fiber(int index) {
     for (;;) {
+        // What lies above the call, return addresses included, must stay as it is.
+        static char before[sizeof *stacks];
+        char *frame = (char *)__builtin_frame_address(0), *top = stacks[index] + sizeof *stacks;
+        memcpy(before, frame, top - frame);
         kept = malloc(79);
+        CHECK(!memcmp(before, frame, top - frame));
         swapcontext(&fibers[index], &home);
     }
 }
 
 static void resume_fibers() {
-    static char stacks[3][64 << 10];
     for (int i = 0; i < 3; i++) {
         getcontext(&fibers[i]);
         fibers[i].uc_stack = {stacks[i], 0, sizeof stacks[i]};
@@ -103,6 +119,7 @@ int main(int, char **argv) {
         const char *name;
         void (*run)();
     } hazards[] = {
+        {"held", wait_for_a_stack_under_the_lock},
         {"loader", loader}, {"exceptions", exceptions}, {"registered", registered},
         {"jumps", jumps},   {"generated", generated},   {"fibers", resume_fibers},
     };

@@ -64,6 +64,15 @@ static void arguments(void) {
     CHECK(!connect(client, (void *)&address, sizeof address) && !close(server));
 }
 
+static void mapped(void) {
+    int file = open("odd\xff\nname", O_CREAT | O_RDWR, 0600);
+    CHECK(ftruncate(file, 4096) == 0);
+    char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    CHECK(page != MAP_FAILED);
+    /* Only a scan that reads this mapping finds the block. */
+    *(void **)page = malloc(107);
+}
+
 /* Of ten pages, takes one from the front, two from the back and three from the middle. */
 static void trims(void) {
     enum { PAGE = 4096 };
@@ -93,6 +102,8 @@ int main(int argc, char **argv) {
         threads();
     else if (!strcmp(argv[1], "arguments"))
         arguments();
+    else if (!strcmp(argv[1], "mapped"))
+        mapped();
     else if (!strcmp(argv[1], "trims"))
         trims();
     else

@@ -6,7 +6,10 @@ use qa::Scratch;
 const FORBIDDEN: &[&str] = &[
     "__tls_get_addr",
     "__cxa_thread_atexit_impl",
+    "_Unwind_Backtrace",
+    "_Unwind_Find_FDE",
     "_Unwind_Resume",
+    "backtrace",
     "rust_eh_personality",
     "abort",
     "exit",

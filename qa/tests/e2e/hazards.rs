@@ -278,6 +278,14 @@ fn frees_in_exit_handlers_and_destructors_count() {
     let stat = scratch.stat(&program);
     let process = stat.complete().only().has("memory", &[("live.count", 0)]);
     assert!(process.metric("memory.free.count") >= 4);
+
+    // libc is not made to free its own blocks, and they are no leaks.
+    let check = scratch.report(&["check"], Some(&program.arg("stdio")));
+    assert!(
+        check.output.status.success() && check.output.stdout.ends_with("flushed last\n"),
+        "{check}"
+    );
+    check.only().has("memory", &[("live.count", 1), ("lost.count", 0)]);
 }
 
 #[test]

@@ -22,6 +22,11 @@ fn survives(hazard: &str) -> Scratch {
 #[test]
 fn a_capture_takes_no_lock_of_the_loader() {
     survives("loader");
+
+    let scratch = Scratch::new();
+    scratch.compile("record/plugin.c", "plugin.so", &["-DNAME=in_plugin"]);
+    record(&scratch, &[], &program(&scratch, "hazards.cpp", "held"));
+    assert_eq!(functions(&site(&scratch, 76))[0], "in_plugin");
 }
 
 #[test]
@@ -80,6 +85,19 @@ fn a_library_name_is_kept_as_bytes() {
     let call = &site(&scratch, 110)["stack"][0];
     assert_eq!(call["function"], "from_a");
     assert!(call["module"].as_str().unwrap().to_lowercase().ends_with(r"odd\xff\x0a.so"), "{call}");
+}
+
+#[test]
+fn a_mapped_files_name_is_kept_as_bytes() {
+    let scratch = Scratch::new();
+    let mapper = program(&scratch, "known.c", "mapped");
+    let report = record(&scratch, &["-e", "default,pagemap"], &mapper);
+    report.only().has("mapping.file", &[("live.bytes", 4096)]);
+    let shown = scratch.rtrace(&["pagemap", "t"]).succeed().stdout;
+    // A page map keeps the kernel's lines, in which a newline is `\012` already.
+    assert!(shown.contains(r"odd\xff\\012name"), "{shown}");
+    mapper.under(scratch.rtrace(&["mmaps", "--"])).succeed().says(r"odd\xff\x0aname");
+    mapper.under(scratch.rtrace(&["check", "--"])).succeed().says("check passed");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-# The targets that people run are build, install, deb, demo, test, bench, fuzz and clean.
+# The targets that people run are build, install, deb, demo, test, bench, fuzz, soak and clean.
 
 PREFIX ?= /usr/local
 DESTDIR ?=
@@ -25,7 +25,7 @@ DEB_DIR ?= $(CARGO_TARGET_DIR)/deb
 HAVE_CARGO := $(shell command -v $(CARGO))
 install-tree = find $(1) -type f -printf '%P\n' | xargs -I {} install -D -m 644 $(1)/{} "$(2)/{}"
 
-.PHONY: build install deb stage demo test bench fuzz clean
+.PHONY: build install deb stage demo test bench fuzz soak clean
 .NOTPARALLEL:
 
 build:
@@ -90,6 +90,10 @@ bench: packages-bench stage
 FUZZ_SECONDS ?= 60
 fuzz: packages-fuzz
 	qa/fuzz/run $(FUZZ_SECONDS) $(ONLY)
+
+# `make soak ONLY="cpython threads"` runs those sections.
+soak: packages-soak stage
+	$(CARGO) run --release --locked -p qa --bin soak -- $(ONLY)
 
 packages-%:
 	@qa/install-packages build $*

@@ -3,7 +3,11 @@
 
 #include "tally.h"
 
-enum { THREADS = 200, CHURN = 2000, KEPT = 100 };
+#ifndef THREADS
+#define THREADS 200
+#endif
+
+enum { CHURN = 2000, KEPT = 100 };
 
 static pthread_barrier_t barrier;
 static void *kept[THREADS][KEPT];

@@ -181,7 +181,7 @@ fn printed_suppressions_silence_what_was_found() {
     scratch.write("faulty", "leak:a\n\nlose_list\n");
     let output = scratch.rtrace(&["check", "--suppressions", "faulty", "true"]).output();
     assert_eq!(output.says("faulty:3: \"lose_list\" has no type").status.code(), Some(UNCHECKED));
-    let output = scratch.rtrace(&["check", "-s", "/dev/zero", "true"]).output();
+    let output = scratch.rtrace(&["check", "--suppressions", "/dev/zero", "true"]).output();
     assert_eq!(output.says("larger than the limit of 16 MiB").status.code(), Some(UNCHECKED));
 }
 

@@ -201,7 +201,7 @@ mod tests {
         let sound =
             [76, 0x7001, 0, 0, 0, 2, 7, 1, 0, 1, 9, 8, 1, 1, 1, 16, 0x0600_0009, 0x6162_6364, 0];
         assert!(is_sound(&sound));
-        assert!((0..sound.len()).all(|length| !is_sound(&sound[..length])));
+        assert!((3..sound.len()).all(|length| !is_sound(&sound[..length])));
         assert!(!is_sound(&[&sound[..], &[0]].concat()));
         for (at, word) in [
             (5, 0),

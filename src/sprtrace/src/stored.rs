@@ -9,6 +9,9 @@ use std::rc::Rc;
 /// What any compressed file may unpack to, and what each of its bytes adds.
 const FREE: u64 = 64 << 20;
 const PER_BYTE: u64 = 500;
+/// The same in lines, since a short one can take many times its length in memory.
+const FREE_LINES: u64 = 4 << 20;
+const LINES_PER_BYTE: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Packing {
@@ -49,7 +52,7 @@ impl Stored {
             Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(raw)),
             Packing::Zstd => Box::new(zstd::Decoder::new(raw)?),
         };
-        Ok(Box::new(Bounded { decoder, packed, unpacked: 0 }))
+        Ok(Box::new(Bounded { decoder, packed, unpacked: 0, lines: 0 }))
     }
 }
 
@@ -74,19 +77,23 @@ struct Bounded<'a> {
     decoder: Box<dyn Read + 'a>,
     packed: Rc<Cell<u64>>,
     unpacked: u64,
+    lines: u64,
 }
 
 impl Read for Bounded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.decoder.read(buffer)?;
         self.unpacked += length as u64;
-        if self.unpacked > FREE + PER_BYTE * self.packed.get() {
-            let cause = format!(
-                "it unpacks to more than {PER_BYTE} times its size; if you trust it, unpack it first"
-            );
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
-        }
-        Ok(length)
+        self.lines += memchr::memchr_iter(b'\n', &buffer[..length]).count() as u64;
+        let excess = if self.unpacked > FREE + PER_BYTE * self.packed.get() {
+            format!("{PER_BYTE} times its size")
+        } else if self.lines > FREE_LINES + LINES_PER_BYTE * self.packed.get() {
+            format!("{LINES_PER_BYTE} lines for each of its bytes")
+        } else {
+            return Ok(length);
+        };
+        let cause = format!("it unpacks to more than {excess}; if you trust it, unpack it first");
+        Err(io::Error::new(io::ErrorKind::FileTooLarge, cause))
     }
 }
 

@@ -155,6 +155,9 @@ fn a_file_that_unpacks_without_end_is_refused() {
         let cause = "it unpacks to more than 500 times its size; if you trust it, unpack it first";
         assert_eq!(with(2000).unwrap_err().to_string(), cause);
     }
+    let short_lines = [gzip(SHOP.as_bytes()), gzip(&b"# a comment\n".repeat(1 << 16)).repeat(200)];
+    let error = convert(&leaks(), &short_lines.concat()).unwrap_err().to_string();
+    assert!(error.starts_with("it unpacks to more than 10 lines for each of its bytes"), "{error}");
 }
 
 #[test]

@@ -98,6 +98,17 @@ fn ledgers_of_short_processes_do_not_pile_up() {
 }
 
 #[test]
+fn a_half_made_ledger_of_a_killed_process_goes_while_a_reader_watches() {
+    let scratch = Scratch::new();
+    let [old, young] =
+        ["1", "2"].map(|id| scratch.ledger_dir().join(format!("rtrace-{id:0>16}.making")));
+    let script =
+        r#"touch -d '-1 hour' "$0"; touch -d '+1 hour' "$1"; for n in {1..300}; do (:); done"#;
+    scratch.stat(&scratch.shell(script).args([&old, &young])).complete();
+    assert!(!old.exists() && young.exists());
+}
+
+#[test]
 fn two_commands_in_one_directory_each_see_their_own() {
     let scratch = Scratch::new();
     let program = scratch.program("leak.c", &[]);

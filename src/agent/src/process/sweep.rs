@@ -43,13 +43,16 @@ pub fn remove_dead(id: u64) {
         (name::is_published(name.to_bytes()) || name::is_draft(name.to_bytes()))
             && name != c_string(&own)
     };
-    let (mut ledgers, mut names) = (0u64, 0);
+    let (mut ledgers, mut names, mut has_drafts) = (0u64, 0, false);
     let _ = directory.list(&mut |name| {
         ledgers += u64::from(is_other(name));
+        has_drafts |= name::is_draft(name.to_bytes());
         names += 1;
         thorough || (ledgers <= FEW && names <= SAMPLE)
     });
-    if ledgers == 0 || (ledgers > FEW && !thorough) || (watched && ledgers < BACKLOG) {
+    // A reader that keeps up removes the ledgers, but never looks at drafts.
+    let drafts_only = watched && ledgers < BACKLOG;
+    if ledgers == 0 || (ledgers > FEW && !thorough) || (drafts_only && !has_drafts) {
         return;
     }
     let stride = ledgers.div_ceil(SAMPLE).max(1);
@@ -58,7 +61,8 @@ pub fn remove_dead(id: u64) {
         if is_other(name) {
             place += 1;
             ledgers = ledgers.saturating_sub(1);
-            if place.is_multiple_of(stride) && is_dead(&directory, name, watched) {
+            let is_due = !drafts_only || name::is_draft(name.to_bytes());
+            if is_due && place.is_multiple_of(stride) && is_dead(&directory, name, watched) {
                 directory.unlink(name);
             }
         }

@@ -78,6 +78,16 @@ fn two_thousand_threads_fit_in_64_mb() {
 }
 
 #[test]
+fn two_thousand_threads_that_outrun_the_recorder_all_wait_for_it() {
+    let scratch = Scratch::new();
+    let program = scratch.program("threads.c", &["-DTHREADS=2000"]);
+    // Each churns 2,000 blocks and keeps 100, and glibc takes one for it.
+    super::record(&scratch, &[], &program)
+        .only()
+        .has("memory", &[("alloc.count", 2000 * 2101 + 1)]);
+}
+
+#[test]
 fn a_sudden_death_loses_nothing() {
     let scratch = Scratch::new();
     for (way, code, signal) in

@@ -115,7 +115,8 @@ fn trace_now(ledger: &'static File, kind: Kind, event: &Event, extra: u64, args:
 #[inline(always)]
 fn record(ledger: &'static File, kind: Kind, event: &Event, extra: u64, args: &[Arg<'_>]) {
     if rings::is_on(ledger) && try_record(ledger, kind, event, extra, args).is_none() {
-        ledger.header.status.lost.add(1);
+        // An event that finds the recorder gone comes after the trace, and is not missing from it.
+        ledger.header.status.lost.add(u64::from(crate::rings::is_on(ledger)));
     }
 }
 

@@ -10,7 +10,7 @@ use crate::arch::PAGE;
 use crate::lock::Lock;
 use crate::{process, seal, sys};
 
-/// How long a thread waits for a chunk before events are given up.
+/// How long no thread may get a chunk before events are given up.
 const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
 const PAUSE_MICROSECONDS: u32 = 100;
 /// A waiting or losing thread asks whether the recorder lives once in this many tries.
@@ -36,6 +36,8 @@ static USED: AtomicUsize = AtomicUsize::new(0);
 static LAST: AtomicUsize = AtomicUsize::new(0);
 /// How many rings there are.
 static RINGS: AtomicUsize = AtomicUsize::new(0);
+/// How many times a thread has got a chunk.
+static SERVED: AtomicU64 = AtomicU64::new(0);
 /// The recorder that has let a thread wait in vain, and returned no chunk since.
 static STALLED: AtomicU64 = AtomicU64::new(0);
 
@@ -98,10 +100,11 @@ pub fn add_ring() -> u64 {
 /// A free chunk's place and new serial number. Waits for one while the recorder may be at work.
 pub fn take(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
     let recorder = &ledger.header.control.recorder;
-    let mut deadline = None;
+    let (mut deadline, mut served) = (None, 0);
     for tries in 0.. {
         if let Some(chunk) = reuse(pool, token).or_else(|| grow(ledger, pool, token)) {
             STALLED.store(0, Relaxed);
+            SERVED.fetch_add(1, Relaxed);
             return Some(chunk);
         }
         let stalled = STALLED.load(Relaxed) == token || seal::is_sealed();
@@ -119,11 +122,17 @@ pub fn take(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
         if stalled || recorder.get() != token {
             break;
         }
+        // While other threads get chunks the recorder is at work, and this one is only unlucky.
+        if served != SERVED.load(Relaxed) {
+            (deadline, served) = (None, SERVED.load(Relaxed));
+        }
         let now = sys::now(libc::CLOCK_MONOTONIC);
         if now > *deadline.get_or_insert(now + PATIENCE_NANOSECONDS) {
             STALLED.store(token, Relaxed);
         }
-        sys::pause(PAUSE_MICROSECONDS);
+        // Thousands of threads that asked at the full rate would leave the recorder no processor.
+        let crowd = (2 * RINGS.load(Relaxed).saturating_sub(8)).clamp(1, 8192) as u32;
+        sys::pause(PAUSE_MICROSECONDS * crowd.min(1 << tries.min(13)));
     }
     None
 }

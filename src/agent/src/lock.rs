@@ -40,6 +40,11 @@ impl<T> Lock<T> {
         (taken.is_ok() || wait(&self.holder)).then(|| Guard(self))
     }
 
+    /// Whether a thread had it just now.
+    pub fn is_held(&self) -> bool {
+        self.holder.load(Relaxed) != 0
+    }
+
     /// In a forked child, frees the lock if a thread that did not survive held it.
     pub fn reclaim(&self) {
         if ![0, arch::thread_pointer()].contains(&(self.holder.load(Relaxed) & !STUCK)) {

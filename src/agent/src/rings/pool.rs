@@ -13,6 +13,8 @@ use crate::{process, seal, sys};
 /// How long no thread may get a chunk before events are given up.
 const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
 const PAUSE_MICROSECONDS: u32 = 100;
+/// More threads than this must not all wait at that rate.
+const FEW_RINGS: usize = 8;
 /// A waiting or losing thread asks whether the recorder lives once in this many tries.
 const TRIES_PER_CHECK: u64 = 256;
 const LOSSES_PER_CHECK: u64 = 4096;
@@ -131,7 +133,7 @@ pub fn take(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
             STALLED.store(token, Relaxed);
         }
         // Thousands of threads that asked at the full rate would leave the recorder no processor.
-        let crowd = (2 * RINGS.load(Relaxed).saturating_sub(8)).clamp(1, 8192) as u32;
+        let crowd = (2 * RINGS.load(Relaxed).saturating_sub(FEW_RINGS)).clamp(1, 8192) as u32;
         sys::pause(PAUSE_MICROSECONDS * crowd.min(1 << tries.min(13)));
     }
     None
@@ -179,6 +181,10 @@ fn reuse(pool: &Pool, token: u64) -> Option<(usize, u64)> {
 fn grow(ledger: &File, pool: &Pool, token: u64) -> Option<(usize, u64)> {
     let has_room = |used: &usize| *used < RINGS.load(Relaxed) + BACKLOG;
     Some(USED.load(Relaxed)).filter(has_room)?;
+    // A crowd that queued for the lock would keep its holder from running. It backs off instead.
+    if RINGS.load(Relaxed) > FEW_RINGS && GROWING.is_held() {
+        return None;
+    }
     let _uninterrupted = sys::Uninterrupted::begin();
     let _guard = GROWING.lock()?;
     let index = Some(USED.load(Relaxed)).filter(has_room)?;

@@ -1,7 +1,7 @@
 //! One process image, as the PMDA last saw it.
 
+use std::mem;
 use std::sync::Arc;
-use std::{fs, mem};
 
 use ledger::{Ledger, Owner, Snapshot};
 use resource::Resource;
@@ -55,9 +55,7 @@ impl Process {
     /// Its soft limit on descriptors, if it counts them.
     pub fn descriptor_limit(&self) -> Option<u64> {
         self.snapshot.counts(Resource::FD)?;
-        let limits = fs::read_to_string(format!("/proc/{}/limits", self.pid?)).ok()?;
-        let line = limits.lines().find_map(|line| line.strip_prefix("Max open files"))?;
-        line.split_whitespace().next()?.parse().ok()
+        procfs::Task(self.pid?.cast_unsigned()).fields("limits").number("Max open files", 0)
     }
 
     /// Takes a new reading.

@@ -102,7 +102,10 @@ unsafe extern "C" fn instance(
     let Some(mut found) = call.agent.instances(*call.client, indom) else { return Code::INDOM.0 };
     let name = name.map(CStr::to_string_lossy);
     if let Some(name) = &name {
-        found.retain(|it| it.name == *name || it.name.split(' ').next() == Some(name));
+        // A pid may be given without the zeros that pad it, as with pmdaproc.
+        let number = name.parse::<u32>().ok();
+        let is_it = |word: &str| word == name || number.is_some() && word.parse().ok() == number;
+        found.retain(|it| it.name == *name || it.name.split(' ').next().is_some_and(is_it));
     } else if id != Instance::NONE {
         found.retain(|it| it.id == id);
     }

@@ -12,7 +12,10 @@ fn start(scratch: &Scratch) -> (Running, Vec<PathBuf>) {
     let script = r#"echo "${PMCD_SOCKET%/run/*}"
         pid=$(pmprobe -v pmcd.pid | cut -d' ' -f3); echo "/proc/$pid/cwd"
         echo "/proc/$(pgrep -P "$pid")/cwd"; exec cat"#;
-    let mut running = scratch.rtrace(&["pcp", "--", "sh", "-c", script]).spawn();
+    // Tests that were started in the background have SIGINT ignored.
+    let interruptible = scratch.command("env").arg("--default-signal=INT");
+    let mut running =
+        scratch.rtrace(&["pcp", "--", "sh", "-c", script]).under(interruptible).spawn();
     let paths: Vec<PathBuf> = (0..3).map(|_| running.read_line().into()).collect();
     assert!(paths.iter().all(|path| path.join("pmcd.conf").exists()), "{paths:?}");
     (running, paths)

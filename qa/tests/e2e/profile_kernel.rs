@@ -84,7 +84,8 @@ fn bad_profiles_and_maps_are_named() {
         ("-p 1 -m map", "do not go with readprofile's flags"),
     ] {
         let output = scratch.rtrace(&["profile"]).args(flags.split(' ')).output();
-        assert_eq!(output.says(words).status.code(), Some(1));
+        let is_misuse = flags.ends_with("-r") || flags.starts_with("-p 1");
+        assert_eq!(output.says(words).status.code(), Some(if is_misuse { 2 } else { 1 }));
     }
     assert_eq!(fs::read(scratch.path("saved")).unwrap(), saved);
 }

@@ -128,6 +128,8 @@ fn each_table_is_read_when_full_and_refused_when_it_claims_more() {
         let dir = tempfile::tempdir().unwrap();
         let mut watcher = Watcher::new(dir.path());
         let fake = Fake::publish(dir.path(), "a", &[(offset, most)]);
+        let hashes = offset_of!(layout::File, sites) + offset_of!(layout::Site, hash);
+        (0..layout::SITES).for_each(|at| fake.put(hashes + at * size_of::<layout::Site>(), 1));
         watcher.update();
         let ledger = watcher.live_mut().next().unwrap();
         assert_eq!(length(ledger), Ok(most as usize));

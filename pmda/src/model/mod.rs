@@ -12,6 +12,7 @@ mod sums;
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use ::sites::{Status, Users};
@@ -117,13 +118,16 @@ impl Model {
         self.update();
         self.watcher.identify();
         let read = needs.counts || needs.sums || needs.status;
+        if read {
+            reread(&mut self.watcher.live_mut().collect::<Vec<_>>());
+        }
         let mut faulty = false;
-        for ledger in self.watcher.live_mut() {
+        for ledger in self.watcher.live() {
             let Some(index) = place(&self.images, ledger) else { continue };
             let process = &mut self.images[index].1;
             process.pid = ledger.owner().map(|owner| owner.pid.cast_signed());
             if read {
-                process.read(ledger.refresh(), &mut self.custom_ids);
+                process.read(ledger.snapshot(), &mut self.custom_ids);
             }
             faulty |= ledger.fault().is_some();
         }
@@ -255,6 +259,24 @@ impl Model {
     pub fn rejected(&self, fault: Fault) -> u64 {
         self.watcher.faults().get(fault)
     }
+}
+
+/// Reads ledgers again. That is mostly waiting for memory, so a few threads share many.
+fn reread(ledgers: &mut [&mut Ledger]) {
+    const BATCH: usize = 64;
+    const WORTH_A_THREAD: usize = 256;
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(4));
+    let threads = (ledgers.len() / WORTH_A_THREAD).min(*CORES);
+    let batches = Mutex::new(ledgers.chunks_mut(BATCH));
+    let work = || {
+        let own = std::iter::from_fn(|| batches.lock().ok()?.next());
+        own.flatten().for_each(|ledger| _ = ledger.refresh());
+    };
+    std::thread::scope(|scope| {
+        (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
+        work();
+    });
 }
 
 fn place(images: &[(u64, Box<Process>)], ledger: &Ledger) -> Option<usize> {

@@ -155,3 +155,18 @@ fn pvalloc_is_harmless_under_jemalloc_which_lacks_it() {
     let scratch = Scratch::new();
     scratch.traced(&Linked(JEMALLOC).program(&scratch, "foreign_pvalloc.c", &[])).succeed();
 }
+
+#[test]
+fn a_remembered_size_class_is_what_the_allocator_grants_even_while_it_samples() {
+    let scratch = Scratch::new();
+    for library in [JEMALLOC, TCMALLOC] {
+        let program = Preloaded(library)
+            .program(&scratch, "classes.c", &[])
+            .env("MALLOC_CONF", "prof:true,lg_prof_sample:12")
+            .env("TCMALLOC_SAMPLE_PARAMETER", "4096");
+        let [freed, kept] = ["0", "1"].map(|keep| scratch.stat(&program.clone().arg(keep)));
+        let live = |stat: &qa::Report| stat.only().metric("memory.live.bytes");
+        let granted: i64 = kept.output.stdout.trim().parse().unwrap();
+        assert_eq!(live(&kept) - live(&freed), granted, "{library}");
+    }
+}

@@ -3,7 +3,9 @@
 //! A release needs the block's size, and the allocator knows it, so as a rule the agent
 //! keeps nothing for a block.
 
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicUsize, Ordering::Relaxed,
+};
 
 use preload::{Next, Object};
 use resource::{Function, Gap, Gaps, Resource};
@@ -33,6 +35,10 @@ static SIZES: AtomicU8 = AtomicU8::new(NONE);
 static PROVEN: AtomicU32 = AtomicU32::new(0);
 /// A bit for each function, by number, that the allocator lacks and so leaves to glibc.
 static LEFT_TO_LIBC: AtomicUsize = AtomicUsize::new(0);
+/// An allocator that has `nallocx` promises that a request's size alone decides what is granted.
+static HAS_CLASSES: AtomicBool = AtomicBool::new(false);
+/// For such a one, what `malloc` granted for each small size, or 0.
+static GRANTED: [AtomicU16; 2048] = [const { AtomicU16::new(0) }; 2048];
 static USABLE_SIZE: Next = Next::new("malloc_usable_size");
 
 /// The object whose `malloc` the agent's forwards to.
@@ -65,6 +71,7 @@ pub fn start() -> Gaps {
         };
         let lacking = optional.iter().filter(|function| !function.name().is_some_and(defines));
         LEFT_TO_LIBC.store(lacking.fold(0, |bits, &function| bits | bit(function)), Relaxed);
+        HAS_CLASSES.store(defines("nallocx"), Relaxed);
         ASKED
     } else {
         TABLE
@@ -124,6 +131,7 @@ pub fn is_unseen() -> bool {
 
 /// # Safety
 /// `block` must be a live block of the allocator's.
+#[inline(always)]
 unsafe fn ask(block: Block) -> usize {
     // SAFETY: this is the function's prototype, and the caller vouches for the block.
     inside(|| unsafe {
@@ -131,6 +139,12 @@ unsafe fn ask(block: Block) -> usize {
             block,
         )
     })
+}
+
+/// Where to keep what a call is granted, if that is always the same.
+#[inline(always)]
+fn class(function: Function, requested: usize) -> Option<&'static AtomicU16> {
+    GRANTED.get(requested).filter(|_| function == crate::function!("malloc"))
 }
 
 /// Counts the outcome of an allocation.
@@ -144,7 +158,15 @@ pub unsafe fn count_allocation(function: Function, requested: usize, block: Bloc
     // SAFETY: the block is live, and each way is used only for the allocator that it suits.
     let size = unsafe {
         match SIZES.load(Relaxed) {
-            ASKED if LEFT_TO_LIBC.load(Relaxed) & bit(function) == 0 => ask(block),
+            ASKED if LEFT_TO_LIBC.load(Relaxed) & bit(function) == 0 => {
+                let size = ask(block);
+                if let Some(class) =
+                    class(function, requested).filter(|_| HAS_CLASSES.load(Relaxed))
+                {
+                    class.store(size.try_into().unwrap_or(0), Relaxed);
+                }
+                size
+            }
             UNPROVEN => prove(block),
             TABLE => {
                 let entry = Entry { size: requested as u64, ..Entry::default() };
@@ -213,7 +235,12 @@ pub unsafe fn allocate(
 ) -> Block {
     if SIZES.load(Relaxed) != HEADER {
         // SAFETY: the caller's.
-        return unsafe { allocate_slowly(function, requested, call) };
+        return unsafe {
+            match class(function, requested).map_or(0, |class| class.load(Relaxed)) {
+                0 => allocate_slowly(function, requested, call),
+                size => allocate_known(requested, size.into(), call),
+            }
+        };
     }
     let block = call();
     if block.is_null() {
@@ -222,6 +249,22 @@ pub unsafe fn allocate(
     }
     // SAFETY: glibc has just made the block.
     let size = unsafe { size_in_header(block) };
+    event::acquire_busy(block_event(function, block, size), requested as u64) as Block
+}
+
+/// A `malloc` whose granted `size` is known beforehand.
+#[inline(never)]
+fn allocate_known(requested: usize, size: usize, call: impl FnOnce() -> Block) -> Block {
+    let function = crate::function!("malloc");
+    if arch::local().in_allocator.get() {
+        return call();
+    }
+    let block = inside(call);
+    if block.is_null() {
+        count_failure(function, requested);
+        return block;
+    }
+    arch::local().last_block.set((block as usize).wrapping_neg());
     event::acquire_busy(block_event(function, block, size), requested as u64) as Block
 }
 

@@ -46,6 +46,9 @@ APART static void dangle(int i) {
     drop();
 }
 
+/* Keeps a number of 32 bits, which is a lost block's address if the heap lies low. */
+APART static void keep_number(int i) { kept[i] = (void *)((size_t)malloc(300) & 0xffffffff); }
+
 static void *idle(void *unused) {
     drop();
     sem_post(&done);
@@ -99,6 +102,8 @@ int main(int argc, char **argv) {
             reuse(i, 32, IS("grow"));
         if (IS("reuse-large"))
             reuse(i, i % 2 ? 64 << 10 : 6 << 20, 0);
+        if (IS("numbers"))
+            keep_number(i);
         if (IS("dangling"))
             dangle(i);
         /* The next thread gets the stack and the control block of the one that was joined. */

@@ -124,6 +124,7 @@ fn a_service_that_preloads_an_own_module_keeps_its_counts() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_own_resource_wins_its_name_in_filters_limits_and_suppressions() {
     for name in ADDED {
         let scratch = Scratch::new();

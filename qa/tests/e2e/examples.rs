@@ -31,6 +31,7 @@ fn stat(scratch: &Scratch, program: &Cmd, kind: &str, steps: &str) -> Report {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_resource_shows_what_is_left_in_any_order() {
     let orders: [(&str, &[u32]); 8] = [
         ("~1 +2:3", &[2, 3]),

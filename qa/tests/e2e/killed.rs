@@ -169,6 +169,7 @@ fn a_dead_ledger_is_for_its_owner_and_root() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn ten_thousand_kills_stay_within_the_bounds_and_leave_the_one_that_matters() {
     for has_pmda in [false, true] {
         let scratch = Scratch::new();

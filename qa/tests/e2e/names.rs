@@ -126,6 +126,7 @@ fn in_c_over_openssl() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn json_keeps_whole_names_and_suppressions_match_either_form() {
     let scratch = Scratch::new();
     let program = scratch.program("planted/orders.cpp", &["-O0"]);

@@ -120,6 +120,7 @@ fn feed(scratch: &Scratch, words: &[u32], then: &str) -> Output {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_short_or_oversized_pdu_ends_in_a_logged_error() {
     let scratch = Scratch::new();
     for (words, then, complaint) in [

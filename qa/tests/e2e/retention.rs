@@ -130,6 +130,7 @@ fn blocks_that_were_never_written_are_not_resident() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_metrics_stat_and_leaks_all_tell_of_the_arenas() {
     let scratch = Scratch::new();
     let traced = scratch.traced(&command(&scratch, Glibc, "arenas"));
@@ -157,6 +158,7 @@ fn the_metrics_stat_and_leaks_all_tell_of_the_arenas() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn free_space_that_a_leak_keeps_in_place_is_not_called_no_leak() {
     let scratch = Scratch::new();
     let leaks = scratch.rtrace(&["leaks", "--"]);

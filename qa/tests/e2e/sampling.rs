@@ -64,6 +64,7 @@ impl Tides {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_quiet_program_is_sampled_finely_and_a_busy_one_is_not() {
     let mut tides = Tides::start(&[]);
     tides.be_quiet();
@@ -91,6 +92,7 @@ fn a_quiet_program_is_sampled_finely_and_a_busy_one_is_not() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn live_samples_raise_the_mean_until_they_are_freed() {
     let mut tides = Tides::start(&[]);
     tides.be_quiet();

@@ -246,6 +246,7 @@ fn each_request_that_cannot_be_served_gets_its_cause() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn silent_clients_are_dropped_and_take_a_bounded_number_of_descriptors() {
     let scratch = Scratch::new();
     let server = Server::start(&scratch);

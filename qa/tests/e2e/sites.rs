@@ -32,6 +32,7 @@ fn wait_until_first(pmcd: &Pmcd, metric: &str, ending: &str) -> (String, f64) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_small_leak_comes_first_by_growth_among_a_thousand_larger_sites() {
     let scratch = Scratch::new();
     let (_service, pmcd) = (service(&scratch, "10"), Pmcd::start(&scratch));

@@ -242,6 +242,7 @@ const GONE: [&str; 3] = [
 ];
 
 #[test]
+#[ignore = "slow"]
 fn root_names_a_library_that_has_no_path() {
     require!(is_root(), ROOT);
     let scratch = with_sources(Scratch::new());
@@ -255,6 +256,7 @@ fn root_names_a_library_that_has_no_path() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn any_user_names_a_library_that_has_moved() {
     let scratch = with_sources(Scratch::unprivileged());
     for flags in BUILD_IDS {

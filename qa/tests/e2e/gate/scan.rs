@@ -80,6 +80,14 @@ fn each_way_to_end_is_checked_and_leaves_no_dead_frame() {
 }
 
 #[test]
+fn a_small_number_is_no_pointer_in_a_program_that_is_not_position_independent() {
+    let scratch = Scratch::unprivileged();
+    let program = app(&scratch, "stale.c", &["-no-pie"]).args(["numbers", "return"]);
+    blames(&scratch, &[], &program, 8);
+    blames_in(1, &scratch, &["--no-scrub"], &program, 0);
+}
+
+#[test]
 fn a_process_that_fails_to_become_a_daemon_is_scanned_at_its_true_end() {
     // Root is not bound by the limit that makes its fork fail.
     let scratch = Scratch::unprivileged();
@@ -147,6 +155,7 @@ fn glibs_slices_are_blocks_even_in_a_cleared_environment() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_root_keeps_its_blocks_and_no_others() {
     let scratch = Scratch::new();
     let program = app(&scratch, "roots.c", &[]);

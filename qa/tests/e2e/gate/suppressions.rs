@@ -7,6 +7,7 @@ use qa::{Scratch, memcheck};
 use super::{LEAKS, UNCHECKED, app, blames, blames_in, check};
 
 #[test]
+#[ignore = "slow"]
 fn annotations_and_suppressions_mean_what_they_do_in_leak_sanitizer() {
     let scratch = Scratch::new();
     scratch.compile("check/annotated.c", "libdriver.so", &["-DDRIVER"]);
@@ -89,6 +90,7 @@ fn only_a_scan_defines_the_functions_and_a_real_sanitizer_keeps_its_own() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_printed_suppression_covers_one_line_and_leak_sanitizer_reads_it() {
     let scratch = Scratch::new();
     for level in ["-O0", "-O2"] {

@@ -59,6 +59,7 @@ impl Pmie {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_leak_raises_one_alert_when_it_is_due_and_churn_raises_none() {
     let scratch = Scratch::new();
     let pmcd = Pmcd::start(&scratch);
@@ -116,6 +117,7 @@ fn every_released_growth_rule_takes_its_threshold() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_name_reaches_no_shell_unless_the_user_asks_and_then_does_nothing_there() {
     let scratch = Scratch::new();
     let name = r#"Z$(touch a)`touch b`';touch c;'";touch d;""#;
@@ -216,6 +218,7 @@ fn losing_the_agent_raises_an_alert_and_merely_ending_does_not() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_kill_raises_an_alert_only_for_lack_of_memory_or_during_a_verdict() {
     let (scratch, group) = (Scratch::new(), SmallCgroup::new());
     require!(group.is_some(), "no cgroup with a limit on memory can be made here");

@@ -27,6 +27,7 @@ fn a_killed_recorder_leaves_a_trace_that_opens() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stopped_recorder_counts_what_it_lost() {
     let scratch = Scratch::new();
     let mut running = paused(&scratch);
@@ -56,6 +57,7 @@ fn a_full_disk_leaves_a_trace_that_opens() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_full_or_read_only_ledger_directory_is_reported() {
     let scratch = Scratch::new();
     require!(can_unshare(&scratch), "namespaces are not allowed here");

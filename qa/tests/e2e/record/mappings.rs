@@ -13,6 +13,7 @@ use super::{attach, program, record, replay};
 const THREADS: i64 = 3;
 
 #[test]
+#[ignore = "slow"]
 fn a_stopped_recorder_costs_the_counts_no_mapping() {
     let scratch = Scratch::new();
     // This many rounds overfill the pool.

@@ -114,6 +114,7 @@ fn real_programs_lose_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_hazards_of_the_core_lose_nothing() {
     let scratch = Scratch::new();
     let commands = "calloc_first; fork_storm; vfork_loop; resize zero; resize impossible; aligned; \

@@ -69,9 +69,13 @@ fn claim_and_begin() -> Option<&'static LedgerMemory> {
     let is_child = HAS_BEGUN.swap(true, Relaxed);
     // A handler that left by `siglongjmp` would leave the child claimed, and never counted.
     let _blocked = is_child.then(SignalsBlocked::new);
-    let ledger = if is_child { begin_child(current::inherited()?) } else { begin_program() }?;
+    let (ledger, elder_siblings) =
+        if is_child { begin_child(current::inherited()?)? } else { (begin_program()?, 0) };
     current::set(ledger);
-    sweep::remove_dead(ledger.header.identity.id.get());
+    let id = ledger.header.identity.id.get();
+    if sweep::is_due(id, elder_siblings) {
+        sweep::remove_dead(id);
+    }
     Some(ledger)
 }
 
@@ -126,8 +130,9 @@ fn begin_program() -> Option<&'static LedgerMemory> {
     unsafe { draft.publish(None) }
 }
 
+/// Also gives the number of children that the parent has had before.
 #[inline(never)]
-fn begin_child(parent: &'static LedgerMemory) -> Option<&'static LedgerMemory> {
+fn begin_child(parent: &'static LedgerMemory) -> Option<(&'static LedgerMemory, u64)> {
     draft::drop_parents_lock();
     let recording = Inherited::of(parent);
     let draft = Draft::new(Origin::Fork, recording.is_some());
@@ -152,9 +157,9 @@ fn begin_child(parent: &'static LedgerMemory) -> Option<&'static LedgerMemory> {
     if let Some(recording) = recording.as_ref().filter(|_| draft.has_file()) {
         recording.begin(draft.file());
     }
-    from.status.children.add(draft.has_file().into());
+    let elder_siblings = from.status.children.add(draft.has_file().into());
     // SAFETY: the parent's ledger came from `publish`, by way of `current`.
-    unsafe { draft.publish(Some(parent)) }
+    Some((unsafe { draft.publish(Some(parent)) }?, elder_siblings))
 }
 
 /// Brings every piece of state into line with a forked child: frees the locks of threads that

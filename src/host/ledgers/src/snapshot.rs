@@ -276,7 +276,8 @@ impl Snapshot {
         };
         let slots = bounded(field!(near, Header, status.slots), layout::SLOTS)?;
         let customs = bounded(field!(near, Header, status.customs), Resource::MAX_CUSTOM)?;
-        let far = offsets.resources.saturating_sub(NEAR_RESOURCES);
+        let used = u64::BITS - field!(near, Header, status.far_totals).word().leading_zeros();
+        let far = offsets.resources.saturating_sub(NEAR_RESOURCES).min(used as usize);
         let mut far = vec![0; far * size_of::<Totals>()];
         let far = read(file, offsets.far_totals, &mut far)?.items::<Totals>();
         let totals = field!(near, Header, totals).items::<Totals>().chain(far);

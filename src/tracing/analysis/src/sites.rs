@@ -57,6 +57,11 @@ impl Scanned {
         }
     }
 
+    /// Whether all that is lost here is lost through other blocks.
+    pub fn is_consequence(&self) -> bool {
+        self.lost == self.indirect
+    }
+
     fn plus(mut self, other: Self) -> Self {
         self.lost += other.lost;
         self.indirect += other.indirect;

@@ -12,6 +12,9 @@ use ledger::rings::SAVED_REGISTERS;
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
 /// How many bits a user address has, unless the program has asked the kernel for a higher one.
 pub const ADDRESS_BITS: u32 = 48;
+/// Where a scanned program's heap may be moved to: among the addresses that the kernel gives a
+/// position-independent one. Neither half of it is a likely number.
+pub const HIGH_BREAK: u64 = 0x55d3_9e37_0000;
 /// How far below the libraries the agent puts its mappings.
 pub const MMAP_HINT_DISTANCE: usize = 16 << 40;
 

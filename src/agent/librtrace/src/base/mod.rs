@@ -6,6 +6,7 @@ pub mod jump;
 pub mod lock;
 pub mod maps;
 pub mod once;
+pub mod program_break;
 pub mod seccomp_filter;
 pub mod strings;
 pub mod sys;

@@ -266,6 +266,32 @@ pub unsafe fn advise(address: usize, length: usize, advice: i32) -> Result<()> {
     call!(Madvise, address, length, advice).map(drop)
 }
 
+/// The kernel's `struct prctl_mm_map`.
+#[repr(C)]
+pub struct MemoryBounds {
+    pub code: [u64; 2],
+    pub data: [u64; 2],
+    /// Where the break began, and where it is.
+    pub heap: [u64; 2],
+    pub stack: u64,
+    pub arguments: [u64; 2],
+    pub environment: [u64; 2],
+    /// A new auxiliary vector, or 0.
+    pub auxv: u64,
+    pub auxv_size: u32,
+    /// A new executable's descriptor, or -1.
+    pub executable: i32,
+}
+
+/// Tells the kernel where the parts of the process lie. That needs no privilege.
+///
+/// # Safety
+/// Each bound must be true, and the program must hold nothing that it took with `brk`.
+pub unsafe fn set_memory_bounds(bounds: &MemoryBounds) -> Result<()> {
+    let (address, size) = ((&raw const *bounds).addr(), size_of::<MemoryBounds>());
+    call!(Prctl, libc::PR_SET_MM, libc::PR_SET_MM_MAP, address, size).map(drop)
+}
+
 /// Whether `madvise` accepts advice that does not exist. qemu-user does, and answers in the same
 /// way to `MADV_WIPEONFORK` and `MADV_DONTFORK`, which it does not follow.
 pub fn ignores_advice() -> bool {

@@ -42,6 +42,7 @@ calls! {
     Munmap = libc::SYS_munmap,
     Nanosleep = libc::SYS_nanosleep,
     Openat = libc::SYS_openat,
+    Prctl = libc::SYS_prctl,
     Pread = libc::SYS_pread64,
     Prlimit = libc::SYS_prlimit64,
     Read = libc::SYS_read,
@@ -67,4 +68,4 @@ impl Call {
 }
 
 /// The calls without which the agent loses so little that a filter for them makes no sandbox.
-pub const DISPENSABLE: Calls = Call::Sigaction.bit();
+pub const DISPENSABLE: Calls = Call::Sigaction.bit() | Call::Prctl.bit();

@@ -4,6 +4,8 @@ use core::ffi::{c_int, c_void};
 
 use preload::{intercept, next, wrap};
 
+use crate::arch;
+use crate::base::program_break;
 use crate::count::local::local;
 use crate::store::live::{breaks, heap_sizes};
 
@@ -36,4 +38,22 @@ wrap! {
         }
         result
     };
+}
+
+/// The heap of a program that is not position-independent lies below 4 GiB, where any number of 32
+/// bits could pass for a pointer and hide a leak. This moves it, if it is still empty.
+///
+/// # Safety
+/// No other thread may be running.
+pub unsafe fn raise_if_low() {
+    // SAFETY: these are the functions' prototypes. Neither call moves the break, and the second
+    // has libc take the kernel's word for where it is.
+    unsafe {
+        let now = next!(sbrk: unsafe extern "C" fn(isize) -> *mut c_void)(0).addr();
+        if u32::try_from(now).is_ok()
+            && program_break::move_unused(now as u64, arch::HIGH_BREAK).is_some()
+        {
+            next!(brk: unsafe extern "C" fn(usize) -> c_int)(0);
+        }
+    }
 }

@@ -6,8 +6,10 @@ use preload::glibc;
 use preload::object::Object;
 use resource::{Gap, Gaps};
 
-use super::{annotations, exit_pause, landmarks};
+use super::{annotations, exit_pause, landmarks, program_break};
 use crate::arch;
+use crate::base::syscall_policy;
+use crate::base::syscall_table::Call;
 use crate::event::scan;
 use crate::image::scan_mode;
 use crate::store::live::heap_sizes;
@@ -23,11 +25,17 @@ const SANITIZER_MARKER: &[u8] = b"__sanitizer_set_report_path";
 /// No other thread may be running, and the program must not have begun.
 pub unsafe fn prepare(ledger: &LedgerMemory) {
     landmarks::note();
+    if scan_mode::scrubs() {
+        syscall_policy::require(Call::Prctl);
+    }
     if !heap_sizes::are_known() {
         return;
     }
     // SAFETY: the objects that have been loaded so far all stay, as the agent does.
     unsafe {
+        if scan_mode::scrubs() {
+            program_break::raise_if_low();
+        }
         annotations::find_hooks();
         let allocator = Allocator::from_number(ledger.header.identity.allocator.get());
         allocator.into_iter().for_each(scan::expect_allocator);

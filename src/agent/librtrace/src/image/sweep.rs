@@ -16,7 +16,10 @@ use super::{directory, killed};
 use crate::base::strings::c_string;
 use crate::base::sys::{self, Fd};
 
-/// Up to this many ledgers, every start looks at them all.
+/// Of one parent's forked children, one in this many sweeps. It finds as many dead ledgers as they
+/// all would, and spares the others the listing.
+const SIBLINGS: u64 = 8;
+/// Up to this many ledgers, every sweep looks at them all.
 const FEW: u64 = 16;
 /// Beyond that, one start in this many looks at a sample of about [`SAMPLE`].
 const ODDS: u64 = 16;
@@ -31,6 +34,12 @@ const STALE_SECONDS: i64 = 10;
 pub fn remove_own(id: u64) -> bool {
     let unwatched = directory::open().ok().filter(|dir| !dir.is_byte_locked(READERS_BYTE));
     unwatched.map(|directory| directory.unlink(c_string(&name::published(id)))).is_some()
+}
+
+/// Whether the image with this id is to call [`remove_dead`].
+#[inline]
+pub fn is_due(id: u64, elder_siblings: u64) -> bool {
+    id.is_multiple_of(ODDS) || elder_siblings.is_multiple_of(SIBLINGS)
 }
 
 /// Removes some dead ledgers. `id` is the caller's own, and serves as a random number.

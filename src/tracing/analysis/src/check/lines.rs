@@ -109,8 +109,7 @@ pub fn leaking_lines(all: &[Suspects], names: &SiteNames) -> Vec<LeakingLine> {
             let name =
                 calls.callers().map(lasting_name).find(|name| !constructors::is_named_so(name));
             let caller = line.callers.entry(name.unwrap_or_default()).or_default();
-            caller.is_cause |=
-                stage == Stage::Live || figures.scanned.lost != figures.scanned.indirect;
+            caller.is_cause |= stage == Stage::Live || !figures.scanned.is_consequence();
             caller.sites.push(site);
             *total += stage.of(&figures);
         }

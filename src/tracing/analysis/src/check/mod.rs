@@ -109,7 +109,7 @@ impl Stage {
     }
 
     fn worst_first(self, figures: &SiteFigures) -> impl Ord + use<> {
-        let is_consequence = self == Self::Lost && figures.scanned.lost == figures.scanned.indirect;
+        let is_consequence = self == Self::Lost && figures.scanned.is_consequence();
         (self as u8, is_consequence, Reverse(size_first(self.of(figures))))
     }
 }

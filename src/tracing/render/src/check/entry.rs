@@ -18,6 +18,8 @@ pub const MAX_CALLS: usize = 40;
 pub struct Entry<'a> {
     /// Such as `memory-lost`.
     pub rule: String,
+    /// What breaking that rule means.
+    pub meaning: String,
     /// Whether it only follows from another entry.
     pub is_consequence: bool,
     /// Such as `load_row db.c:17`.
@@ -63,10 +65,19 @@ impl<'a> View<'a> {
             format!("command: {}", shorten(words.join(" "), 400))
         });
         let stack = calls.lines(MAX_CALLS, self.catalog.is_truncated(site.stack));
+        let (rule, meaning) = match stage {
+            Stage::Lost => ("lost", "Heap blocks that no pointer leads to".into()),
+            Stage::Live => {
+                ("live", format!("More {resource} is left unreleased than its limit allows"))
+            }
+            Stage::Peak => {
+                ("peak", format!("More {resource} is held at once than its limit allows"))
+            }
+        };
         Entry {
-            rule: format!("{resource}-{}", ["lost", "live", "peak"][*stage as usize]),
-            is_consequence: *stage == Stage::Lost
-                && figures.scanned.lost == figures.scanned.indirect,
+            rule: format!("{resource}-{rule}"),
+            meaning,
+            is_consequence: *stage == Stage::Lost && figures.scanned.is_consequence(),
             owner: tests.first().cloned().unwrap_or_else(|| escape(&image.start.name)),
             details: commands
                 .chain(stack.iter().map(|line| format!("  {line}")))

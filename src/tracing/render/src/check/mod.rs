@@ -36,9 +36,7 @@ pub struct View<'a> {
 /// What is wrong with the resources of a group.
 fn state(stage: Stage, figures: &SiteFigures) -> &'static str {
     match stage {
-        Stage::Lost if figures.scanned.lost == figures.scanned.indirect => {
-            "lost through other blocks"
-        }
+        Stage::Lost if figures.scanned.is_consequence() => "lost through other blocks",
         Stage::Lost => "lost",
         Stage::Live => "never released",
         Stage::Peak => "held at the peak",

@@ -1,6 +1,6 @@
 //! The result of the leak gate in SARIF 2.1.0.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -61,20 +61,9 @@ impl View<'_> {
     /// Writes a result for each leaking line.
     pub fn write_sarif(&self, out: &mut dyn Write) -> io::Result<()> {
         let (entries, doubts) = (self.entries(), self.doubts());
-        let rules = entries
-            .iter()
-            .map(|entry| &entry.rule)
-            .collect::<BTreeSet<_>>()
+        let rules = BTreeMap::from_iter(entries.iter().map(|entry| (&entry.rule, &entry.meaning)))
             .into_iter()
-            .map(|rule| {
-                let (resource, stage) = rule.rsplit_once('-').unwrap_or_default();
-                let text = match stage {
-                    "lost" => "Heap blocks that no pointer leads to".into(),
-                    "live" => format!("More {resource} is left unreleased than its limit allows"),
-                    _ => format!("More {resource} is held at once than its limit allows"),
-                };
-                json!({"id": rule, "shortDescription": message(&text)})
-            });
+            .map(|(rule, meaning)| json!({"id": rule, "shortDescription": message(meaning)}));
         let notifications =
             doubts.iter().map(|doubt| json!({"level": "error", "message": message(doubt)}));
         let run = json!({

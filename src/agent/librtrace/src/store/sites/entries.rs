@@ -12,12 +12,13 @@ use resource::{Amount, Function, Resource};
 
 use super::private::{self, FIRST_OWN, Table};
 use super::runs::BLOCK;
+use crate::arch::OwnPage;
 use crate::image::reserve;
 use crate::store::libraries;
 
 /// For each site, one more than the index of its entry, or 0.
 #[unsafe(link_section = ".bss.tables")]
-static ENTRIES: [AtomicU16; SITES] = [const { AtomicU16::new(0) }; SITES];
+static ENTRIES: OwnPage<[AtomicU16; SITES]> = OwnPage([const { AtomicU16::new(0) }; SITES]);
 
 pub fn mix(hash: u64, word: u64) -> u64 {
     let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
@@ -31,7 +32,7 @@ pub fn overflow_hash(resource: Resource) -> u64 {
 
 #[inline]
 fn index_of(site: usize) -> Option<usize> {
-    usize::from(ENTRIES[site % SITES].load(Acquire)).checked_sub(1)
+    usize::from(ENTRIES.0[site % SITES].load(Acquire)).checked_sub(1)
 }
 
 #[inline]
@@ -89,7 +90,7 @@ pub fn write<'a>(
     fence(Release);
     entry.hash.set(hash);
     count.raise(index as u64 + 1);
-    ENTRIES[site % SITES].store(index as u16 + 1, Release);
+    ENTRIES.0[site % SITES].store(index as u16 + 1, Release);
     Some(entry)
 }
 
@@ -142,6 +143,6 @@ pub fn vacate(ledger: &LedgerMemory, table: &mut Table, site: usize) {
 pub fn forget_all(table: &mut Table) {
     table.ledger_runs.clear();
     table.reserved_frames = 0;
-    let used = ENTRIES.iter().take(table.own_sites().end).filter(|entry| entry.load(Relaxed) != 0);
+    let used = ENTRIES.0.iter().take(table.own_sites().end).filter(|entry| entry.load(Relaxed) != 0);
     used.for_each(|entry| entry.store(0, Relaxed));
 }

@@ -4,6 +4,8 @@
 //! small file system. So the child's ledger starts with the few sites that hold most, and gains
 //! any other when the child first acquires or releases there.
 
+use core::ops::Range;
+
 use resource::{Amount, Resource};
 
 use super::private::{self, FIRST_OWN};
@@ -31,6 +33,32 @@ impl Leaders {
     const NONE: Self =
         Self { sites: [0; FIRST_ENTRIES], floor: 0, total: Amount::ZERO, is_inherited: false };
 
+    /// Takes in the first of `sites`, and those after it until one holds something of another
+    /// resource, whose index it gives. There can be thousands, so the sums stay in registers.
+    #[inline(never)]
+    fn take_run(&mut self, fork: Fork<'_>, sites: Range<usize>) -> usize {
+        let (resource, mut total) = (private::resource(sites.start), Amount::ZERO);
+        let end = sites.clone().find(|&site| {
+            let live = private::live(site);
+            if live.count == 0 {
+                return false;
+            } else if private::resource(site) != resource {
+                return true;
+            }
+            if private::is_evicting(live) || !self.is_inherited {
+                forget(fork, site);
+                return false;
+            }
+            total += live;
+            if size(live) > self.floor && site >= FIRST_OWN && private::hash(site) != 0 {
+                self.offer(site as u16);
+            }
+            false
+        });
+        self.total += total;
+        end.unwrap_or(sites.end)
+    }
+
     #[cold]
     fn offer(&mut self, mut site: u16) {
         let size_of = |site: u16| if site == 0 { 0 } else { size(private::live(site.into())) };
@@ -41,6 +69,12 @@ impl Leaders {
         }
         self.floor = size_of(self.sites[FIRST_ENTRIES - 1]);
     }
+}
+
+#[cold]
+fn forget(fork: Fork<'_>, site: usize) {
+    private::clear(site);
+    examples::forget(fork.child, site);
 }
 
 /// Orders by bytes, and then by count.
@@ -58,22 +92,10 @@ pub fn after_fork(fork: Fork<'_>) {
         for (leaders, resource) in all.iter_mut().zip(Resource::all()) {
             *leaders = Leaders { is_inherited: fork.inherits(resource), ..Leaders::NONE };
         }
-        // The table can have thousands of sites, so as little as can be is done for each.
-        for site in 0..table.own_sites().end {
-            let live = private::live(site);
-            if live.count == 0 {
-                continue;
-            }
-            let leaders = &mut all[private::resource(site).index()];
-            if private::is_evicting(live) || !leaders.is_inherited {
-                private::clear(site);
-                examples::forget(fork.child, site);
-                continue;
-            }
-            leaders.total += live;
-            if size(live) > leaders.floor && site >= FIRST_OWN && private::hash(site) != 0 {
-                leaders.offer(site as u16);
-            }
+        let mut sites = 0..table.own_sites().end;
+        while !sites.is_empty() {
+            let leaders = &mut all[private::resource(sites.start).index()];
+            sites.start = leaders.take_run(fork, sites.clone());
         }
         // Each overflow site starts with all that is inherited, and each leader takes its share out.
         for (overflow, leaders) in

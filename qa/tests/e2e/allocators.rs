@@ -77,6 +77,14 @@ macro_rules! on_each {
 
             #[test]
             $(#[$tier])?
+            fn pages_that_pass_from_size_to_size() {
+                let scratch = Scratch::new();
+                let program = $allocator.program(&scratch, "reused_pages.cpp", &[]);
+                assert_eq!($allocator.follow(&scratch, &scratch.traced(&program)).len(), 24);
+            }
+
+            #[test]
+            $(#[$tier])?
             fn many_threads() {
                 let scratch = Scratch::new();
                 let program = $allocator.program(&scratch, "threads.c", &[]);
@@ -115,6 +123,14 @@ on_each! {
     mimalloc_linked: Linked(mimalloc()),
     #[ignore = "needs mimalloc"]
     mimalloc_preloaded: Preloaded(mimalloc()),
+}
+
+#[test]
+#[ignore = "needs tcmalloc"]
+fn an_allocator_that_grants_just_what_was_asked_has_no_size_for_a_page() {
+    let (scratch, debugging) = (Scratch::new(), Preloaded("libtcmalloc_minimal_debug.so.4"));
+    debugging
+        .follow(&scratch, &scratch.traced(&debugging.program(&scratch, "reused_pages.cpp", &[])));
 }
 
 #[test]

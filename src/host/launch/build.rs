@@ -10,9 +10,17 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Each library's package, file name and own linker flags. Sorting puts the agent's small statics
-/// together, before its large ones.
+/// together, before its large ones. Code and constants share a mapping, since every fork copies each.
 const LIBRARIES: &[(&str, &str, &[&str])] = &[
-    ("agent", "librtrace.so", &["-Wl,-z,initfirst", "-Wl,--sort-section=name"]),
+    (
+        "agent",
+        "librtrace.so",
+        &[
+            "-Wl,-z,initfirst,-z,noseparate-code",
+            "-Wl,--sort-section=name",
+            "-Wl,-T,src/agent/librtrace/order.ld",
+        ],
+    ),
     ("memtransfer", "librtrace-memtransfer.so", &[]),
     ("gobject", "librtrace-gobject.so", &[]),
     ("qobject", "librtrace-qobject.so", &[]),

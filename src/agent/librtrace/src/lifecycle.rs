@@ -72,6 +72,7 @@ fn claim_and_begin() -> Option<&'static LedgerMemory> {
     let (ledger, elder_siblings) =
         if is_child { begin_child(current::inherited()?)? } else { (begin_program()?, 0) };
     current::set(ledger);
+    heap_sizes::open_fast_path();
     let id = ledger.header.identity.id.get();
     if sweep::is_due(id, elder_siblings) {
         sweep::remove_dead(id);

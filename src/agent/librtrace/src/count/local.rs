@@ -3,6 +3,8 @@
 
 use core::cell::Cell;
 
+use ledger::layout::Slot;
+
 use super::sampler::Sampler;
 use super::thread_counters::OwnCounters;
 use crate::arch;
@@ -17,7 +19,13 @@ pub struct Local {
     /// start of the struct, the mark needs no address of its own.
     pub in_allocator: Mark,
     /// The thread's counters, once it has claimed a slot.
-    pub counters: Cell<Option<OwnCounters>>,
+    counters: Cell<Option<OwnCounters>>,
+    /// Then the offset of the next slot in their list, or else 0.
+    slot_end: Cell<usize>,
+    /// The same, but 0 too while the thread must keep off the fast path.
+    pub armed: Cell<usize>,
+    /// The thread is inside the allocator's `operator new`, or left the last by an exception.
+    is_in_new: Cell<bool>,
     pub sampler: Sampler,
     /// The last block that the thread allocated and counted. It is negated, so that no leak scan
     /// takes it for a pointer.
@@ -35,6 +43,43 @@ pub struct Local {
 }
 
 impl Local {
+    #[inline(always)]
+    pub fn counters(&self) -> Option<OwnCounters> {
+        self.counters.get()
+    }
+
+    /// Gives the thread the slot with this index, or takes its slot away.
+    pub(super) fn set_slot(&self, slot: Option<(usize, OwnCounters)>) {
+        self.slot_end.set(slot.map_or(0, |(index, _)| (index + 1) * size_of::<Slot>()));
+        self.counters.set(slot.map(|(_, counters)| counters));
+        self.arm();
+    }
+
+    #[inline(always)]
+    fn arm(&self) {
+        let is_kept_off = self.in_allocator.is_set() || self.is_in_new.get();
+        self.armed.set(if is_kept_off { 0 } else { self.slot_end.get() });
+    }
+
+    #[inline(always)]
+    pub fn enter_allocator(&self) {
+        self.in_allocator.set();
+        self.armed.set(0);
+    }
+
+    #[inline(always)]
+    pub fn leave_allocator(&self) {
+        self.in_allocator.clear();
+        self.arm();
+    }
+
+    /// The fast path does not keep [`Self::last_block`], which `operator new` needs.
+    #[inline(always)]
+    pub fn set_in_new(&self, is_in_new: bool) {
+        self.is_in_new.set(is_in_new);
+        self.arm();
+    }
+
     /// Whether memory that the thread takes from the kernel now is for the allocator.
     pub fn is_in_allocator(&self) -> bool {
         self.in_allocator.is_set() || self.last_block.get() == IN_NEW
@@ -48,7 +93,7 @@ arch::initial_exec! {
 }
 
 pub fn after_fork() {
-    local().counters.set(None);
+    local().set_slot(None);
     local().id.set(0);
     local().sampler.reseed();
 }

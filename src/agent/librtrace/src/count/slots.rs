@@ -12,8 +12,10 @@ use super::local::local;
 use super::thread_counters::{OwnCounters, ThreadCounters};
 use crate::base::sys;
 
+/// Those of each slot, after a first that no thread owns. Its thresholds are always passed, so the
+/// fast path needs no test for a thread that has no slot.
 #[unsafe(link_section = ".bss.tables")]
-static COUNTERS: [ThreadCounters; SLOTS] = [const { ThreadCounters::new() }; SLOTS];
+pub static COUNTERS: [ThreadCounters; 1 + SLOTS] = [const { ThreadCounters::new() }; 1 + SLOTS];
 /// For each slot, the thread pointer of its owner, or 0.
 #[unsafe(link_section = ".bss.tables")]
 static OWNERS: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
@@ -42,18 +44,19 @@ pub fn expect_exit() -> Option<()> {
 
 /// The counters of every slot that has been used.
 pub fn used() -> &'static [ThreadCounters] {
-    COUNTERS.get(..USED.load(Relaxed)).unwrap_or_default()
+    COUNTERS.get(1..1 + USED.load(Relaxed)).unwrap_or_default()
 }
 
 /// The calling thread's counters. A thread that has none counts in the shared ones.
 #[inline]
 pub fn counters(ledger: &'static LedgerMemory) -> Option<OwnCounters> {
-    local().counters.get().or_else(|| claim(ledger))
+    local().counters().or_else(|| claim(ledger))
 }
 
 /// The index of the slot that goes with these counters.
 pub fn index_of(counters: OwnCounters) -> usize {
-    (counters.address().addr() - COUNTERS.as_ptr().addr()) / size_of::<ThreadCounters>() % SLOTS
+    (counters.address().addr() - COUNTERS[1..].as_ptr().addr()) / size_of::<ThreadCounters>()
+        % SLOTS
 }
 
 #[cold]
@@ -71,7 +74,7 @@ fn claim(ledger: &'static LedgerMemory) -> Option<OwnCounters> {
         owner.load(Relaxed) == 0 && owner.compare_exchange(0, me, Acquire, Relaxed).is_ok()
     };
     let index = abandoned.or_else(|| OWNERS.iter().position(take))? % SLOTS;
-    let (counters, slot) = (&COUNTERS[index], &ledger.slots[index]);
+    let (counters, slot) = (&COUNTERS[1 + index], &ledger.slots[index]);
     let beside_header = (&raw const *slot).addr()
         < page::round_up((&raw const ledger.header).addr() + size_of_val(&ledger.header));
     if !beside_header && !counters.is_used() && sys::reserve(&slot.free.count).is_err() {
@@ -83,7 +86,7 @@ fn claim(ledger: &'static LedgerMemory) -> Option<OwnCounters> {
     USED.fetch_max(index + 1, Relaxed);
     ledger.header.status.slots.raise(index as u64 + 1);
     expect_exit();
-    local.counters.set(Some(counters));
+    local.set_slot(Some((index, counters)));
     local.is_barred.set(false);
     Some(counters)
 }
@@ -95,7 +98,8 @@ pub fn bar() {
 
 /// Gives the calling thread's slot back.
 pub fn release() {
-    if let Some(counters) = local().counters.take() {
+    if let Some(counters) = local().counters() {
+        local().set_slot(None);
         counters.flush_peak(true);
         OWNERS[index_of(counters)].store(0, Release);
     }

@@ -18,8 +18,8 @@ use resource::{Amount, Resource};
 use super::sampler::Countdown;
 use crate::arch::{self, CountBytesVec};
 
-/// A thread looks at [`FLUSHED`] each time that it has acquired or released this much, and
-/// flushes if it is this far from its share.
+/// A thread flushes if it is this far from its share of [`FLUSHED`]. It looks again before it can be
+/// twice as far.
 const BAND: Amount = Amount { count: 4096, bytes: 32 << 10 };
 
 /// The live heap, as far as the threads have told of their changes.
@@ -36,11 +36,27 @@ pub struct ThreadCounters {
     others: Pair,
     /// The amount released at which to flush.
     free_due: Pair,
+    /// One object of no size, where the fast path finds it without a look at another page.
+    one: Pair,
     slot: AtomicPtr<Slot>,
     /// This slot's share of [`FLUSHED`]. Signed.
     flushed: Pair,
     /// For the heap and for transfers: the position of the next sample, and its mean.
     samples: [[Word; 2]; 2],
+}
+
+/// Where the fast path finds the fields.
+pub mod offsets {
+    use core::mem::offset_of;
+
+    use super::ThreadCounters;
+
+    pub const ALLOC: usize = offset_of!(ThreadCounters, alloc);
+    pub const FREE: usize = offset_of!(ThreadCounters, free);
+    pub const DUE: usize = offset_of!(ThreadCounters, due);
+    pub const OTHERS: usize = offset_of!(ThreadCounters, others);
+    pub const FREE_DUE: usize = offset_of!(ThreadCounters, free_due);
+    pub const ONE: usize = offset_of!(ThreadCounters, one);
 }
 
 impl ThreadCounters {
@@ -51,6 +67,7 @@ impl ThreadCounters {
             due: Pair::new(),
             others: Pair::new(),
             free_due: Pair::new(),
+            one: Pair::new(),
             slot: AtomicPtr::new(null_mut()),
             flushed: Pair::new(),
             samples: [const { [Word::new(), Word::new()] }; 2],
@@ -68,6 +85,7 @@ impl ThreadCounters {
     /// While the result is in use, no other thread may own these counters or write the slot.
     pub(super) unsafe fn own(&'static self, slot: &'static Slot) -> OwnCounters {
         self.slot.store((&raw const *slot).cast_mut(), Relaxed);
+        self.one.set(Amount::one(0));
         let own = OwnCounters(self, PhantomData);
         own.flush_peak(false);
         own
@@ -212,10 +230,15 @@ impl OwnCounters {
         let sample = self.countdown(Resource::MEMORY);
         let until_sample =
             if sample.has_expired() { 0 } else { sample.due.get().wrapping_sub(sample.position) };
+        let left = counters.net().wrapping_sub(counters.flushed.get());
+        let room =
+            |left: u64, band: u64| (2 * band).wrapping_sub(left.cast_signed().unsigned_abs());
+        let room =
+            Amount { count: room(left.count, BAND.count), bytes: room(left.bytes, BAND.bytes) };
         counters
             .due
-            .set(counters.alloc.get() + Amount { bytes: BAND.bytes.min(until_sample), ..BAND });
-        counters.free_due.set(counters.free.get() + BAND);
+            .set(counters.alloc.get() + Amount { bytes: room.bytes.min(until_sample), ..room });
+        counters.free_due.set(counters.free.get() + room);
         pending.bytes.cast_signed() >= BAND.bytes.cast_signed()
     }
 }

@@ -1,31 +1,26 @@
-//! The `memory` module: heap blocks.
+//! The `memory` module: heap blocks. Its three busiest functions are in [`super::heap_fast`].
 
 use core::ffi::c_int;
 
 use preload::glibc::{errno, set_errno};
 use preload::{next, wrap, wrap_unless};
 
-use crate::event::heap::{allocate, deallocate, is_unseen, reallocate};
+use crate::event::heap::{allocate, is_unseen, reallocate};
 use crate::image::types::function;
 use crate::store::live::heap_sizes::Block;
+use crate::store::live::heap_sizes::Request::Special;
 
 // These are too hot to ask whether the thread is foreign. `is_unseen` does, once one may exist.
 wrap_unless! {
     false;
-    fn malloc(size: usize) -> Block =
-        |real| allocate(function!("malloc"), size, move || real(size));
-    fn calloc(count: usize, size: usize) -> Block =
-        |real| allocate(function!("calloc"), count.saturating_mul(size), move || real(count, size));
     fn aligned_alloc(alignment: usize, size: usize) -> Block =
-        |real| allocate(function!("aligned_alloc"), size, move || real(alignment, size));
+        |real| allocate(function!("aligned_alloc"), Special, size, move || real(alignment, size));
     fn memalign(alignment: usize, size: usize) -> Block =
-        |real| allocate(function!("memalign"), size, move || real(alignment, size));
+        |real| allocate(function!("memalign"), Special, size, move || real(alignment, size));
     fn valloc(size: usize) -> Block =
-        |real| allocate(function!("valloc"), size, move || real(size));
+        |real| allocate(function!("valloc"), Special, size, move || real(size));
     fn pvalloc(size: usize) -> Block =
-        |real| allocate(function!("pvalloc"), size, move || real(size));
-    fn free(block: Block) =
-        |real| deallocate(function!("free"), block, real);
+        |real| allocate(function!("pvalloc"), Special, size, move || real(size));
     fn realloc(block: Block, size: usize) -> Block =
         |real| reallocate(function!("realloc"), block, size, move || real(block, size));
 }
@@ -33,7 +28,7 @@ wrap_unless! {
 wrap! {
     fn posix_memalign(result: *mut Block, alignment: usize, size: usize) -> c_int, fails ErrorNumber = |real| {
         let (mut error, mut after) = (0, 0);
-        allocate(function!("posix_memalign"), size, || {
+        allocate(function!("posix_memalign"), Special, size, || {
             error = real(result, alignment, size);
             after = errno();
             // The failure is reported with this function's own error.

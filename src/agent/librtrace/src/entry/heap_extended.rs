@@ -14,13 +14,14 @@ use preload::patch::{Patcher, Refused};
 use preload::wrapper::Wrapper;
 use resource::Function;
 
+use super::heap_fast;
 use crate::base::{strings, sys};
 use crate::count::local::{IN_NEW, local};
-use crate::event::heap::{self, FAILED, allocate, count_allocation, deallocate, reallocate};
+use crate::event::heap::{self, FAILED, allocate, reallocate};
 use crate::event::scan;
 use crate::image::scan_mode;
 use crate::image::types::function;
-use crate::store::live::heap_sizes::{self, Block};
+use crate::store::live::heap_sizes::{self, Block, Request, in_allocator};
 use crate::store::quarantine;
 
 /// All of these take at most four integer arguments, and a wrapper passes on all four.
@@ -48,12 +49,12 @@ macro_rules! unexported {
 unexported! {
     _Znwm new "operator new";
     _ZnwmRKSt9nothrow_t new "operator new";
-    _ZnwmSt11align_val_t new "operator new";
-    _ZnwmSt11align_val_tRKSt9nothrow_t new "operator new";
+    _ZnwmSt11align_val_t new_aligned "operator new";
+    _ZnwmSt11align_val_tRKSt9nothrow_t new_aligned "operator new";
     _Znam new "operator new[]";
     _ZnamRKSt9nothrow_t new "operator new[]";
-    _ZnamSt11align_val_t new "operator new[]";
-    _ZnamSt11align_val_tRKSt9nothrow_t new "operator new[]";
+    _ZnamSt11align_val_t new_aligned "operator new[]";
+    _ZnamSt11align_val_tRKSt9nothrow_t new_aligned "operator new[]";
     _ZdlPv delete "operator delete";
     _ZdlPvm delete "operator delete";
     _ZdlPvRKSt9nothrow_t delete "operator delete";
@@ -118,27 +119,46 @@ fn always(_: usize) -> bool {
 /// `operator new` may throw, and may run a handler whose calls count, so no flag is set across it.
 /// If it got the block from a wrapped function, that function has counted the block and left it as
 /// the thread's last.
-unsafe fn new(function: Function, size: usize, _: usize, call: impl FnOnce() -> usize) -> usize {
+#[inline(always)]
+unsafe fn operator_new(
+    function: Function,
+    request: Request,
+    size: usize,
+    call: impl FnOnce() -> usize,
+) -> usize {
     if heap::is_unseen() {
         return call();
     }
-    let last = &local().last_block;
-    last.set(IN_NEW);
+    let local = local();
+    local.last_block.set(IN_NEW);
+    local.set_in_new(true);
     let block = call();
-    if last.get().wrapping_neg() == block.max(FAILED) {
+    local.set_in_new(false);
+    if local.last_block.get().wrapping_neg() == block.max(FAILED) {
+        return block;
+    }
+    if request == Request::Plain && heap_fast::try_acquire(block as Block, size) {
+        local.last_block.set(block.wrapping_neg());
         return block;
     }
     // SAFETY: the allocator has just made the block.
-    scan::wipe_after(scan::Depth::Acquisition, unsafe { count_new(function, size, block as Block) })
-        as usize
+    let block = unsafe { heap::count_late(function, request, size, block as Block) };
+    scan::wipe_after(scan::Depth::Acquisition, block) as usize
 }
 
-/// Returning the block spares the caller a copy of it.
-#[inline(never)]
-unsafe fn count_new(function: Function, size: usize, block: Block) -> Block {
-    // SAFETY: the allocator has just made the block.
-    unsafe { count_allocation(function, size, block, 0) };
-    core::hint::black_box(block)
+unsafe fn new(function: Function, size: usize, _: usize, call: impl FnOnce() -> usize) -> usize {
+    // SAFETY: the call is to such an operator.
+    unsafe { operator_new(function, Request::Plain, size, call) }
+}
+
+unsafe fn new_aligned(
+    function: Function,
+    size: usize,
+    _: usize,
+    call: impl FnOnce() -> usize,
+) -> usize {
+    // SAFETY: the call is to such an operator.
+    unsafe { operator_new(function, Request::Special, size, call) }
 }
 
 unsafe fn delete(
@@ -147,14 +167,19 @@ unsafe fn delete(
     _: usize,
     call: impl FnOnce() -> usize,
 ) -> usize {
-    // SAFETY: the call frees the block, and does not throw.
-    unsafe { deallocate(function, block as Block, |_| _ = call()) };
+    if heap_fast::try_release(block as Block) {
+        local().last_block.set(0);
+        in_allocator(call);
+    } else {
+        // SAFETY: the call frees the block, and does not throw.
+        unsafe { heap::deallocate(function, block as Block, |_| _ = call()) };
+    }
     0
 }
 
 unsafe fn alloc(function: Function, size: usize, _: usize, call: impl FnOnce() -> usize) -> usize {
     // SAFETY: the call gives a block or null.
-    unsafe { allocate(function, size, || call() as Block) as usize }
+    unsafe { allocate(function, Request::Special, size, || call() as Block) as usize }
 }
 
 unsafe fn resize(

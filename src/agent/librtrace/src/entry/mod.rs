@@ -11,6 +11,7 @@ mod exit_pause;
 mod fork;
 mod heap;
 mod heap_extended;
+mod heap_fast;
 mod inotify;
 mod landmarks;
 mod loader;

@@ -9,12 +9,6 @@ use crate::base::program_break;
 use crate::count::local::local;
 use crate::store::live::{breaks, heap_sizes};
 
-/// An allocator also takes memory outside the wrappers, as it starts.
-fn is_allocators(caller: usize) -> bool {
-    local().is_in_allocator()
-        || heap_sizes::allocator().is_some_and(|it| it.code().any(|code| code.contains(&caller)))
-}
-
 unsafe extern "C" fn noting_sbrk(change: isize) -> *mut c_void {
     // SAFETY: this is `sbrk`'s prototype, and the argument is the program's.
     let old = unsafe { next!(sbrk: unsafe extern "C" fn(isize) -> *mut c_void)(change) };
@@ -26,7 +20,7 @@ unsafe extern "C" fn noting_sbrk(change: isize) -> *mut c_void {
 
 intercept! {
     fn sbrk, fails MinusOne = |call, next|
-        if is_allocators(call.return_address) { next.address() } else { noting_sbrk as *const () as usize };
+        if local().is_in_allocator() || heap_sizes::is_allocators_code(call.return_address) { next.address() } else { noting_sbrk as *const () as usize };
 }
 
 wrap! {

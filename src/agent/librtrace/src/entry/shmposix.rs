@@ -6,16 +6,18 @@ use core::ops::Range;
 use ledger::layout::LedgerMemory;
 use preload::glibc::errno;
 use preload::page;
-use preload::wrap;
+use preload::{intercept, next, wrap};
 use resource::{Arg, Function, Module, Resource};
 
 use super::args::{hex, text};
 use crate::base::{buffer, strings};
+use crate::count::local::local;
 use crate::event::descriptors::opened_shared_memory;
 use crate::event::{by_id, mappings, report};
 use crate::image::types::{Event, function};
 use crate::lifecycle;
 use crate::store::live::descriptors::is_shared_memory;
+use crate::store::live::heap_sizes;
 
 fn counts() -> bool {
     lifecycle::counts(Module::ShmPosix)
@@ -78,12 +80,35 @@ fn object_id(name: &[u8]) -> u64 {
     buffer::hash(name.get(slashes..).unwrap_or_default())
 }
 
-wrap! {
-    fn mmap(hint: *mut c_void, length: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void, fails MinusOne =
-        |real| mapped(real(hint, length, protection, flags, fd, offset), length, protection, flags, fd, offset);
-    fn mmap64(hint: *mut c_void, length: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void, fails MinusOne =
-        |real| mapped(real(hint, length, protection, flags, fd, offset), length, protection, flags, fd, offset);
+/// Stands in for `mmap` and `mmap64`, which are one function in every libc of 64 bits.
+unsafe extern "C" fn counted_mmap<const IS_ALLOCATORS: bool>(
+    hint: *mut c_void,
+    length: usize,
+    protection: c_int,
+    flags: c_int,
+    fd: c_int,
+    offset: i64,
+) -> *mut c_void {
+    type Mmap = unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, c_int, i64) -> *mut c_void;
+    // SAFETY: this is the function's prototype, and the arguments are the program's.
+    let address = unsafe { next!(mmap: Mmap)(hint, length, protection, flags, fd, offset) };
+    let report = || mapped(address, length, protection, flags, fd, offset);
+    if IS_ALLOCATORS { heap_sizes::in_allocator(report) } else { report() }
+}
 
+fn mmap_for(caller: usize) -> usize {
+    match !local().in_allocator.is_set() && heap_sizes::is_allocators_code(caller) {
+        true => counted_mmap::<true> as *const () as usize,
+        false => counted_mmap::<false> as *const () as usize,
+    }
+}
+
+intercept! {
+    fn mmap, fails MinusOne = |call, _| mmap_for(call.return_address);
+    fn mmap64, fails MinusOne = |call, _| mmap_for(call.return_address);
+}
+
+wrap! {
     fn munmap(address: *mut c_void, length: usize) -> c_int = |real| {
         let arrival = mappings::next_arrival();
         let result = real(address, length);

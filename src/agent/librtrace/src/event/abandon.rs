@@ -25,7 +25,7 @@ pub fn before_jump(jump: Jump) {
         return;
     }
     if in_allocator {
-        local.in_allocator.clear();
+        local.leave_allocator();
     }
     let Some(ledger) = current::ledger() else { return };
     current::miss();

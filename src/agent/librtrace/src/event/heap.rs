@@ -1,6 +1,6 @@
 //! The events of the heap: making and counting calls to whichever allocator comes after the agent.
 
-use preload::glibc::{errno, size_in_chunk_header};
+use preload::glibc::errno;
 use preload::thread;
 use resource::{Function, Resource};
 
@@ -10,7 +10,7 @@ use crate::count::local::local;
 use crate::image::types::{Event, function};
 use crate::image::{current, scan_mode};
 use crate::lifecycle;
-use crate::store::live::heap_sizes::{self, Block, in_allocator};
+use crate::store::live::heap_sizes::{self, Block, Request, in_allocator};
 
 /// Whether the heap is being counted.
 pub fn is_seen() -> bool {
@@ -43,30 +43,72 @@ fn is_unseen_guarded() -> bool {
     true
 }
 
-/// Counts the outcome of an allocation. The first `kept` bytes of the block have the program's data.
+/// Counts the outcome of an allocation, and gives the block. It is left as the thread's last, so
+/// that `operator new` does not count it too.
 ///
 /// # Safety
 /// `block` must be null, or just returned by `function`.
-pub unsafe fn count_allocation(function: Function, requested: usize, block: Block, kept: usize) {
+#[inline(always)]
+unsafe fn count_allocation(
+    function: Function,
+    request: Request,
+    requested: usize,
+    block: Block,
+) -> Block {
     if block.is_null() {
-        return count_failure(function, requested);
+        count_failure(function, requested);
+        return block;
     }
     // SAFETY: `function` has just returned the block.
-    unsafe {
-        if let Some(size) = heap_sizes::measure(function, requested, block) {
-            count_as_last(function, requested, block, size);
-            if scan_mode::is_on() {
-                scan::after_acquisition(block, kept, size);
-            }
-        }
+    let Some(size) = (unsafe { heap_sizes::measure(function, request, requested, block) }) else {
+        return block;
+    };
+    local().last_block.set((block as usize).wrapping_neg());
+    let event = block_event(function, block, size);
+    let block = report::acquire_per_thread(event, requested as u64) as Block;
+    if scan_mode::is_on() {
+        let kept = match request {
+            Request::Zeroed => requested,
+            Request::Resize(kept) => kept,
+            Request::Plain | Request::Special => 0,
+        };
+        // SAFETY: the block has that size, and the program does not have it yet.
+        unsafe { scan::after_acquisition(block, kept, size) };
     }
+    block
 }
 
-/// Counts a block, and leaves it as the thread's last so that `operator new` does not count it too.
+/// Counts the outcome of a call that has been made. Returning the block spares the caller a copy.
+///
+/// # Safety
+/// `block` must be null, or just returned by `function`.
+#[inline(never)]
+pub unsafe fn count_late(
+    function: Function,
+    request: Request,
+    requested: usize,
+    block: Block,
+) -> Block {
+    // SAFETY: that is the caller's promise.
+    core::hint::black_box(unsafe { count_allocation(function, request, requested, block) })
+}
+
+/// As [`count_late`], for a call that the allocator itself may have made.
+///
+/// # Safety
+/// As for that.
 #[inline(always)]
-fn count_as_last(function: Function, requested: usize, block: Block, size: usize) -> Block {
-    local().last_block.set((block as usize).wrapping_neg());
-    report::acquire_per_thread(block_event(function, block, size), requested as u64) as Block
+pub unsafe fn count_unless_nested(
+    function: Function,
+    request: Request,
+    requested: usize,
+    block: Block,
+) -> Block {
+    if local().in_allocator.is_set() {
+        return block;
+    }
+    // SAFETY: that is the caller's promise.
+    unsafe { count_allocation(function, request, requested, block) }
 }
 
 #[cold]
@@ -85,54 +127,15 @@ pub const FAILED: usize = 1;
 ///
 /// # Safety
 /// `call` must be such a call to the allocator, and must not throw.
-#[inline(always)]
+#[inline(never)]
 pub unsafe fn allocate(
     function: Function,
-    requested: usize,
-    call: impl FnOnce() -> Block,
-) -> Block {
-    if !heap_sizes::are_in_header() {
-        // SAFETY: `call` allocates, and does not throw.
-        return unsafe {
-            match heap_sizes::known_class(function, requested) {
-                0 => allocate_slowly(function, requested, call),
-                size => allocate_known(requested, size, call),
-            }
-        };
-    }
-    let block = call();
-    if block.is_null() {
-        count_failure(function, requested);
-        return block;
-    }
-    // SAFETY: glibc has just made the block.
-    let size = unsafe { size_in_chunk_header(block) };
-    report::acquire_per_thread(block_event(function, block, size), requested as u64) as Block
-}
-
-/// A `malloc` whose granted `size` is known beforehand.
-#[inline(never)]
-fn allocate_known(requested: usize, size: usize, call: impl FnOnce() -> Block) -> Block {
-    let function = function!("malloc");
-    if local().in_allocator.is_set() {
-        return call();
-    }
-    let block = in_allocator(call);
-    if block.is_null() {
-        count_failure(function, requested);
-        return block;
-    }
-    count_as_last(function, requested, block, size)
-}
-
-#[inline(never)]
-unsafe fn allocate_slowly(
-    function: Function,
+    request: Request,
     requested: usize,
     call: impl FnOnce() -> Block,
 ) -> Block {
     // SAFETY: `call` allocates, and does not throw.
-    let allocate = move |call| unsafe { allocate_and_count(function, requested, call) };
+    let allocate = move |call| unsafe { allocate_and_count(function, request, requested, call) };
     match scan_mode::is_on() {
         true => scan::wipe_after(Depth::Acquisition, scan::in_own_frame(move || allocate(call))),
         false => allocate(call),
@@ -142,17 +145,15 @@ unsafe fn allocate_slowly(
 #[inline(always)]
 unsafe fn allocate_and_count(
     function: Function,
+    request: Request,
     requested: usize,
     call: impl FnOnce() -> Block,
 ) -> Block {
     if is_unseen() {
         return call();
     }
-    let block = in_allocator(call);
-    let kept = if function == function!("calloc") { requested } else { 0 };
     // SAFETY: `call` has just returned the block.
-    unsafe { count_allocation(function, requested, block, kept) };
-    block
+    unsafe { count_late(function, request, requested, in_allocator(call)) }
 }
 
 /// Counts and makes a call that frees `block`.
@@ -161,19 +162,6 @@ unsafe fn allocate_and_count(
 /// `call` must be such a call to the allocator, and must not throw.
 #[inline(always)]
 pub unsafe fn deallocate(function: Function, block: Block, call: impl FnOnce(Block)) {
-    if !heap_sizes::are_in_header() {
-        // SAFETY: `call` frees the block, and does not throw.
-        return unsafe { deallocate_slowly(function, block, call) };
-    }
-    if !block.is_null() {
-        // SAFETY: the block is on its way to glibc's `free`.
-        let size = unsafe { size_in_chunk_header(block) };
-        call(report::release_block(function, block as u64, size as u64) as Block);
-    }
-}
-
-#[inline(never)]
-unsafe fn deallocate_slowly(function: Function, block: Block, call: impl FnOnce(Block)) {
     if block.is_null() || is_unseen() {
         return call(block);
     }
@@ -219,7 +207,7 @@ pub unsafe fn reallocate(
 ) -> Block {
     if old.is_null() {
         // SAFETY: resizing null is allocating.
-        return unsafe { allocate(function, requested, call) };
+        return unsafe { allocate(function, Request::Resize(0), requested, call) };
     }
     // SAFETY: `call` resizes the block, and does not throw.
     unsafe {
@@ -269,16 +257,9 @@ unsafe fn resize_and_count(
     if !block.is_null() || requested != 0 {
         // `xallocx` is given the least that it must keep.
         let most = if function == function!("xallocx") { usize::MAX } else { requested };
+        let kept = size.filter(|_| !heap_sizes::are_as_requested()).map_or(most, |it| it.min(most));
         // SAFETY: `call` has just returned the block.
-        unsafe {
-            count_allocation(
-                function,
-                requested,
-                block,
-                size.filter(|_| !heap_sizes::are_as_requested())
-                    .map_or(most, |size| size.min(most)),
-            )
-        };
+        return unsafe { count_late(function, Request::Resize(kept), requested, block) };
     }
     block
 }

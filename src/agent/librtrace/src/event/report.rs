@@ -49,7 +49,7 @@ pub fn acquire_per_thread(event: Event, requested: u64) -> u64 {
     let Some(ledger) = current::ledger() else {
         return acquire_first(resource, function, id, size, requested);
     };
-    let Some(counters) = local.counters.get() else {
+    let Some(counters) = local.counters() else {
         return acquire_first(resource, function, id, size, requested);
     };
     let is_traced = recording::is_on(ledger);
@@ -95,7 +95,7 @@ pub fn release_block(function: Function, id: u64, size: u64) -> u64 {
     let local = local();
     probes::agent::free(Resource::MEMORY, id, size, function, local.context.get());
     let Some(ledger) = current::ledger() else { return release_first(function, id, size) };
-    let Some(counters) = local.counters.get() else { return release_first(function, id, size) };
+    let Some(counters) = local.counters() else { return release_first(function, id, size) };
     let has_details = samples::may_have(id) | recording::is_on(ledger);
     if counters.release(size) || has_details {
         return sample_and_trace::release_slow_path(function, id, size);

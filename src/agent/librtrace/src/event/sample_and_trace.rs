@@ -28,7 +28,7 @@ pub fn acquire_slow_path(
 ) -> u64 {
     let Some(ledger) = current::ledger() else { return id };
     let event = Event { resource, function, id, size };
-    let counters = local().counters.get();
+    let counters = local().counters();
     record(ledger, Kind::Acquire, &event, requested, &[]);
     let countdown = counters.map_or_else(
         || Countdown::without_slot(resource, size),
@@ -83,7 +83,7 @@ pub fn acquire_at_site(ledger: &'static LedgerMemory, event: &Event, weight: Amo
 #[inline(never)]
 pub fn release_slow_path(function: Function, id: u64, size: u64) -> u64 {
     let Some(ledger) = current::ledger() else { return id };
-    if let Some(counters) = local().counters.get() {
+    if let Some(counters) = local().counters() {
         counters.flush_after_release();
     }
     if let Some(sample) = samples::take(id) {

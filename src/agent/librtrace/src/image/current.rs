@@ -1,29 +1,44 @@
-//! Which ledger is this process image's.
+//! Which ledger is this process image's, and what else a forked child must forget at once.
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU32};
 
-use ledger::layout::LedgerMemory;
+use ledger::layout::{LedgerMemory, SITES};
 use preload::page;
 
 use crate::arch::OwnPage;
 use crate::base::sys;
 
-struct Current {
+/// What the heap's fast paths compare the probes' sites with: 0 if closed. Only an image that has a
+/// ledger opens one.
+#[repr(C)]
+pub struct Gates {
+    pub header: AtomicU32,
+    pub paged: AtomicU32,
+}
+
+#[repr(C)]
+pub struct Current {
+    gates: Gates,
     ledger: AtomicPtr<LedgerMemory>,
     /// A thread has taken on the job of making the ledger.
     is_claimed: AtomicBool,
+    entries: [AtomicU16; SITES],
 }
 
-/// A raw `clone` runs no fork handler. The kernel zeroes this page in any forked child
+/// A raw `clone` runs no fork handler. The kernel zeroes these pages in any forked child
 /// (`MADV_WIPEONFORK`), so that the child's first event finds no ledger and makes one.
 #[unsafe(link_section = ".bss.tables")]
-static CURRENT: OwnPage<Current> =
-    OwnPage(Current { ledger: AtomicPtr::new(null_mut()), is_claimed: AtomicBool::new(false) });
+pub static CURRENT: OwnPage<Current> = OwnPage(Current {
+    ledger: AtomicPtr::new(null_mut()),
+    is_claimed: AtomicBool::new(false),
+    gates: Gates { header: AtomicU32::new(0), paged: AtomicU32::new(0) },
+    entries: [const { AtomicU16::new(0) }; SITES],
+});
 static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
 /// The ledger's address, which stays the same across forks.
-static MAPPED: AtomicPtr<LedgerMemory> = AtomicPtr::new(null_mut());
+pub static MAPPED: AtomicPtr<LedgerMemory> = AtomicPtr::new(null_mut());
 
 fn load(pointer: &AtomicPtr<LedgerMemory>) -> Option<&'static LedgerMemory> {
     // SAFETY: these pointers are null or a ledger's, and a ledger is never unmapped.
@@ -34,6 +49,16 @@ fn load(pointer: &AtomicPtr<LedgerMemory>) -> Option<&'static LedgerMemory> {
 #[inline(always)]
 pub fn ledger() -> Option<&'static LedgerMemory> {
     load(&CURRENT.0.ledger)
+}
+
+pub fn gates() -> &'static Gates {
+    &CURRENT.0.gates
+}
+
+/// For each site, one more than the index of its entry in the ledger, or 0.
+#[inline(always)]
+pub fn entries() -> &'static [AtomicU16; SITES] {
+    &CURRENT.0.entries
 }
 
 /// In a forked child that has no ledger yet, the parent's.
@@ -60,7 +85,8 @@ pub fn set(ledger: &'static LedgerMemory) {
 pub fn wipe_on_fork() {
     let (start, length) = ((&raw const CURRENT).addr(), size_of_val(&CURRENT));
     // SAFETY: the range is whole pages that hold `CURRENT` alone, for which all zeroes is valid.
-    let is_wiped = page::size() <= length
+    let is_wiped = length.is_multiple_of(page::size())
+        && start.is_multiple_of(page::size())
         && !sys::ignores_advice()
         && unsafe { sys::advise(start, length, libc::MADV_WIPEONFORK) }.is_ok();
     IS_WIPED_ON_FORK.store(is_wiped, Relaxed);
@@ -73,6 +99,9 @@ pub fn is_wiped_on_fork() -> bool {
 /// In a child that has just been forked, forgets the parent's ledger if the kernel would not.
 pub fn wipe() {
     if !is_wiped_on_fork() {
+        gates().header.store(0, Relaxed);
+        gates().paged.store(0, Relaxed);
+        CURRENT.0.entries.iter().for_each(|entry| entry.store(0, Relaxed));
         CURRENT.0.ledger.store(null_mut(), Relaxed);
         CURRENT.0.is_claimed.store(false, Relaxed);
     }

@@ -5,6 +5,7 @@
 use ledger::layout::Word;
 use ledger::private::breaks::RANGES;
 
+#[unsafe(link_section = ".bss.tables")]
 static TAKEN: [[Word; 2]; RANGES] = [const { [const { Word::new() }; 2] }; RANGES];
 
 pub fn table_address() -> usize {

@@ -4,9 +4,8 @@
 //! keeps nothing for a block.
 
 use core::ffi::c_void;
-use core::sync::atomic::{
-    AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicUsize, Ordering::Relaxed,
-};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicUsize};
 
 use ledger::layout::Identity;
 use ledger::private::Allocator;
@@ -15,9 +14,9 @@ use preload::next::{Failure, Next};
 use preload::object::{Definition, Object};
 use resource::{Function, Gap, Gaps, Resource};
 
-use super::ids;
+use super::{ids, page_sizes};
+use crate::arch;
 use crate::count::local::local;
-use crate::image::types::function;
 use crate::image::{current, scan_mode};
 use crate::store::table::IdInfo;
 
@@ -39,25 +38,41 @@ const ASKED: u8 = 4;
 const TABLE: u8 = 5;
 /// As [`HEADER`], but off the fast path, which does nothing for a scan.
 const SCANNED: u8 = 6;
+/// As [`ASKED`], while [`page_sizes`] is kept up but not trusted. A debugging build of an allocator
+/// gives each block the size that was requested, whatever its page.
+const UNROUNDED: u8 = 7;
+/// [`page_sizes`], or else as [`ASKED`].
+const PAGED: u8 = 8;
 
 /// How many blocks must agree with `malloc_usable_size` before the header is trusted.
 const PROOFS: u32 = 8;
+pub const SMALL_REQUESTS: usize = 4096;
 
 static SIZES: AtomicU8 = AtomicU8::new(NONE);
 static PROVEN: AtomicU32 = AtomicU32::new(0);
 /// A bit for each function, by number, that the allocator lacks and so leaves to glibc.
 static LEFT_TO_LIBC: AtomicUsize = AtomicUsize::new(0);
-/// An allocator that has `nallocx` promises that a request's size alone decides what is granted.
-static HAS_CLASSES: AtomicBool = AtomicBool::new(false);
-/// For such an allocator, what `malloc` granted for each small size, or 0.
+/// mimalloc aligns a block by starting within a larger one, and then gives only the size of the rest.
+static ALIGNS_WITHIN: AtomicBool = AtomicBool::new(false);
+/// Where sizes are [`PAGED`], the request alone decides them: what was granted for each, or 0.
 #[unsafe(link_section = ".bss.tables")]
-static GRANTED: [AtomicU16; 2048] = [const { AtomicU16::new(0) }; 2048];
+pub static GRANTED: [AtomicU16; SMALL_REQUESTS] = [const { AtomicU16::new(0) }; SMALL_REQUESTS];
+/// The functions that the fast paths call. They are found before one opens.
+pub static MALLOC: AtomicUsize = AtomicUsize::new(0);
+pub static CALLOC: AtomicUsize = AtomicUsize::new(0);
+pub static FREE: AtomicUsize = AtomicUsize::new(0);
 static USABLE_SIZE: Next = Next::new("malloc_usable_size", Failure::Null);
 
 /// The object whose `malloc` the agent's forwards to.
 pub fn allocator() -> Option<Object<'static>> {
     // SAFETY: libc defines the name, and it and all objects before it stay loaded.
     unsafe { Next::new("malloc", Failure::Null).find() }.map(Definition::object)
+}
+
+/// Whether a call from this address is the allocator's. It takes memory from the kernel with no
+/// mark on the thread as it starts, and under the fast path.
+pub fn is_allocators_code(address: usize) -> bool {
+    allocator().is_some_and(|it| it.code().any(|code| code.contains(&address)))
 }
 
 /// Finds out which allocator serves the program, and whether it can be seen.
@@ -86,12 +101,10 @@ pub fn start(identity: &Identity) -> Gaps {
         };
         let lacking = optional.iter().filter(|function| !function.name().is_some_and(defines));
         LEFT_TO_LIBC.store(lacking.fold(0, |bits, &function| bits | bit(function)), Relaxed);
-        HAS_CLASSES.store(defines("nallocx") && !scan_mode::is_on(), Relaxed);
         ASKED
     } else {
         TABLE
     };
-    SIZES.store(sizes, Relaxed);
     let kind = match () {
         () if sizes == UNPROVEN => Allocator::Glibc,
         () if defines("mallctl") => Allocator::Jemalloc,
@@ -99,6 +112,9 @@ pub fn start(identity: &Identity) -> Gaps {
         () if defines("mi_malloc") => Allocator::Mimalloc,
         () => Allocator::Other,
     };
+    let has_pages = sizes == ASKED && kind != Allocator::Other && !scan_mode::is_on();
+    ALIGNS_WITHIN.store(kind == Allocator::Mimalloc, Relaxed);
+    SIZES.store(if has_pages { UNROUNDED } else { sizes }, Relaxed);
     identity.allocator.set(kind as u64);
     Gaps(0)
 }
@@ -109,10 +125,27 @@ pub fn are_known() -> bool {
     SIZES.load(Relaxed) != NONE
 }
 
-/// Whether the allocator is glibc's, and its chunk headers have been proven.
-#[inline(always)]
-pub fn are_in_header() -> bool {
-    SIZES.load(Relaxed) == HEADER
+/// Opens a fast path if sizes allow one. The image must have its ledger.
+#[cold]
+pub fn open_fast_path() {
+    let (sizes, gates) = (SIZES.load(SeqCst), current::gates());
+    let gate = match sizes {
+        HEADER => &gates.header,
+        PAGED => &gates.paged,
+        _ => return,
+    };
+    for (function, next) in [(&MALLOC, "malloc"), (&CALLOC, "calloc"), (&FREE, "free")] {
+        // A forked child has them already.
+        if function.load(Relaxed) == 0 {
+            // SAFETY: libc defines the name, and it and all objects before it stay loaded.
+            function.store(unsafe { Next::new(next, Failure::Null).address() }, Relaxed);
+        }
+    }
+    gate.store(arch::heap::UNPROBED, SeqCst);
+    // Another thread may have begun to expect a foreign one.
+    if SIZES.load(SeqCst) != sizes {
+        gate.store(0, SeqCst);
+    }
 }
 
 /// Whether a block may be larger than its known size.
@@ -128,7 +161,8 @@ pub fn allocator_is_glibc() -> bool {
 /// foreign thread.
 pub fn expect_foreign_thread() {
     if allocator_is_glibc() {
-        SIZES.store(GUARDED, Relaxed);
+        SIZES.store(GUARDED, SeqCst);
+        current::gates().header.store(0, SeqCst);
     }
 }
 
@@ -145,10 +179,10 @@ fn bit(function: Function) -> usize {
 /// Makes a call during which the allocator's calls to itself do not count. It must not throw.
 #[inline(always)]
 pub fn in_allocator<T>(call: impl FnOnce() -> T) -> T {
-    let mark = &local().in_allocator;
-    mark.set();
+    let local = local();
+    local.enter_allocator();
     let result = call();
-    mark.clear();
+    local.leave_allocator();
     result
 }
 
@@ -164,16 +198,23 @@ unsafe fn ask(block: Block) -> usize {
     })
 }
 
-/// Where to keep what a call is granted, if that is always the same.
+/// What a request for no alignment is known to be granted, or 0.
 #[inline(always)]
-fn class(function: Function, requested: usize) -> Option<&'static AtomicU16> {
-    GRANTED.get(requested).filter(|_| function == function!("malloc"))
+fn granted(requested: usize) -> u16 {
+    GRANTED.get(requested).map_or(0, |granted| granted.load(Relaxed))
 }
 
-/// What the allocator is known to grant for this call, or 0.
-#[inline(always)]
-pub fn known_class(function: Function, requested: usize) -> usize {
-    class(function, requested).map_or(0, |class| class.load(Relaxed).into())
+/// How a block was asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Request {
+    /// By its size alone.
+    Plain,
+    /// The same, and zeroed.
+    Zeroed,
+    /// With an alignment or other flags.
+    Special,
+    /// In the place of another, of which it keeps this many bytes.
+    Resize(usize),
 }
 
 /// The size of a new block, unless the block cannot be counted.
@@ -181,24 +222,48 @@ pub fn known_class(function: Function, requested: usize) -> usize {
 /// # Safety
 /// `function` must have just returned `block`, which is not null.
 #[inline(always)]
-pub unsafe fn measure(function: Function, requested: usize, block: Block) -> Option<usize> {
+pub unsafe fn measure(
+    function: Function,
+    request: Request,
+    requested: usize,
+    block: Block,
+) -> Option<usize> {
+    let is_own = || LEFT_TO_LIBC.load(Relaxed) & bit(function) == 0;
     // SAFETY: the block is live, and each source is used only for the allocator that it suits.
     unsafe {
         match SIZES.load(Relaxed) {
-            ASKED if LEFT_TO_LIBC.load(Relaxed) & bit(function) == 0 => {
-                let size = ask(block);
-                if let Some(class) =
-                    class(function, requested).filter(|_| HAS_CLASSES.load(Relaxed))
-                {
-                    class.store(size.try_into().unwrap_or(0), Relaxed);
-                }
-                Some(size)
-            }
+            ASKED if is_own() => Some(ask(block)),
+            UNROUNDED | PAGED if is_own() => Some(measure_paged(request, requested, block)),
             UNPROVEN => Some(prove(block)),
             TABLE => insert(block, requested).map(|()| requested),
             _ => Some(size_in_chunk_header(block)),
         }
     }
+}
+
+/// # Safety
+/// `block` must be a new block of the allocator's.
+#[inline(never)]
+unsafe fn measure_paged(request: Request, requested: usize, block: Block) -> usize {
+    let is_plain = matches!(request, Request::Plain | Request::Zeroed);
+    let known = if is_plain { usize::from(granted(requested)) } else { 0 };
+    // SAFETY: the block is live.
+    let size = if known != 0 { known } else { unsafe { ask(block) } };
+    if request == Request::Special && ALIGNS_WITHIN.load(Relaxed) {
+        page_sizes::bar(block as u64);
+    } else {
+        page_sizes::note(block as u64, size as u64);
+    }
+    if is_plain && known == 0 {
+        let is_rounded = requested >= size_of::<usize>() && size > requested;
+        if is_rounded && SIZES.compare_exchange(UNROUNDED, PAGED, SeqCst, Relaxed).is_ok() {
+            open_fast_path();
+        }
+        if let Some(granted) = GRANTED.get(requested).filter(|_| SIZES.load(Relaxed) == PAGED) {
+            granted.store(size.try_into().unwrap_or(0), Relaxed);
+        }
+    }
+    size
 }
 
 fn insert(block: Block, size: usize) -> Option<()> {
@@ -222,7 +287,8 @@ unsafe fn prove(block: Block) -> usize {
         SIZES.store(ASKED, Relaxed);
     } else if PROVEN.fetch_add(1, Relaxed) + 1 == PROOFS {
         let proven = if scan_mode::is_on() { SCANNED } else { HEADER };
-        let _ = SIZES.compare_exchange(UNPROVEN, proven, Relaxed, Relaxed);
+        let _ = SIZES.compare_exchange(UNPROVEN, proven, SeqCst, Relaxed);
+        open_fast_path();
     }
     size
 }
@@ -237,7 +303,10 @@ pub unsafe fn take(block: Block) -> Option<usize> {
     // SAFETY: the program is giving the block back, so it is the allocator's.
     unsafe {
         match SIZES.load(Relaxed) {
-            ASKED => Some(ask(block)),
+            ASKED | UNROUNDED => Some(ask(block)),
+            PAGED => {
+                Some(page_sizes::get(block as u64).map_or_else(|| ask(block), |it| it as usize))
+            }
             TABLE => {
                 let info = ids::LIVE.remove(Resource::MEMORY, block as u64);
                 info.inspect_err(|_| current::miss()).ok()?.map(|info| info.size as usize)

@@ -7,6 +7,7 @@ pub mod descriptors;
 pub mod heap_sizes;
 pub mod ids;
 pub mod mappings;
+pub mod page_sizes;
 pub mod segments;
 pub mod threads;
 pub mod watches;

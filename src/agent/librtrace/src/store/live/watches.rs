@@ -28,6 +28,7 @@ const FILTER_SIZE: usize = 128;
 
 static TABLE: Table = Table::new();
 /// How many of the descriptors in the table have each remainder.
+#[unsafe(link_section = ".bss.tables")]
 static FILTER: [AtomicU32; FILTER_SIZE] = [const { AtomicU32::new(0) }; FILTER_SIZE];
 static LAST_INSTANCE: AtomicU32 = AtomicU32::new(0);
 static LAST_CHECK: AtomicU32 = AtomicU32::new(0);

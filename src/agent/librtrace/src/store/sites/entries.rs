@@ -4,21 +4,16 @@
 //! resource's overflow site. An entry stays with its index in the private table, whichever site
 //! that comes to hold.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU16, fence};
+use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::fence;
 
 use ledger::layout::{FrameRun, LedgerMemory, SITES, Site, Source};
 use resource::{Amount, Function, Resource};
 
 use super::private::{self, FIRST_OWN, Table};
 use super::runs::BLOCK;
-use crate::arch::OwnPage;
-use crate::image::reserve;
+use crate::image::{current, reserve};
 use crate::store::libraries;
-
-/// For each site, one more than the index of its entry, or 0.
-#[unsafe(link_section = ".bss.tables")]
-static ENTRIES: OwnPage<[AtomicU16; SITES]> = OwnPage([const { AtomicU16::new(0) }; SITES]);
 
 pub fn mix(hash: u64, word: u64) -> u64 {
     let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
@@ -32,7 +27,7 @@ pub fn overflow_hash(resource: Resource) -> u64 {
 
 #[inline]
 fn index_of(site: usize) -> Option<usize> {
-    usize::from(ENTRIES.0[site % SITES].load(Acquire)).checked_sub(1)
+    usize::from(current::entries()[site % SITES].load(Acquire)).checked_sub(1)
 }
 
 #[inline]
@@ -90,7 +85,7 @@ pub fn write<'a>(
     fence(Release);
     entry.hash.set(hash);
     count.raise(index as u64 + 1);
-    ENTRIES.0[site % SITES].store(index as u16 + 1, Release);
+    current::entries()[site % SITES].store(index as u16 + 1, Release);
     Some(entry)
 }
 
@@ -139,10 +134,8 @@ pub fn vacate(ledger: &LedgerMemory, table: &mut Table, site: usize) {
     FrameRun::decode(entry.stack.get()).inspect(|run| table.ledger_runs.give_back(run.frames()));
 }
 
-/// A forked child's ledger has no entries.
+/// A forked child's ledger has no entries, and so no frames.
 pub fn forget_all(table: &mut Table) {
     table.ledger_runs.clear();
     table.reserved_frames = 0;
-    let used = ENTRIES.0.iter().take(table.own_sites().end).filter(|entry| entry.load(Relaxed) != 0);
-    used.for_each(|entry| entry.store(0, Relaxed));
 }

@@ -21,23 +21,22 @@ const FIRST_ENTRIES: usize = 10;
 struct Leaders {
     sites: [u16; FIRST_ENTRIES],
     /// What a site must hold more than to be among them, as [`size`] gives it.
-    floor: u128,
+    floor: (u64, u64),
     total: Amount,
-    is_inherited: bool,
 }
 
 /// Too large for the stack of a thread that forks.
 static LEADERS: Lock<[Leaders; Resource::LIMIT]> = Lock::new([Leaders::NONE; Resource::LIMIT]);
 
 impl Leaders {
-    const NONE: Self =
-        Self { sites: [0; FIRST_ENTRIES], floor: 0, total: Amount::ZERO, is_inherited: false };
+    const NONE: Self = Self { sites: [0; FIRST_ENTRIES], floor: (0, 0), total: Amount::ZERO };
 
     /// Takes in the first of `sites`, and those after it until one holds something of another
     /// resource, whose index it gives. There can be thousands, so the sums stay in registers.
     #[inline(never)]
     fn take_run(&mut self, fork: Fork<'_>, sites: Range<usize>) -> usize {
         let (resource, mut total) = (private::resource(sites.start), Amount::ZERO);
+        let is_inherited = fork.inherits(resource);
         let end = sites.clone().find(|&site| {
             let live = private::live(site);
             if live.count == 0 {
@@ -45,7 +44,7 @@ impl Leaders {
             } else if private::resource(site) != resource {
                 return true;
             }
-            if private::is_evicting(live) || !self.is_inherited {
+            if private::is_evicting(live) || !is_inherited {
                 forget(fork, site);
                 return false;
             }
@@ -61,7 +60,7 @@ impl Leaders {
 
     #[cold]
     fn offer(&mut self, mut site: u16) {
-        let size_of = |site: u16| if site == 0 { 0 } else { size(private::live(site.into())) };
+        let size_of = |site: u16| if site == 0 { (0, 0) } else { size(private::live(site.into())) };
         for leader in &mut self.sites {
             if size_of(site) > size_of(*leader) {
                 core::mem::swap(leader, &mut site);
@@ -78,8 +77,8 @@ fn forget(fork: Fork<'_>, site: usize) {
 }
 
 /// Orders by bytes, and then by count.
-fn size(live: Amount) -> u128 {
-    u128::from(live.bytes) << 64 | u128::from(live.count)
+fn size(live: Amount) -> (u64, u64) {
+    (live.bytes, live.count)
 }
 
 /// The list of libraries must have been reset.
@@ -89,9 +88,7 @@ pub fn after_fork(fork: Fork<'_>) {
     private::locked(|table| {
         entries::forget_all(table);
         let mut all = LEADERS.lock()?;
-        for (leaders, resource) in all.iter_mut().zip(Resource::all()) {
-            *leaders = Leaders { is_inherited: fork.inherits(resource), ..Leaders::NONE };
-        }
+        all.fill(Leaders::NONE);
         let mut sites = 0..table.own_sites().end;
         while !sites.is_empty() {
             let leaders = &mut all[private::resource(sites.start).index()];

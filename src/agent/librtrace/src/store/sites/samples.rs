@@ -26,6 +26,11 @@ static LIVE: Word = Word::new();
 #[unsafe(link_section = ".bss.tables")]
 static FILTER: [AtomicU8; FILTER_SIZE] = [const { AtomicU8::new(0) }; FILTER_SIZE];
 
+/// The same for each page, which is all that the fast path looks at. A heap's part of it stays in the
+/// processor's cache.
+#[unsafe(link_section = ".bss.tables")]
+pub static PAGE_FILTER: [AtomicU8; FILTER_SIZE] = [const { AtomicU8::new(0) }; FILTER_SIZE];
+
 /// The weight of an acquisition that is to be sampled.
 #[inline(always)]
 pub fn draw(ledger: &LedgerMemory, countdown: Countdown<'_>, size: u64) -> Option<Amount> {
@@ -68,12 +73,14 @@ pub fn may_have(id: u64) -> bool {
     filter(id).load(Relaxed) != 0
 }
 
-/// Counts a sample in or out. A count in the filter that has reached its limit stays there.
+/// Counts a sample in or out. A count in a filter that has reached its limit stays there.
 fn count_live(id: u64, change: i8) {
     LIVE.add(i64::from(change).cast_unsigned());
-    let _ = filter(id).fetch_update(Relaxed, Relaxed, |count| {
-        (count != u8::MAX).then(|| count.saturating_add_signed(change))
-    });
+    for filter in [filter(id), &PAGE_FILTER[(id >> 12) as usize % FILTER_SIZE]] {
+        let _ = filter.fetch_update(Relaxed, Relaxed, |count| {
+            (count != u8::MAX).then(|| count.saturating_add_signed(change))
+        });
+    }
 }
 
 /// A sample as the table keeps it.

@@ -1,0 +1,199 @@
+//! The code of the heap's fast paths. `entry::heap_fast` says what they do, and gives the operands.
+//!
+//! They are in assembly because each instruction is half a percent of a busy program's time, and
+//! the compiler's version has two thirds more. Every piece jumps to label 9 before it changes
+//! anything if the event needs more than counting. The registers are:
+//!
+//! | `rax`, `rdi` | the new block, or the old one |
+//! | `rsi` | the size that was requested |
+//! | `rdx` | the block's size, and later the thread's counters |
+//! | `rcx` | the offset of the thread's slot, plus that of one slot; or 0 |
+//! | `r8` | the index of the block's page |
+//! | `r9` | the ledger |
+//! | `r10` | the address of label 0, from which all tables are reached |
+
+/// What [`probe_sites`] holds while no tracer is attached.
+pub const UNPROBED: u32 = u32::from_le_bytes([0x90, 0x90, 0xc3, 0xcc]);
+
+/// A site of the probes `alloc` and `free` that never runs. A tracer puts a breakpoint on every
+/// site of a probe, so the fast paths can tell from these bytes that none is attached, and need no
+/// site of their own. A semaphore would not do: bpftrace leaves it unset in a later process.
+#[unsafe(naked)]
+pub extern "C" fn probe_sites() {
+    core::arch::naked_asm!(
+        ".irp name, alloc, free",
+        "2: nop",
+        ".pushsection .note.stapsdt, \"\", \"note\"",
+        ".balign 4",
+        ".4byte 4f - 3f, 6f - 5f, 3",
+        "3: .asciz \"stapsdt\"",
+        "4: .balign 4",
+        "5: .8byte 2b, _.stapsdt.base, 0",
+        ".asciz \"rtrace\", \"\\name\", \"-8@%rdi -8@%rsi -8@%rdx -8@%rcx -8@%r8\"",
+        "6: .balign 4",
+        ".popsection",
+        ".endr",
+        "ret",
+        "int3",
+        options(att_syntax),
+    )
+}
+
+macro_rules! piece {
+    // Goes on if the gate at this offset is open. `eax` has the bytes of `probe_sites`.
+    (gate $offset:literal else $label:literal) => {
+        concat!("cmp {gates} + ", $offset, "(%rip), %eax\n jne ", $label, "\n")
+    };
+    // Calls the allocator, and leaves `$requested` in `rsi`.
+    (call $requested:literal) => {
+        concat!(
+            "push ", $requested, "\n .cfi_adjust_cfa_offset 8\n",
+            "call *{next}(%rip)\n",
+            "pop %rsi\n .cfi_adjust_cfa_offset -8\n",
+        )
+    };
+    // The size in glibc's chunk header. A chunk that was mapped by itself has another.
+    (header_size $block:literal) => {
+        concat!(
+            "mov -8(", $block, "), %rdx\n",
+            "test $2, %dl\n jnz 9f\n",
+            "and $-8, %rdx\n sub $8, %rdx\n",
+            "lea 0b(%rip), %r10\n",
+        )
+    };
+    // As `page_sizes::get`, less the test of the result.
+    (page_size $block:literal) => {
+        concat!(
+            "lea 0b(%rip), %r10\n",
+            "lea {page_bias}(", $block, "), %rdx\n shr $12, %rdx\n movzwl %dx, %r8d\n",
+            "xor {page_sizes} - 0b(%r10, %r8, 8), %rdx\n",
+        )
+    };
+    // The size of a new block, if its request is known to be granted what its page holds.
+    (granted_size) => {
+        concat!(
+            "cmp ${requests}, %rsi\n jae 9f\n",
+            $crate::arch::heap::piece!(page_size "%rax"),
+            "movzwl {granted} - 0b(%r10, %rsi, 2), %ecx\n",
+            "cmp %rcx, %rdx\n jne 9f\n",
+        )
+    };
+    // Leaves the new value of a counter in `xmm0`, and in `r11` whether it is past its threshold.
+    (add $counter:literal $due:literal) => {
+        concat!(
+            "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n",
+            "mov {ledger}(%rip), %r9\n",
+            "movq %rdx, %xmm0\n lea {counters} - 0b(%r10, %rcx, {scale}), %rdx\n pslldq $8, %xmm0\n",
+            "por {one}(%rdx), %xmm0\n",
+            "paddq ", $counter, "(%rdx), %xmm0\n",
+            "movdqa ", $due, "(%rdx), %xmm1\n",
+            "psubq %xmm0, %xmm1\n movmskpd %xmm1, %r11d\n",
+        )
+    };
+    // As `OwnCounters::acquire`.
+    (acquire) => {
+        concat!(
+            $crate::arch::heap::piece!(add "{alloc}" "{due}"),
+            "or {recorder}(%r9), %r11\n jnz 9f\n",
+            "movdqa %xmm0, {alloc}(%rdx)\n",
+            "movdqa %xmm0, {slot_alloc}(%r9, %rcx)\n",
+            "psubq {free}(%rdx), %xmm0\n",
+            "paddq {others}(%rdx), %xmm0\n",
+            "maxpd {slot_peak}(%r9, %rcx), %xmm0\n",
+            "movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
+        )
+    };
+    // As `OwnCounters::release`, for a block whose page has no sample.
+    (release) => {
+        concat!(
+            $crate::arch::heap::piece!(add "{free}" "{free_due}"),
+            "or {sampled_pages} - 0b(%r10, %r8), %r11b\n",
+            "or {recorder}(%r9), %r11\n jnz 9f\n",
+            "movdqa %xmm0, {free}(%rdx)\n",
+            "movdqa %xmm0, {slot_free}(%r9, %rcx)\n",
+        )
+    };
+    (release_paged) => {
+        concat!(
+            $crate::arch::heap::piece!(page_size "%rdi"),
+            "cmp ${max_page_size}, %rdx\n ja 9f\n",
+            $crate::arch::heap::piece!(release),
+        )
+    };
+    // A function that allocates, given the code that leaves the requested size in a register.
+    (allocate $find_size:literal $requested:literal) => {
+        concat!(
+            $crate::arch::heap::piece!(gate 0 else "2f"),
+            $find_size,
+            $crate::arch::heap::piece!(call $requested),
+            "test %rax, %rax\n jz 9f\n",
+            $crate::arch::heap::piece!(header_size "%rax"),
+            $crate::arch::heap::piece!(acquire),
+            "ret\n .balign 64\n 2:\n",
+            $crate::arch::heap::piece!(gate 4 else "{general}"),
+            $find_size,
+            $crate::arch::heap::piece!(call $requested),
+            $crate::arch::heap::piece!(granted_size),
+            $crate::arch::heap::piece!(acquire),
+            "ret\n",
+            "9: mov %rax, %rdi\n jmp {late}\n",
+        )
+    };
+
+    // The whole functions.
+    (malloc) => { $crate::arch::heap::piece!(allocate "" "%rdi") };
+    (calloc) => {
+        $crate::arch::heap::piece!(allocate "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
+    };
+    (free) => {
+        concat!(
+            $crate::arch::heap::piece!(gate 0 else "2f"),
+            "test %rdi, %rdi\n jz 3f\n",
+            $crate::arch::heap::piece!(header_size "%rdi"),
+            "mov %edi, %r8d\n shr $12, %r8d\n movzwl %r8w, %r8d\n",
+            $crate::arch::heap::piece!(release),
+            "jmp *{next}(%rip)\n",
+            "3: ret\n .balign 64\n 2:\n",
+            $crate::arch::heap::piece!(gate 4 else "9f"),
+            $crate::arch::heap::piece!(release_paged),
+            "jmp *{next}(%rip)\n",
+            "9: jmp {general}\n",
+        )
+    };
+    (try_acquire) => {
+        concat!(
+            $crate::arch::heap::piece!(gate 4 else "9f"),
+            "mov %rdi, %rax\n",
+            $crate::arch::heap::piece!(granted_size),
+            $crate::arch::heap::piece!(acquire),
+            "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
+        )
+    };
+    (try_release) => {
+        concat!(
+            $crate::arch::heap::piece!(gate 4 else "9f"),
+            $crate::arch::heap::piece!(release_paged),
+            "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
+        )
+    };
+}
+pub(crate) use piece;
+
+/// The body of a naked function: `malloc`, `calloc`, `free`, `try_acquire` or `try_release`.
+macro_rules! fast_path {
+    ($function:ident, $($operands:tt)*) => {
+        core::arch::naked_asm!(
+            // No function uses every operand.
+            "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {sampled_pages}",
+            "{others} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
+            ".cfi_startproc",
+            "0: mov {probe_sites}(%rip), %eax",
+            $crate::arch::heap::piece!($function),
+            ".cfi_endproc",
+            probe_sites = sym $crate::arch::heap::probe_sites,
+            $($operands)*
+            options(att_syntax),
+        )
+    };
+}
+pub(crate) use fast_path;

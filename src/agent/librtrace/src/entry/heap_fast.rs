@@ -1,0 +1,131 @@
+//! `malloc`, `calloc` and `free`, whose common case is most of what the agent costs a program.
+//!
+//! A block needs only counting if its size is at hand, the thread has a slot, no tracer or
+//! recorder is attached, and no sample or flush is due. Each function here tests all that before it
+//! counts, and otherwise leaves the whole event to [`heap`] by a tail call.
+//!
+//! There are two paths, each behind a [gate](current::Gates): one takes sizes from glibc's chunk
+//! headers, and one from [`page_sizes`]. None of the allocators that they serve passes a block from
+//! these functions on to another wrapper, so they need no guard against counting it twice.
+
+use core::mem::offset_of;
+
+use ledger::layout::{LedgerMemory, Slot};
+use preload::next::Failure;
+use preload::{next, register};
+
+use crate::arch;
+use crate::count::local::Local;
+use crate::count::slots;
+use crate::count::thread_counters::{ThreadCounters, offsets};
+use crate::event::heap;
+use crate::image::current;
+use crate::image::types::function;
+use crate::store::live::heap_sizes::{self, Block, Request};
+use crate::store::live::page_sizes;
+use crate::store::sites::samples;
+
+/// Where a slot would lie before the first.
+const SLOTS: usize = offset_of!(LedgerMemory, slots) - size_of::<Slot>();
+
+macro_rules! fast_path {
+    ($function:ident, $($operands:tt)*) => {
+        arch::heap::fast_path!(
+            $function,
+            gates = sym current::CURRENT,
+            ledger = sym current::MAPPED,
+            recorder = const offset_of!(LedgerMemory, header.control.recorder),
+            slot_alloc = const SLOTS + offset_of!(Slot, alloc),
+            slot_free = const SLOTS + offset_of!(Slot, free),
+            slot_peak = const SLOTS + offset_of!(Slot, peak),
+            armed = const offset_of!(Local, armed),
+            counters = sym slots::COUNTERS,
+            scale = const size_of::<ThreadCounters>() / size_of::<Slot>(),
+            one = const offsets::ONE,
+            alloc = const offsets::ALLOC,
+            free = const offsets::FREE,
+            due = const offsets::DUE,
+            free_due = const offsets::FREE_DUE,
+            others = const offsets::OTHERS,
+            granted = sym heap_sizes::GRANTED,
+            requests = const heap_sizes::SMALL_REQUESTS,
+            page_sizes = sym page_sizes::TABLE,
+            page_bias = const page_sizes::BIAS,
+            max_page_size = const page_sizes::MAX_SIZE,
+            sampled_pages = sym samples::PAGE_FILTER,
+            $($operands)*
+        )
+    };
+}
+
+register!(malloc, Failure::Null, exported: true);
+register!(calloc, Failure::Null, exported: true);
+register!(free, Failure::Null, exported: true);
+
+#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+#[allow(dead_code)]
+#[unsafe(naked)]
+unsafe extern "C" fn malloc(size: usize) -> Block {
+    fast_path!(malloc, next = sym heap_sizes::MALLOC, general = sym general_malloc, late = sym after_malloc,)
+}
+
+#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+#[allow(dead_code)]
+#[unsafe(naked)]
+unsafe extern "C" fn calloc(count: usize, size: usize) -> Block {
+    fast_path!(calloc, next = sym heap_sizes::CALLOC, general = sym general_calloc, late = sym after_calloc,)
+}
+
+#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+#[allow(dead_code)]
+#[unsafe(naked)]
+unsafe extern "C" fn free(block: Block) {
+    fast_path!(free, next = sym heap_sizes::FREE, general = sym general_free,)
+}
+
+/// Counts what a request with no alignment has given, if the path of pages can.
+#[unsafe(naked)]
+pub extern "C" fn try_acquire(block: Block, requested: usize) -> bool {
+    fast_path!(try_acquire,)
+}
+
+/// Counts the release of a block, if the path of pages can.
+#[unsafe(naked)]
+pub extern "C" fn try_release(block: Block) -> bool {
+    fast_path!(try_release,)
+}
+
+unsafe extern "C" fn general_malloc(size: usize) -> Block {
+    // SAFETY: this is the function's prototype, and the argument is the program's.
+    unsafe {
+        let call = move || next!(malloc: unsafe extern "C" fn(usize) -> Block)(size);
+        heap::allocate(function!("malloc"), Request::Plain, size, call)
+    }
+}
+
+unsafe extern "C" fn general_calloc(count: usize, size: usize) -> Block {
+    // SAFETY: this is the function's prototype, and the arguments are the program's.
+    unsafe {
+        let call = move || next!(calloc: unsafe extern "C" fn(usize, usize) -> Block)(count, size);
+        heap::allocate(function!("calloc"), Request::Zeroed, count.saturating_mul(size), call)
+    }
+}
+
+unsafe extern "C" fn general_free(block: Block) {
+    // SAFETY: this is the function's prototype, and the argument is the program's.
+    unsafe {
+        heap::deallocate(function!("free"), block, |it| {
+            next!(free: unsafe extern "C" fn(Block))(it)
+        });
+    }
+}
+
+unsafe extern "C" fn after_malloc(block: Block, requested: usize) -> Block {
+    // SAFETY: `malloc` has just returned the block.
+    unsafe { heap::count_unless_nested(function!("malloc"), Request::Plain, requested, block) }
+}
+
+unsafe extern "C" fn after_calloc(block: Block, requested: usize) -> Block {
+    // SAFETY: `calloc` has just returned the block.
+    unsafe { heap::count_unless_nested(function!("calloc"), Request::Zeroed, requested, block) }
+}

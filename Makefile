@@ -25,7 +25,7 @@ DEB_DIR ?= $(CARGO_TARGET_DIR)/deb
 HAVE_CARGO := $(shell command -v $(CARGO))
 install-tree = find $(1) -type f -printf '%P\n' | xargs -I {} install -D -m 644 $(1)/{} "$(2)/{}"
 
-.PHONY: build install deb stage demo check test bench fuzz soak clean
+.PHONY: build install deb stage demo check test nextest bench fuzz soak clean
 .NOTPARALLEL:
 
 build:
@@ -82,11 +82,15 @@ demo: packages-demo stage
 # and PCP, or are slow. `make test ONLY=heap::` runs the tests whose names hold that text.
 # Everything is built in one go, because another selection would have other features.
 check: packages-check
-test: packages-check packages-test
+test: packages-check packages-test nextest
 test: TIER = --include-ignored
 check test:
 	$(MAKE) --no-print-directory stage BUILT="--workspace --all-targets"
 	$(CARGO) test --release --locked --workspace --no-fail-fast -- $(TIER) $(ONLY)
+
+# Debian has no package of it.
+nextest:
+	$(CARGO) nextest --version >/dev/null 2>&1 || $(CARGO) install --locked cargo-nextest
 
 # `make bench ONLY="levels start"` runs those sections.
 bench: packages-bench stage

@@ -65,7 +65,7 @@ fn assert_pinned_events(ledger: &Ledger) {
     let mut bytes = vec![0; rings.length(&slice)];
     rings.copy(&slice, &mut bytes).unwrap();
     let (mut words, mut records) = (bytes.as_chunks().0, Vec::new());
-    while let Some(record) = Record::decode(words) {
+    while let Some(record) = Record::decode(words, 0) {
         words = &words[record.tag.length..];
         records.push(record);
     }

@@ -1,7 +1,8 @@
 //! Times workloads in several ways of running them, and prints each way against the bare run.
 
+use std::cell::LazyCell;
 use std::process::Stdio;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use qa::Cmd;
 
@@ -23,6 +24,14 @@ pub struct Way {
     /// The words that go before the workload's.
     pub launcher: Cmd,
     pub target: Option<Target>,
+    /// Whether to count its instructions too, which takes ten times as long as a run.
+    pub is_counted: bool,
+}
+
+impl Way {
+    pub fn new(name: &'static str, launcher: Cmd) -> Self {
+        Self { name, launcher, target: None, is_counted: false }
+    }
 }
 
 /// The most that a way may cost, judged on the minima.
@@ -45,7 +54,7 @@ pub struct Times {
 impl Bench {
     /// Prints the names of the columns of [`Self::compare`].
     pub fn columns(&self) {
-        row(["workload", "way", "bare ms", "min", "median", "cpu", "added/op", "target"]);
+        row(["workload", "way", "bare ms", "min", "median", "cpu", "instr", "added/op", "target"]);
     }
 
     /// Prints a row for each workload and way.
@@ -55,7 +64,9 @@ impl Bench {
             commands.extend(ways.iter().map(|way| workload.cmd.under(way.launcher.clone())));
             let times = interleave(&commands, self.rounds.unwrap_or(workload.rounds));
             let bare = &times[0];
-            for (way, times) in ways.iter().zip(&times[1..]) {
+            let bare_count = LazyCell::new(|| self.instructions(&workload.cmd));
+            for ((way, times), cmd) in ways.iter().zip(&times[1..]).zip(&commands[1..]) {
+                let count = way.is_counted.then(|| self.instructions(cmd) / *bare_count);
                 let ratio = times.min / bare.min;
                 let added = workload.operations.map(|n| (times.min - bare.min) / f64::from(n));
                 let target = way.target.map(|target| match target {
@@ -71,11 +82,36 @@ impl Bench {
                     &format!("{ratio:.3}x"),
                     &format!("{:.3}x", times.median / bare.median),
                     &format!("{:.2}x", times.cpu / bare.cpu),
+                    &count.map(|ratio| format!("{ratio:.3}x")).unwrap_or_default(),
                     &added.map(duration).unwrap_or_default(),
                     &target.unwrap_or_default(),
                 ]);
             }
         }
+    }
+
+    /// The instructions of a command and its children outside the kernel, which no other load on the
+    /// machine changes. Cachegrind slows a program down, so the mean between samples is held at that
+    /// of a busy one.
+    pub fn instructions(&self, cmd: &Cmd) -> f64 {
+        let flags = [
+            "--tool=cachegrind",
+            "--cache-sim=no",
+            "--trace-children=yes",
+            "--cachegrind-out-file=/dev/null",
+        ];
+        let mean = resource::env::DEFAULT_SAMPLE_BYTES.to_string();
+        let counted = cmd
+            .under(self.scratch.command("valgrind").args(flags))
+            .env("RTRACE_SAMPLE_BYTES", mean);
+        let log = counted.timeout(Duration::from_secs(600)).succeed().stderr;
+        let counts = log
+            .lines()
+            .filter(|line| line.contains("refs:"))
+            .filter_map(|line| line.rsplit(' ').next());
+        let sum: f64 = counts.map(|count| count.replace(',', "").parse::<f64>().unwrap()).sum();
+        assert!(sum > 0.0, "{log}");
+        sum
     }
 }
 
@@ -84,9 +120,9 @@ pub fn verdict(target: &str, met: bool) -> String {
     format!("{target} {}", if met { "met" } else { "MISSED" })
 }
 
-fn row([workload, way, bare, min, median, cpu, added, target]: [&str; 8]) {
+fn row([workload, way, bare, min, median, cpu, count, added, target]: [&str; 9]) {
     let line = format!(
-        "{workload:18} {way:10} {bare:>8} {min:>8} {median:>8} {cpu:>6} {added:>9}  {target}"
+        "{workload:26} {way:10} {bare:>8} {min:>8} {median:>8} {cpu:>6} {count:>7} {added:>9}  {target}"
     );
     println!("{}", line.trim_end());
 }
@@ -105,9 +141,9 @@ pub fn interleave(commands: &[Cmd], rounds: usize) -> Vec<Times> {
     for round in 0..rounds {
         // Each takes its turn at going first.
         for index in (0..commands.len()).map(|turn| (turn + round) % commands.len()) {
-            let before = children_cpu();
+            let before = processor_seconds("self", CHILDRENS_TIME);
             samples[index].0.push(time(&commands[index]));
-            samples[index].1 += children_cpu() - before;
+            samples[index].1 += processor_seconds("self", CHILDRENS_TIME) - before;
         }
     }
     let summary = |(mut walls, cpu): (Vec<f64>, f64)| {
@@ -128,10 +164,14 @@ fn time(cmd: &Cmd) -> f64 {
     seconds
 }
 
-/// Processor seconds of all reaped children, to the clock tick.
-fn children_cpu() -> f64 {
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+/// The numbers of the first of two fields of `/proc/PID/stat`: the user time, before the system time.
+pub const OWN_TIME: usize = 14;
+const CHILDRENS_TIME: usize = 16;
+
+/// To the clock tick.
+pub fn processor_seconds(pid: &str, field: usize) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
-    let cutime_and_cstime = after_name.skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap());
-    cutime_and_cstime.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
+    let ticks = after_name.skip(field - 3).take(2).map(|ticks| ticks.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
 }

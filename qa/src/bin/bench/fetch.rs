@@ -10,7 +10,7 @@ use crate::compare::verdict;
 
 const LEAVES: [&str; 5] = ["alloc", "free", "inherited", "live", "peak"];
 /// Milliseconds for each thousand processes.
-const TARGET: f64 = 5.0;
+const TARGET: f64 = 4.0;
 /// Milliseconds for any fetch at all.
 const SLOWEST_TARGET: f64 = 1000.0;
 

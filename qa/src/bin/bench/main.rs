@@ -14,6 +14,7 @@ mod plot;
 mod postproc;
 mod profile;
 mod record;
+mod redis;
 mod report;
 mod snapshot;
 mod transfer;
@@ -27,7 +28,8 @@ type Section = (&'static str, &'static str, fn(&Bench));
 
 const SECTIONS: &[Section] = &[
     ("levels", "The cost of counting, and of the default level", overhead::levels),
-    ("jemalloc", "The default level on jemalloc, beside its own profiler", overhead::jemalloc),
+    ("allocators", "The default level on other allocators", overhead::allocators),
+    ("redis", "The processor time of redis-server for a request", redis::redis),
     ("resident", "The memory that the default level takes", overhead::resident),
     ("open", "The cost of an open and close pair", overhead::open),
     ("memcpy", "The cost of counting a copy", transfer::memcpy),
@@ -36,6 +38,7 @@ const SECTIONS: &[Section] = &[
     ("stuck", "The slowest fetch beside a hung process and a huge one", fetch::stuck),
     ("snapshot", "A snapshot of 4,000 sites, beside one of a single site", snapshot::snapshot),
     ("record", "The cost of a full trace, beside heaptrack", record::record),
+    ("recorder", "The recorder's processor time for an event", record::per_event),
     ("massif", "The same, beside Valgrind's Massif", record::massif),
     ("analysis", "A report on the python trace, beside heaptrack's", report::beside_heaptrack),
     ("report", "Writing and reading a trace", report::synthetic),

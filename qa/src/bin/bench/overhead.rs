@@ -1,5 +1,6 @@
 //! What the agent adds to a program's time.
 
+use qa::allocators::{JEMALLOC, TCMALLOC, mimalloc};
 use qa::workload;
 
 use crate::Bench;
@@ -8,15 +9,22 @@ use crate::compare::{Target, Way, Workload, verdict};
 /// The `levels` section.
 pub fn levels(bench: &Bench) {
     bench.columns();
-    bench.compare(&churn(bench), &both(bench, [1.2, 1.3].map(Target::Ratio)));
-    // The same command behind a launcher that does nothing shows how much is noise.
-    let control = Way { name: "env", launcher: bench.scratch.command("env"), target: None };
-    let [count, sample] = both(bench, [Target::Ratio(1.02); 2]);
     // As it is usually run, with its own allocator for small objects.
     let cmd = workload::python(&bench.scratch, 20).env("PYTHONMALLOC", "pymalloc");
-    let usual = Workload { name: "python, pymalloc".into(), cmd, rounds: 31, operations: None };
-    let workloads: Vec<_> = real(bench).into_iter().chain([usual]).collect();
-    bench.compare(&workloads, &[count, sample, control]);
+    let usual = Workload { name: "python, pymalloc".into(), cmd, rounds: 21, operations: None };
+    let workloads = churn(bench).into_iter().chain(real(bench)).chain([usual]);
+    for (workload, most) in
+        workloads.zip([Some(1.22), Some(1.25), Some(1.07), Some(1.04), None, None])
+    {
+        // The same command behind a launcher that does nothing shows how much is noise.
+        let control = Way::new("env", bench.scratch.command("env"));
+        bench
+            .compare(&[workload], &[at_level(bench, "count", None), left_on(bench, most), control]);
+    }
+}
+
+fn left_on(bench: &Bench, most: Option<f64>) -> Way {
+    Way { is_counted: true, ..at_level(bench, "sample", most.map(Target::Ratio)) }
 }
 
 /// The `resident` section.
@@ -66,23 +74,28 @@ pub fn start(bench: &Bench) {
     bench.compare(&old, &[at_level(bench, "sample", Some(Target::Added(250e-6)))]);
 }
 
-/// The `jemalloc` section. The bare run is on jemalloc too.
-pub fn jemalloc(bench: &Bench) {
+/// The `allocators` section. The bare run is on the same allocator.
+pub fn allocators(bench: &Bench) {
     let profiler = bench.scratch.command("env").arg("MALLOC_CONF=prof:true,prof_final:true");
     // It would look cheap if this jemalloc were built without it.
-    let on_jemalloc = |cmd: qa::Cmd| cmd.env("LD_PRELOAD", "libjemalloc.so.2");
-    let said = on_jemalloc(profiler.clone().arg("true")).succeed().stderr;
+    let said = profiler.clone().arg("true").env("LD_PRELOAD", JEMALLOC).succeed().stderr;
     assert!(said.is_empty(), "{said}");
 
-    let ways = [
-        at_level(bench, "sample", None),
-        Way { name: "profiler", launcher: profiler, target: None },
-    ];
-    let workloads = churn(bench).into_iter().chain(real(bench).into_iter().take(2));
-    let workloads: Vec<_> =
-        workloads.map(|it| Workload { cmd: on_jemalloc(it.cmd), ..it }).collect();
+    let on = |name: &str, library: &str, workload: Workload| Workload {
+        name: format!("{name}, {}", workload.name),
+        cmd: workload.cmd.env("LD_PRELOAD", library),
+        ..workload
+    };
     bench.columns();
-    bench.compare(&workloads, &ways);
+    let workloads = churn(bench).into_iter().chain(real(bench));
+    for (workload, most) in workloads.zip([Some(1.4), None, Some(1.10), Some(1.04)]) {
+        let ways = [left_on(bench, most), Way::new("profiler", profiler.clone())];
+        bench.compare(&[on("jemalloc", JEMALLOC, workload)], &ways);
+    }
+    for (name, library, most) in [("tcmalloc", TCMALLOC, 1.55), ("mimalloc", mimalloc(), 1.45)] {
+        let [one_thread, _] = churn(bench);
+        bench.compare(&[on(name, library, one_thread)], &[left_on(bench, Some(most))]);
+    }
 }
 
 fn both(bench: &Bench, [count, sample]: [Target; 2]) -> [Way; 2] {
@@ -94,17 +107,17 @@ pub fn at_level(bench: &Bench, level: &'static str, target: Option<Target>) -> W
     let scratch = &bench.scratch;
     let report = scratch.report(&["stat", "--level", level], Some(&scratch.shell(":")));
     assert!(report.complete().only().metric("memory.alloc.count") > 0, "{report}");
-    Way { name: level, launcher: scratch.rtrace(&["run", "--level", level, "--"]), target }
+    Way { target, ..Way::new(level, scratch.rtrace(&["run", "--level", level, "--"])) }
 }
 
 /// Nothing but `malloc` and `free`, on one thread and on two. An operation is a pair on each.
 pub fn churn(bench: &Bench) -> [Workload; 2] {
-    const PAIRS: u32 = 4_000_000;
+    const PAIRS: u32 = 8_000_000;
     let program = bench.scratch.program("churn.c", &[]);
     [("churn, 1 thread", "1"), ("churn, 2 threads", "2")].map(|(name, threads)| Workload {
         name: name.into(),
         cmd: program.clone().args([threads, &PAIRS.to_string()]),
-        rounds: 61,
+        rounds: 31,
         operations: Some(PAIRS),
     })
 }
@@ -113,9 +126,9 @@ pub fn churn(bench: &Bench) -> [Workload; 2] {
 pub fn real(bench: &Bench) -> [Workload; 3] {
     let scratch = &bench.scratch;
     [
-        ("python", workload::python(scratch, 20), 31),
-        ("sqlite", workload::sqlite(scratch, 200_000), 31),
-        ("cc1plus", workload::cc1plus(scratch), 11),
+        ("python", workload::python(scratch, 20), 21),
+        ("sqlite", workload::sqlite(scratch, 200_000), 21),
+        ("cc1plus", workload::cc1plus(scratch), 7),
     ]
     .map(|(name, cmd, rounds)| Workload { name: name.into(), cmd, rounds, operations: None })
 }

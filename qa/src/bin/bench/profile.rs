@@ -9,6 +9,7 @@ pub fn sampling(bench: &Bench) {
     // Long enough that naming the ticks at the end does not hide what taking them costs.
     let cmd = qa::workload::sqlite(scratch, 1_500_000);
     let way = |name, frequency: &[&str], target| Way {
+        is_counted: false,
         name,
         launcher: scratch.rtrace(&["profile"]).args(frequency).arg("--"),
         target,

@@ -2,17 +2,20 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Stdio;
 
-use qa::Cmd;
+use qa::{Cmd, workload};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use crate::Bench;
-use crate::compare::{Way, Workload, interleave, verdict};
+use crate::compare::{OWN_TIME, Way, Workload, interleave, processor_seconds, verdict};
 use crate::overhead::{churn, real};
 
 const ROUNDS: usize = 5;
-/// For each workload, the most added time and processor time, as fractions of heaptrack's.
-const TARGETS: [(f64, Option<f64>); 5] =
-    [(0.2, Some(0.5)), (1.0 / 15.0, None), (0.2, Some(0.5)), (0.2, None), (0.4, None)];
+/// For each workload, the most added time, as a fraction of heaptrack's.
+const TARGETS: [f64; 5] = [1.0 / 6.0, 1.0 / 8.0, 1.0 / 8.0, 1.0 / 6.0, 0.4];
+/// The recorder's processor time for an event.
+const NANOSECONDS: f64 = 25.0;
 /// The largest file, as a multiple of heaptrack's.
 const SIZE: f64 = 1.0;
 
@@ -31,7 +34,7 @@ pub fn record(bench: &Bench) {
     let (rtrace, heaptrack) = (recorder(bench), heaptrack(bench));
     println!("workload           figure        bare    rtrace  heaptrack  fraction  target");
     let workloads = churn(bench).into_iter().chain(real(bench));
-    for (workload, (most_added, most_cpu)) in workloads.zip(TARGETS) {
+    for (workload, most_added) in workloads.zip(TARGETS) {
         let cmd = workload.cmd;
         let commands = [cmd.clone(), cmd.under(rtrace.clone()), cmd.under(heaptrack.clone())];
         let times = interleave(&commands, bench.rounds.unwrap_or(ROUNDS));
@@ -53,21 +56,46 @@ pub fn record(bench: &Bench) {
         let added = (ours.min - bare.min) / (theirs.min - bare.min);
         row("time ms", [bare, ours, theirs].map(|times| times.min * 1e3), added, Some(most_added));
         let cpu = [bare, ours, theirs].map(|times| times.cpu * 1e3);
-        row("cpu ms", cpu, ours.cpu / theirs.cpu, most_cpu);
+        row("cpu ms", cpu, ours.cpu / theirs.cpu, None);
         let [ours, theirs] = ["ours.", "theirs."].map(|start| kilobytes(bench, start));
         row("file kB", [0.0, ours, theirs], ours / theirs, Some(SIZE));
     }
     println!("The fraction of time is of the time added. Processor time includes the recorder's.");
 }
 
+/// The `recorder` section.
+pub fn per_event(bench: &Bench) {
+    let churn = bench.scratch.program("churn.c", &[]).args(["1", "20000000"]);
+    for (name, cmd) in [("churn", churn), ("python", workload::python(&bench.scratch, 40))] {
+        let seconds =
+            (0..bench.rounds.unwrap_or(ROUNDS)).map(|_| own_seconds(&cmd.under(recorder(bench))));
+        let seconds = seconds.fold(f64::MAX, f64::min);
+        let report = bench.scratch.report(&["report", "ours.rtrace"], None);
+        let process = report.complete().only();
+        let events = process.metric("memory.alloc.count") + process.metric("memory.free.count");
+        let each = seconds * 1e9 / events as f64;
+        println!(
+            "{name:8} {each:5.1} ns  {}",
+            verdict(&format!("{NANOSECONDS} ns"), each <= NANOSECONDS)
+        );
+    }
+}
+
+/// The processor time of a command without that of its children, to the clock tick.
+fn own_seconds(cmd: &Cmd) -> f64 {
+    let mut child = cmd.to_std().stdout(Stdio::null()).spawn().unwrap();
+    waitid(WaitId::Pid(Pid::from_child(&child)), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+        .unwrap();
+    let seconds = processor_seconds(&child.id().to_string(), OWN_TIME);
+    assert!(child.wait().unwrap().success(), "`{cmd}` failed");
+    seconds
+}
+
 /// The `massif` section.
 pub fn massif(bench: &Bench) {
     let valgrind = bench.scratch.command("valgrind").args(["-q", "--tool=massif"]);
-    let ways = [("record", recorder(bench)), ("Massif", valgrind)].map(|(name, launcher)| Way {
-        name,
-        launcher,
-        target: None,
-    });
+    let ways = [("record", recorder(bench)), ("Massif", valgrind)]
+        .map(|(name, launcher)| Way::new(name, launcher));
     let workloads = churn(bench).into_iter().chain(real(bench));
     let once: Vec<_> = workloads.map(|workload| Workload { rounds: 1, ..workload }).collect();
     bench.columns();

@@ -37,7 +37,7 @@ pub fn beside_heaptrack(bench: &Bench) {
     }
     let times = interleave(&[ours, theirs], bench.rounds.unwrap_or(5));
     let [ours, theirs] = [0, 1].map(|at| times[at].min * 1e3);
-    let (fraction, most) = (ours / theirs, 1.0 / 3.0);
+    let (fraction, most) = (ours / theirs, 0.15);
     let target = verdict(&format!("{most:.3}"), fraction <= most);
     println!("rtrace {ours:.0} ms, heaptrack {theirs:.0} ms, fraction {fraction:.3}  {target}");
 }

@@ -13,6 +13,7 @@ pub fn memcpy(bench: &Bench) {
     report.complete().only().has("memtransfer", &[("alloc.count", COPIES.into())]);
 
     let way = |name, modules, level, target| Way {
+        is_counted: false,
         name,
         launcher: scratch.rtrace(&["run", "-e", modules, "--level", level, "--"]),
         target,

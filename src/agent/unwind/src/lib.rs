@@ -41,5 +41,5 @@ mod stack;
 pub use loader::{is_loaded, library, object};
 pub use previous::{Capture, MAX_FRAMES};
 pub use segments::Library;
-pub use stack::{Found, Stack, forget_rules};
+pub use stack::{Here, Stack, forget_rules};
 pub use stack_cache::{STACK_CACHE_SIZE, StackCache};

@@ -33,13 +33,19 @@ pub fn forget_rules() {
     GENERATION.fetch_add(1, Release);
 }
 
-/// What [`Stack::capture_cached`] found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Found {
-    /// The stack that was last cached under this number.
-    Known(usize),
-    /// Another, which has been captured.
-    New(Capture),
+/// A frame whose function is running.
+#[derive(Clone, Copy)]
+pub struct Here(Registers);
+
+impl Here {
+    /// Calls `work` with the frame of the function that this is inlined into. That stays until
+    /// `work` returns.
+    #[inline(always)]
+    pub fn with<T>(work: impl FnOnce(Self) -> T) -> T {
+        let result = work(Self(Registers::here()));
+        arch::prevent_tail_call();
+        result
+    }
 }
 
 /// One thread's last stack, and its room to capture the next.
@@ -71,44 +77,44 @@ impl Stack {
     /// unreadable one. [`Self::forget`] must have been called if another thread had this `Stack`.
     #[inline(always)]
     pub unsafe fn capture(&mut self, is_readable: impl Fn(usize) -> Option<bool>) -> Capture {
-        let Registers { pc, sp, fp } = Registers::here();
-        // SAFETY: the registers are this frame's, and the probe approves only readable pages.
-        let capture = unsafe { self.capture_from(pc, sp, fp, &is_readable) };
-        arch::prevent_tail_call();
-        capture
+        // SAFETY: the frame is running, and the rest is the caller's promise.
+        Here::with(|here| unsafe { self.capture_at(here, is_readable) })
     }
 
-    /// As [`Self::capture`], unless `cache` has the stack. Then [`Self::addresses`] stay as they
-    /// were.
+    /// As [`Self::capture`], from a frame further out.
     ///
     /// # Safety
-    /// The conditions of [`Self::capture`] apply. The addresses in `cache` are read without a
+    /// The conditions of [`Self::capture`] apply, and the frame must be one of this thread's callers.
+    #[inline(always)]
+    pub unsafe fn capture_at(
+        &mut self,
+        Here(frame): Here,
+        is_readable: impl Fn(usize) -> Option<bool>,
+    ) -> Capture {
+        // SAFETY: the registers are a running frame's, and the probe approves only readable pages.
+        unsafe { self.capture_from(frame.pc, frame.sp, frame.fp, &is_readable) }
+    }
+
+    /// The number under which `cache` has the stack from a frame outwards.
+    ///
+    /// # Safety
+    /// The frame must be one of this thread's callers. The addresses in `cache` are read without a
     /// probe, so only this `Stack` may have added to it.
     #[inline(always)]
-    pub unsafe fn capture_cached(
-        &mut self,
-        cache: Option<&mut StackCache>,
-        is_readable: impl Fn(usize) -> Option<bool>,
-    ) -> Found {
-        let frame = Registers::here();
-        let is_current =
-            self.thread == thread_pointer() && self.generation == GENERATION.load(Acquire);
-        // SAFETY: the first word is in the caller's own frame. The others were in this thread's
-        // stack above the same stack pointer, in this epoch, so they still are.
-        let read = |address| unsafe { arch::load(address) };
-        let known = cache
-            .filter(|cache| is_current && cache.epoch == self.epoch)
-            .and_then(|cache| cache.find(frame, read));
-        let found = match known {
-            Some(number) => Found::Known(number),
-            None => {
-                // SAFETY: the registers are this frame's, and the probe approves only readable
-                // pages.
-                Found::New(unsafe { self.capture_from(frame.pc, frame.sp, frame.fp, &is_readable) })
-            }
-        };
-        arch::prevent_tail_call();
-        found
+    pub unsafe fn find(&self, Here(frame): Here, cache: &StackCache) -> Option<usize> {
+        if self.thread != thread_pointer()
+            || self.generation != GENERATION.load(Acquire)
+            || cache.epoch != self.epoch
+        {
+            return None;
+        }
+        // SAFETY: the first word is in the frame itself. The others were in this thread's stack
+        // above the same stack pointer, in this epoch, so they still are.
+        cache.find(
+            frame,
+            #[inline(always)]
+            |offset| unsafe { arch::load_at(frame.sp, offset) },
+        )
     }
 
     /// Puts the last capture into `cache`, and gives its number there. Only a whole stack that lies

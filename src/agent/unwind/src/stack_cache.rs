@@ -2,7 +2,9 @@
 //!
 //! An interpreter moves among a few dozen stacks, so its last one is of little help. A stack is
 //! as good as walked if the walk would start from the same registers and every word that it
-//! read is unchanged, and comparing those words takes a fraction of the time.
+//! read is unchanged. Stacks with frames of the same sizes have those words in the same places: they
+//! have one *shape*. So the cache hashes the words of a shape, and finds the stack by that hash.
+//! Among a thousand stacks, a look-up takes one for another less than once in 10^12 times.
 
 #![forbid(unsafe_code)]
 
@@ -10,23 +12,34 @@ use crate::arch::Registers;
 use crate::previous::StackWord;
 
 /// How many stacks are cached, and one more than the highest of their numbers.
-pub const STACK_CACHE_SIZE: usize = SETS * WAYS;
-const SETS: usize = 128;
+pub const STACK_CACHE_SIZE: usize = 1024;
+const SHAPES: usize = 512;
+/// A stack or a shape can be in this many places.
 const WAYS: usize = 4;
-const WORDS: usize = 1 << 14;
+/// The words of a shape are hashed in this many chains, which the processor works on together.
+const LANES: usize = 4;
+/// In a longer chain, two patterns of the same two words could have the same sum.
+const MAX_ROWS: usize = 64;
+const ROWS: usize = 1 << 12;
+const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+const LANE_FACTORS: [u64; LANES - 1] =
+    [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb, 0xd134_2543_de82_ef95];
+
+/// The distances of some words from the stack pointer.
+type Row = [u32; LANES];
 
 #[derive(Clone, Copy, Default)]
-struct CachedStack {
+struct Shape {
     /// 0 in a vacant entry.
     sp: u64,
-    /// The first word, which tells most stacks of the same depth apart.
+    /// The first word, which tells most shapes of the same depth apart.
     first: u64,
-    /// `u64::MAX` if the walk depends on the frame pointer, else 0.
-    fp_mask: u64,
-    fp: u64,
+    /// A hash of all that makes the shape, from which those of its stacks start.
+    seed: u64,
     start: u32,
-    length: u16,
-    capacity: u16,
+    rows: u16,
+    /// Whether the walk depends on the frame pointer.
+    needs_fp: bool,
 }
 
 /// Stacks that were captured at one instruction. All zeroes is an empty cache.
@@ -37,47 +50,76 @@ pub struct StackCache {
     address: u64,
     /// How far above the stack pointer the first word lies.
     first_offset: u64,
-    latest: usize,
     insertions: usize,
     used: usize,
-    entries: [CachedStack; STACK_CACHE_SIZE],
-    words: [StackWord; WORDS],
+    /// By number, or 0.
+    hashes: [[u64; WAYS]; STACK_CACHE_SIZE / WAYS],
+    shapes: [[Shape; WAYS]; SHAPES / WAYS],
+    rows: [Row; ROWS],
 }
 
-fn set_of(sp: u64, first: u64) -> usize {
-    ((sp ^ first << 12).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SETS.ilog2())) as usize * WAYS
+#[inline(always)]
+fn mix(hash: u64, word: u64) -> u64 {
+    let product = u128::from(hash ^ word) * u128::from(FACTOR);
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline(always)]
+fn set_of_shape(sp: u64, first: u64) -> usize {
+    ((sp ^ first << 12).wrapping_mul(FACTOR) >> (64 - (SHAPES / WAYS).ilog2())) as usize
+}
+
+#[inline(always)]
+fn set_of_stack(hash: u64) -> usize {
+    (hash >> (64 - (STACK_CACHE_SIZE / WAYS).ilog2())) as usize
+}
+
+/// Never 0.
+#[inline(always)]
+fn hash(shape: &Shape, fp: u64, rows: impl Iterator<Item = [u64; LANES]>) -> u64 {
+    let mut sums = [shape.seed, if shape.needs_fp { fp } else { 0 }, 0, 0];
+    for row in rows {
+        sums = core::array::from_fn(|lane| sums[lane].wrapping_mul(FACTOR).wrapping_add(row[lane]));
+    }
+    let [a, b, c, d] = sums;
+    let [b, c, d] = [
+        b.wrapping_mul(LANE_FACTORS[0]),
+        c.wrapping_mul(LANE_FACTORS[1]),
+        d.wrapping_mul(LANE_FACTORS[2]),
+    ];
+    mix(a.wrapping_add(b).wrapping_add(c).wrapping_add(d), 0) | 1
 }
 
 impl StackCache {
     /// Forgets every stack.
     pub fn clear(&mut self) {
         if self.used != 0 {
-            self.entries.fill(CachedStack::default());
+            self.hashes.fill([0; WAYS]);
+            self.shapes.fill([Shape::default(); WAYS]);
         }
         (self.used, self.address) = (0, 0);
     }
 
-    /// The number of the stack that a walk from `frame` would give. `read` is given only the
-    /// address of the first word, and addresses that were cached with the same stack pointer.
+    /// The number of the stack that a walk from `frame` would give. `read` takes a distance from the
+    /// stack pointer: that of the first word, or one that was cached with the same stack pointer.
     #[inline(always)]
-    pub(crate) fn find(&mut self, frame: Registers, read: impl Fn(u64) -> u64) -> Option<usize> {
+    pub(crate) fn find(&self, frame: Registers, read: impl Fn(u64) -> u64) -> Option<usize> {
         if frame.pc != self.address {
             return None;
         }
-        let first = read(frame.sp.wrapping_add(self.first_offset));
-        let starts_alike = |entry: &CachedStack| entry.sp == frame.sp && entry.first == first;
-        let set = set_of(frame.sp, first);
-        // The latest comes first, as the set's others may differ from it only far out.
-        let turn = if self.latest & !(WAYS - 1) == set { self.latest } else { 0 };
-        for number in (0..WAYS).map(|way| (set + (way + turn) % WAYS) % STACK_CACHE_SIZE) {
-            let entry = &self.entries[number];
-            if starts_alike(entry) && (entry.fp ^ frame.fp) & entry.fp_mask == 0 {
-                let words = self.words.get(entry.start as usize..)?.get(..entry.length.into())?;
-                let (fours, rest) = words.as_chunks::<4>();
-                let holds = |word: &StackWord| read(word.address) == word.value;
-                if fours.iter().all(|four| four.iter().all(holds)) && rest.iter().all(holds) {
-                    self.latest = number;
-                    return Some(number);
+        let first = read(self.first_offset);
+        for shape in &self.shapes[set_of_shape(frame.sp, first)] {
+            if shape.sp == frame.sp && shape.first == first {
+                let rows = self.rows.get(shape.start as usize..)?.get(..shape.rows.into())?;
+                let word = |offset: u32| read(offset.into());
+                let hash = hash(shape, frame.fp, rows.iter().map(|row| row.map(word)));
+                // One branch for all the ways, since which has the stack cannot be predicted.
+                let set = set_of_stack(hash);
+                let ways = self.hashes[set].iter().zip(1..);
+                let way =
+                    ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
+                if way != 0 {
+                    return Some(set * WAYS + way - 1);
                 }
             }
         }
@@ -92,43 +134,44 @@ impl StackCache {
         needs_fp: bool,
         words: &[StackWord],
     ) -> Option<usize> {
-        let first = words.first()?;
-        let first_offset = first.address.wrapping_sub(frame.sp);
-        if self.used + words.len() > WORDS {
+        let (first, count) = (words.first()?, words.len().div_ceil(LANES));
+        let offset = |word: &StackWord| word.address.wrapping_sub(frame.sp);
+        if count > MAX_ROWS || words.iter().any(|word| offset(word) > u32::MAX.into()) {
+            return None;
+        }
+        if self.used + count > ROWS {
             self.clear();
         }
         if self.address == 0 {
-            (self.address, self.first_offset) = (frame.pc, first_offset);
+            (self.address, self.first_offset) = (frame.pc, offset(first));
         }
-        if (self.address, self.first_offset) != (frame.pc, first_offset) {
+        if (self.address, self.first_offset) != (frame.pc, offset(first)) {
             return None;
         }
         self.insertions += 1;
-        let set = set_of(frame.sp, first.value);
-        let vacant =
-            (set..set + WAYS).find(|&number| self.entries[number % STACK_CACHE_SIZE].sp == 0);
-        let number = vacant.unwrap_or(set + self.insertions % WAYS) % STACK_CACHE_SIZE;
-        let (old, length) = (self.entries[number], words.len() as u16);
-        let (start, capacity) = if length <= old.capacity {
-            (old.start, old.capacity)
-        } else {
-            (self.used as u32, length)
-        };
-        let copies = self.words.get_mut(start as usize..)?.get_mut(..words.len())?;
-        copies.iter_mut().zip(words).for_each(|(copy, word)| *copy = *word);
-        self.used = self.used.max(start as usize + words.len());
-        let fp_mask = if needs_fp { u64::MAX } else { 0 };
-        self.entries[number] = CachedStack {
-            sp: frame.sp,
-            first: first.value,
-            fp_mask,
-            fp: frame.fp,
-            start,
-            length,
-            capacity,
-        };
-        self.latest = number;
-        Some(number)
+        // The first word fills the last row up.
+        let rows = words
+            .chunks(LANES)
+            .map(|row| core::array::from_fn(|lane| row.get(lane).unwrap_or(first)));
+        let seed = mix(mix(frame.sp, needs_fp.into()), first.value);
+        let seed = words.iter().fold(seed, |seed, word| mix(seed, word.address));
+        let (start, sp) = (self.used as u32, frame.sp);
+        let shape = Shape { sp, first: first.value, seed, start, rows: count as u16, needs_fp };
+
+        let ways = &mut self.shapes[set_of_shape(sp, first.value)];
+        if !ways.iter().any(|known| known.sp == sp && known.seed == seed) {
+            let places = self.rows.get_mut(self.used..)?.iter_mut().zip(rows.clone());
+            places.for_each(|(place, row)| *place = row.map(|word| offset(word) as u32));
+            self.used += count;
+            *ways = [shape, ways[0], ways[1], ways[2]];
+        }
+        let hash = hash(&shape, frame.fp, rows.map(|row| row.map(|word| word.value)));
+        let set = set_of_stack(hash);
+        let ways = &mut self.hashes[set];
+        let way = ways.iter().position(|&known| known == 0 || known == hash);
+        let way = way.unwrap_or(self.insertions) % WAYS;
+        ways[way] = hash;
+        Some(set * WAYS + way)
     }
 }
 
@@ -136,22 +179,55 @@ impl StackCache {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_stack_is_found_only_while_all_that_its_walk_read_is_unchanged() {
-        let (entries, words) = (
-            [CachedStack::default(); STACK_CACHE_SIZE],
-            [StackWord { address: 0, value: 0 }; WORDS],
-        );
-        let mut cache = StackCache {
+    fn empty() -> StackCache {
+        StackCache {
             epoch: 0,
             address: 0,
             first_offset: 0,
-            latest: 0,
             insertions: 0,
             used: 0,
-            entries,
-            words,
-        };
+            hashes: [[0; WAYS]; STACK_CACHE_SIZE / WAYS],
+            shapes: [[Shape::default(); WAYS]; SHAPES / WAYS],
+            rows: [[0; LANES]; ROWS],
+        }
+    }
+
+    /// As in a recursion through two functions with frames of one size.
+    #[test]
+    fn stacks_of_one_shape_never_get_each_others_numbers() {
+        let (mut cache, frame) = (empty(), Registers { pc: 100, sp: 8, fp: 0 });
+        for length in [17, MAX_ROWS * LANES] {
+            // Each bit of a path chooses between two return addresses, for every 17th word.
+            let read = |path: u64| {
+                move |offset: u64| 0x5555_0000_1000 + (path << 1 >> (offset / 8 % 17) & 1) * 0x1000
+            };
+            let stack =
+                |path| Vec::from_iter((0..length as u64).map(|index| read(path)(8 * index)));
+            let mut stacks = vec![Vec::new(); STACK_CACHE_SIZE];
+            let mut hits = 0;
+            cache.clear();
+            for path in (0..20_000u64)
+                .map(|turn| turn.wrapping_mul(FACTOR) >> if turn % 2 == 0 { 56 } else { 47 })
+            {
+                if let Some(number) = cache.find(frame, read(path)) {
+                    assert_eq!(stacks[number], stack(path));
+                    hits += 1;
+                } else {
+                    let words = stack(path)
+                        .into_iter()
+                        .zip(1..)
+                        .map(|(value, index)| StackWord { address: 8 * index, value });
+                    stacks[cache.insert(frame, false, &Vec::from_iter(words)).unwrap()] =
+                        stack(path);
+                }
+            }
+            assert!(hits > 5000, "{hits}");
+        }
+    }
+
+    #[test]
+    fn a_stack_is_found_only_while_all_that_its_walk_read_is_unchanged() {
+        let mut cache = empty();
         let frame = Registers { pc: 100, sp: 8, fp: 1 };
         let walk = |stack: [u64; 8]| {
             [2, 3, 4, 6, 7]
@@ -162,8 +238,8 @@ mod tests {
             [cache.insert(frame, false, &walk(one)), cache.insert(frame, true, &walk(other))];
         assert!(numbers[0].is_some() && numbers[1].is_some() && numbers[0] != numbers[1]);
 
-        let mut find =
-            |frame, stack: [u64; 8]| cache.find(frame, |address| stack[address as usize / 8]);
+        let find =
+            |frame, stack: [u64; 8]| cache.find(frame, |offset| stack[1 + offset as usize / 8]);
         assert_eq!([find(frame, one), find(frame, other)], numbers);
         let moved = Registers { fp: 2, ..frame };
         assert_eq!([find(moved, one), find(moved, other)], [numbers[0], None]);

@@ -38,6 +38,8 @@ pub struct Ledger {
     pub(super) offsets: Offsets,
     image: Image,
     snapshot: Arc<Snapshot>,
+    /// For [`Snapshot::read`].
+    digest: Option<u64>,
     pub(super) fault: Option<Fault>,
     pub(super) owner: Option<HostPid>,
     pub(super) search: Search,
@@ -60,11 +62,15 @@ impl Ledger {
             return Err(Fault::Oversized);
         }
         let (image, offsets) = Image::read(&file)?;
+        let mut digest = None;
+        let snapshot =
+            Snapshot::read(&file, &offsets, &mut digest)?.expect("there is no digest to match");
         Ok(Some(Self {
             serial,
             offsets,
             image,
-            snapshot: Arc::new(Snapshot::read(&file, &offsets)?),
+            snapshot: Arc::new(snapshot),
+            digest,
             handle: Handle {
                 directory: Arc::clone(directory),
                 name: name.to_owned(),
@@ -120,8 +126,12 @@ impl Ledger {
     /// As [`Self::refresh`]. False if a [`Fault::Shortage`] has left the reading out of date.
     pub(super) fn try_refresh(&mut self) -> bool {
         if self.fault.is_none() {
-            match self.file().and_then(|file| Snapshot::read(&file, &self.offsets)) {
-                Ok(mut snapshot) => {
+            match self
+                .file()
+                .and_then(|file| Snapshot::read(&file, &self.offsets, &mut self.digest))
+            {
+                Ok(None) => {}
+                Ok(Some(mut snapshot)) => {
                     snapshot.keep_up_with(&self.snapshot);
                     self.snapshot = Arc::new(snapshot);
                 }

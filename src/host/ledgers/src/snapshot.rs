@@ -1,6 +1,7 @@
 //! What a ledger said at one moment.
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::mem::offset_of;
 
 use processes::{HostPid, NamespacePid};
@@ -221,12 +222,25 @@ impl Snapshot {
         }))
     }
 
-    pub(super) fn read(file: &File, offsets: &Offsets) -> Result<Self, Fault> {
-        let mut snapshot = Self::read_once(file, offsets)?;
+    /// `None` if the ledger is as it was when the last call left this `digest`. Most processes are
+    /// idle at any moment, and that spares their readers half the work.
+    pub(super) fn read(
+        file: &File,
+        offsets: &Offsets,
+        digest: &mut Option<u64>,
+    ) -> Result<Option<Self>, Fault> {
+        let mut buffer = [0; NEAR_BYTES];
+        let near = read(file, 0, &mut buffer)?;
+        let last = std::mem::replace(digest, digest_of(near));
+        if last.is_some() && last == *digest {
+            return Ok(None);
+        }
+        let mut snapshot = Self::parse(near, file, offsets)?;
         if snapshot.counts_mut().any(|counts| counts.is_negative()) {
             // The copy is not atomic, so it can hold one thread's release without another's
             // earlier acquisition. Take the acquisitions from a second, later copy.
-            let mut later = Self::read_once(file, offsets)?;
+            let mut later = Self::parse(read(file, 0, &mut buffer)?, file, offsets)?;
+            *digest = None;
             for (counts, later) in snapshot.counts_mut().zip(later.counts_mut()) {
                 counts.alloc = later.alloc;
             }
@@ -245,7 +259,7 @@ impl Snapshot {
         for (gap, _) in shown_by_figures.into_iter().filter(|&(_, shown)| shown) {
             snapshot.gaps = snapshot.gaps.with(gap);
         }
-        Ok(snapshot)
+        Ok(Some(snapshot))
     }
 
     /// Holds every counter at or above its earlier value, whatever the file now says.
@@ -265,9 +279,8 @@ impl Snapshot {
         self.built_in.iter_mut().chain(self.customs.iter_mut().map(|custom| &mut custom.counts))
     }
 
-    fn read_once(file: &File, offsets: &Offsets) -> Result<Self, Fault> {
-        let mut buffer = [0; NEAR_BYTES];
-        let near = read(file, 0, &mut buffer)?;
+    /// `near` is the start of the file.
+    fn parse(near: Bytes<'_>, file: &File, offsets: &Offsets) -> Result<Self, Fault> {
         if offsets::version(near)? != offsets.version {
             return Err(Fault::Garbage);
         }
@@ -353,6 +366,18 @@ impl Snapshot {
             self.built_in[Resource::TRANSFER.index()].alloc += field!(slot, Slot, transfer).pair();
         }
     }
+}
+
+/// A hash of the start of a ledger, if a snapshot depends on nothing else.
+fn digest_of(near: Bytes<'_>) -> Option<u64> {
+    let lists = [
+        field!(near, Header, status.customs),
+        field!(near, Header, status.segments),
+        field!(near, Header, status.far_totals),
+    ];
+    let is_all = lists.iter().all(|used| used.word() == 0)
+        && field!(near, Header, status.slots).word() <= NEAR_SLOTS as u64;
+    is_all.then(|| foldhash::quality::FixedState::default().hash_one(near.all()))
 }
 
 fn parse_totals(bytes: Bytes<'_>) -> Counts {

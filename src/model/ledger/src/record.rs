@@ -5,9 +5,11 @@
 //! lengths of its name (from bit 16) and value (from bit 32); then the bytes of the name and of the
 //! value, each padded to whole words.
 //!
+//! Nearly all events fit in a [`Short`] record instead.
+//!
 //! The agent calls the encoder inside the traced program, so nothing here allocates or panics.
 
-use resource::{Arg, Value};
+use resource::{Arg, Resource, Value};
 
 use crate::layout::Word;
 
@@ -169,6 +171,85 @@ impl Tag {
     }
 }
 
+/// A heap block's acquisition or release in two words, which an agent of layout 1 never writes.
+///
+/// The first has, from its lowest bit: a kind of 14 or 15 in 4 bits, the function in 6, the stack in
+/// 11, the size in 16 and the delay in 27. The second has the slack in 16 bits, and then the id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Short {
+    pub is_release: bool,
+    pub function: u16,
+    /// One more than the number of a [known](Stack::Known) stack, or 0 for none.
+    pub stack: usize,
+    pub size: u64,
+    /// The size less the requested size.
+    pub slack: u64,
+    pub id: u64,
+    /// Its stamp less that of the ring's previous record.
+    pub delay: u64,
+}
+
+impl Short {
+    pub const LENGTH: usize = 2;
+    pub const MAX_DELAY: u64 = (1 << 27) - 1;
+    const KIND: u64 = 14;
+
+    /// Gives the words of a record with no delay one of up to [`Self::MAX_DELAY`].
+    #[inline(always)]
+    pub fn delayed([first, second]: [u64; Self::LENGTH], delay: u64) -> [u64; Self::LENGTH] {
+        [first | delay << 37, second]
+    }
+
+    /// `None` if a field is too large.
+    #[inline(always)]
+    pub fn encode(self) -> Option<[u64; Self::LENGTH]> {
+        let Self { is_release, function, stack, size, slack, id, delay } = self;
+        let (function, stack) = (u64::from(function), stack as u64);
+        let fits = function >> 6 | stack >> 11 | (size | slack) >> 16 | id >> 48 | delay >> 27 == 0;
+        let kind = Self::KIND + u64::from(is_release);
+        fits.then_some([
+            kind | function << 4 | stack << 10 | size << 21 | delay << 37,
+            id << 16 | slack,
+        ])
+    }
+
+    /// The record at the start of `words`, if it is a short one.
+    #[inline(always)]
+    pub fn decode(words: &[CopiedWord]) -> Option<Self> {
+        let words = words.first_chunk()?;
+        (u64::from_ne_bytes(words[0]) & Self::KIND == Self::KIND).then(|| Self::of(words))
+    }
+
+    /// A record that is known to be short.
+    #[inline(always)]
+    pub fn of(&[first, second]: &[CopiedWord; Self::LENGTH]) -> Self {
+        let (first, second) = (u64::from_ne_bytes(first), u64::from_ne_bytes(second));
+        Self {
+            is_release: first & 1 != 0,
+            function: (first >> 4) as u16 & 0x3f,
+            stack: (first >> 10) as usize & 0x7ff,
+            size: first >> 21 & 0xffff,
+            slack: second & 0xffff,
+            id: second >> 16,
+            delay: first >> 37,
+        }
+    }
+
+    #[inline(always)]
+    fn to_record(self, previous_stamp: u64) -> Record<'static> {
+        let tag = Tag {
+            kind: if self.is_release { Kind::Release } else { Kind::Acquire },
+            resource: Resource::MEMORY.number(),
+            function: self.function,
+            length: Self::LENGTH,
+            stack: self.stack.checked_sub(1).map_or(Stack::None, Stack::Known),
+        };
+        let extra = if self.is_release { 0 } else { self.size.wrapping_sub(self.slack) };
+        let stamp = previous_stamp.wrapping_add(self.delay);
+        Record { tag, stamp, id: self.id, size: self.size, extra, frames: &[], args: &[] }
+    }
+}
+
 /// The types of an argument.
 mod argument {
     /// A signed number.
@@ -205,7 +286,10 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// The record at the start of `words`, or `None` if that record is damaged or cut short.
     #[inline(always)]
-    pub fn decode(words: &'a [CopiedWord]) -> Option<Self> {
+    pub fn decode(words: &'a [CopiedWord], previous_stamp: u64) -> Option<Self> {
+        if let Some(short) = Short::decode(words) {
+            return Some(short.to_record(previous_stamp));
+        }
         let value = u64::from_ne_bytes;
         let tag = Tag::decode(value(*words.first()?))?;
         let (&[_, stamp, id, size], mut rest) =
@@ -219,8 +303,11 @@ impl<'a> Record<'a> {
 
     /// The time stamp of the record at the start of `words`, with no check of the rest.
     #[inline(always)]
-    pub fn peek_stamp(words: &[CopiedWord]) -> Option<u64> {
-        words.get(1).copied().map(u64::from_ne_bytes)
+    pub fn peek_stamp(words: &[CopiedWord], previous_stamp: u64) -> Option<u64> {
+        match Short::decode(words) {
+            Some(short) => Some(previous_stamp.wrapping_add(short.delay)),
+            None => words.get(1).copied().map(u64::from_ne_bytes),
+        }
     }
 }
 
@@ -315,6 +402,40 @@ mod tests {
     }
 
     #[test]
+    fn a_short_record_holds_each_field_up_to_its_limit() {
+        let (size, id, delay) = (0xffff, (1 << 48) - 1, (1 << 27) - 1);
+        let most = Short {
+            is_release: false,
+            function: 63,
+            stack: CACHED_STACKS,
+            size,
+            slack: 0xfff0,
+            id,
+            delay,
+        };
+        let undelayed = Short { delay: 0, ..most }.encode().unwrap();
+        assert_eq!(Some(Short::delayed(undelayed, Short::MAX_DELAY)), most.encode());
+        let words = most.encode().unwrap().map(u64::to_ne_bytes);
+        let Record { tag, stamp, extra, .. } = Record::decode(&words, 9).unwrap();
+        assert_eq!(
+            (Short::decode(&words), Record::peek_stamp(&words, 9)),
+            (Some(most), Some(stamp))
+        );
+        assert_eq!((tag.kind, tag.stack), (Kind::Acquire, Stack::Known(CACHED_STACKS - 1)));
+        assert_eq!((stamp, extra), (delay + 9, 15));
+        assert!(Record::decode(&words[..1], 9).is_none());
+        for beyond in [
+            Short { function: 64, ..most },
+            Short { size: size + 1, ..most },
+            Short { slack: u64::MAX, ..most },
+            Short { id: id + 1, ..most },
+            Short { delay: delay + 1, ..most },
+        ] {
+            assert_eq!(beyond.encode(), None);
+        }
+    }
+
+    #[test]
     fn a_record_comes_back_whole_or_not_at_all() {
         let args = [Arg::int("fd", 3)];
         let stack = Stack::Changed(Change { kept: 5, added: 2, truncated: true });
@@ -322,12 +443,12 @@ mod tests {
         let mut words = [tag.encode(), 11, 12, 13, 14, 15, 16].map(u64::to_ne_bytes).to_vec();
         words.extend(encoded(&args));
 
-        let record = Record::decode(&words).unwrap();
-        assert_eq!((record.tag, Record::peek_stamp(&words)), (tag, Some(11)));
+        let record = Record::decode(&words, 5).unwrap();
+        assert_eq!((record.tag, Record::peek_stamp(&words, 5)), (tag, Some(11)));
         assert_eq!([record.stamp, record.id, record.size, record.extra], [11, 12, 13, 14]);
         assert_eq!(record.frames, [15, 16].map(u64::to_ne_bytes));
         assert_eq!(decoded(record.args).unwrap(), args);
-        assert!((0..10).all(|length| Record::decode(&words[..length]).is_none()));
+        assert!((0..10).all(|length| Record::decode(&words[..length], 5).is_none()));
         assert!((1..3).all(|length| decoded(&record.args[..length]).is_none()));
     }
 }

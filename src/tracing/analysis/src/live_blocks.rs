@@ -3,7 +3,7 @@
 use std::mem;
 
 use foldhash::HashMap;
-use resource::{Resource, Rule, Shape};
+use resource::{Arg, Resource, Rule, Shape};
 use trace::{Event, Image, ImageId, Kind, LiveTable, Run, Verdict};
 
 use crate::filter::Selector;
@@ -18,6 +18,8 @@ pub struct Shared<'a, F> {
     pub fold: &'a mut F,
 }
 
+const RECENT_SITES: usize = 512;
+
 pub struct LiveBlocks {
     pub key: (ImageId, Resource),
     pub totals: Totals,
@@ -28,6 +30,8 @@ pub struct LiveBlocks {
     args: HashMap<u64, Vec<Argument>>,
     /// By function and stack; `None` where the filter refuses them.
     sites: HashMap<u64, Option<SiteId>>,
+    /// Some entries of that, each in the place that its stack gives.
+    recent_sites: Vec<(u64, Option<SiteId>)>,
     latest: LatestByThread,
     /// The verdicts on the acquisitions to come, last first, and how many have been.
     verdicts: Vec<Run>,
@@ -44,6 +48,7 @@ impl LiveBlocks {
             live: LiveTable::default(),
             args: HashMap::default(),
             sites: HashMap::default(),
+            recent_sites: Vec::new(),
             latest: LatestByThread::default(),
             verdicts: image
                 .verdicts
@@ -76,18 +81,20 @@ impl LiveBlocks {
         for (id, block) in mem::take(&mut self.live).iter() {
             fold.unreleased(id, block, &self.take_args(id));
         }
-        (self.args, self.sites, self.latest) = Default::default();
+        (self.args, self.sites, self.recent_sites, self.latest) = Default::default();
     }
 
     #[inline(always)]
     fn acquire(&mut self, event: &Event, requested: u64, shared: &mut Shared<impl Fold>) {
         self.latest.set(event.thread, shared.sequence);
         let verdict = self.next_verdict();
-        let is_selected = shared.selector.has_event(event, requested, self.context_mask)
-            && shared.selector.has_verdict(verdict);
+        let selector = &shared.selector;
+        let is_selected = (!selector.is_narrow
+            || selector.has_event(event, requested, self.context_mask))
+            && selector.has_verdict(verdict);
         let Some(site) = is_selected.then(|| self.site(event, shared)).flatten() else {
             if let Some(old) = self.live.remove(event.id) {
-                self.supersede(event.id, &old, shared.fold);
+                self.supersede(event.id, old, shared.fold);
             }
             return;
         };
@@ -105,7 +112,7 @@ impl LiveBlocks {
         if self.shape.rule != Rule::Flow {
             self.keep(event.id, block, shared.fold);
             if !event.args.is_empty() {
-                self.args.insert(event.id, event.args.iter().map(Argument::from).collect());
+                self.keep_args(event.id, event.args);
             }
         }
         let is_peak = self.totals.acquire(block.weight(), self.shape, time);
@@ -123,35 +130,43 @@ impl LiveBlocks {
     #[inline(always)]
     fn site(&mut self, event: &Event, shared: &mut Shared<impl Fold>) -> Option<SiteId> {
         let key = u64::from(event.function.0) << 32 | u64::from(event.stack.0);
-        self.sites.get(&key).copied().unwrap_or_else(|| self.add_site(key, event, shared))
+        let place = event.stack.0 as usize % RECENT_SITES;
+        match self.recent_sites.get(place) {
+            Some(&(known, site)) if known == key => site,
+            _ => self.find_or_add_site(key, place, Site::of(event), shared),
+        }
     }
 
-    #[cold]
-    fn add_site(
+    #[inline(never)]
+    fn find_or_add_site(
         &mut self,
         key: u64,
-        event: &Event,
+        place: usize,
+        site: Site,
         shared: &mut Shared<impl Fold>,
     ) -> Option<SiteId> {
-        let site = shared.selector.has_site(Site::of(event)).then(|| {
-            shared.sites.push(Site::of(event));
-            SiteId(shared.sites.len() as u32 - 1)
+        let id = *self.sites.entry(key).or_insert_with(|| {
+            shared.selector.has_site(site).then(|| {
+                shared.sites.push(site);
+                SiteId(shared.sites.len() as u32 - 1)
+            })
         });
-        self.sites.insert(key, site);
-        site
+        self.recent_sites.resize(RECENT_SITES, (u64::MAX, None));
+        self.recent_sites[place] = (key, id);
+        id
     }
 
     #[inline(always)]
     fn keep(&mut self, id: u64, block: Block, fold: &mut impl Fold) {
         if let Some(old) = self.live.insert(id, block) {
-            self.supersede(id, &old, fold);
+            self.supersede(id, old, fold);
         }
     }
 
     #[cold]
-    fn supersede(&mut self, id: u64, old: &Block, fold: &mut impl Fold) {
+    fn supersede(&mut self, id: u64, old: Block, fold: &mut impl Fold) {
         self.totals.superseded += 1;
-        fold.unreleased(id, old, &self.take_args(id));
+        fold.unreleased(id, &old, &self.take_args(id));
     }
 
     /// A later argument takes the place of an earlier one of its name.
@@ -164,6 +179,12 @@ impl LiveBlocks {
         }
     }
 
+    #[inline(never)]
+    fn keep_args(&mut self, id: u64, args: &[Arg]) {
+        self.args.insert(id, args.iter().map(Argument::from).collect());
+    }
+
+    #[inline(never)]
     fn take_args(&mut self, id: u64) -> Vec<Argument> {
         self.args.remove(&id).unwrap_or_default()
     }

@@ -97,7 +97,7 @@ impl Totals {
     }
 
     /// Returns whether this makes a new peak.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn acquire(&mut self, weight: Weight, shape: Shape, time: u64) -> bool {
         self.counts.alloc += weight.amount();
         self.requested.alloc = self.requested.alloc.wrapping_add(weight.requested);

@@ -1,13 +1,13 @@
 //! From merged records to the events of a trace.
 
 use ledger::layout::Frame;
-use ledger::record::{Hint, Kind, Record, Stack};
+use ledger::record::{Hint, Kind, Record, Short, Stack};
 use resource::{Arg, Function, Resource, Value};
-use trace::{Event, ImageId, Obstacle, Scan, StackId};
+use trace::{Event, HeapFormat, ImageId, Lane, Obstacle, Scan, StackId};
 
 use crate::clock::Clock;
 use crate::holdings::Holdings;
-use crate::merge::{LOOK_AHEAD, Sink};
+use crate::merge::{LOOK_AHEAD, ShortWords, Sink};
 use crate::stacks::{RingStack, Stacks};
 use crate::writer::Writer;
 
@@ -29,6 +29,21 @@ pub struct RingState {
     thread: u32,
     context: u32,
     stack: RingStack,
+    /// Absent until the ring has named its thread.
+    lane: Option<Lane>,
+}
+
+struct Shorts;
+
+impl HeapFormat for Shorts {
+    type Stored = ShortWords;
+
+    #[inline(always)]
+    fn read(words: &ShortWords) -> trace::HeapEvent {
+        let Short { is_release, function, stack, size, slack, id, .. } = Short::of(words);
+        let (function, size, slack) = (Function(function), size as u16, slack as u16);
+        trace::HeapEvent { is_release, function, id, size, slack, stack }
+    }
 }
 
 impl EventWriter<'_> {
@@ -96,6 +111,27 @@ impl Sink for EventWriter<'_> {
         Some(())
     }
 
+    #[inline(always)]
+    fn takes_shorts(&self, ring: &RingState) -> bool {
+        ring.lane.is_some() && self.holdings.is_none()
+    }
+
+    #[inline(always)]
+    fn short_events(
+        &mut self,
+        ring: &mut RingState,
+        stamp: u64,
+        shorts: &[ShortWords],
+    ) -> Option<()> {
+        let time = if self.is_timed { self.clock.time_of_stamp(stamp) } else { 0 };
+        self.writer.heap_events::<Shorts>(
+            ring.lane.as_mut()?,
+            time,
+            ring.stack.by_short_number(),
+            shorts,
+        )
+    }
+
     #[inline(never)]
     fn expect(&mut self, ids: &[u64; LOOK_AHEAD]) {
         self.holdings.iter().for_each(|holdings| holdings.expect(ids));
@@ -107,7 +143,10 @@ impl Sink for EventWriter<'_> {
 
     fn other_record(&mut self, ring: &mut RingState, record: &Record<'_>) -> Option<()> {
         match record.tag.kind {
-            Kind::Thread => (ring.thread, ring.context) = (record.id as u32, record.size as u32),
+            Kind::Thread => {
+                (ring.thread, ring.context) = (record.id as u32, record.size as u32);
+                ring.lane = Some(Lane::new(self.image, ring.thread, ring.context));
+            }
             Kind::CacheStack => ring.stack.cache(record.id),
             Kind::Hint => {
                 let (hint, time) = (

@@ -27,20 +27,26 @@ pub struct RingStack {
     length: usize,
     truncated: bool,
     stack: StackId,
-    /// Earlier stacks, by the numbers that the agent gave them.
+    /// No stack, and then earlier ones by the numbers that the agent gave them.
     cached: Vec<StackId>,
 }
 
 impl RingStack {
     /// Keeps the last stack under a number.
     pub fn cache(&mut self, number: u64) {
-        self.cached.resize(CACHED_STACKS, StackId::NONE);
-        self.cached[number as usize % CACHED_STACKS] = self.stack;
+        self.cached.resize(1 + CACHED_STACKS, StackId::NONE);
+        self.cached[1 + number as usize % CACHED_STACKS] = self.stack;
     }
 
     #[inline(always)]
     pub fn cached(&self, number: usize) -> Option<StackId> {
-        self.cached.get(number).copied()
+        self.cached.get(1 + number).copied()
+    }
+
+    /// By [`Short::stack`](ledger::record::Short::stack).
+    #[inline(always)]
+    pub fn by_short_number(&self) -> &[StackId] {
+        if self.cached.is_empty() { &[StackId::NONE] } else { &self.cached }
     }
 }
 

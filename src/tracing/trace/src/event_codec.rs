@@ -6,7 +6,7 @@
 use resource::{Arg, Function, Resource, Value};
 
 use crate::chunk::{Chunk, Column};
-use crate::id_codec::{ALIGNMENT_BITS, Classes};
+use crate::id_codec::{ALIGNMENT_BITS, Classes, ThreadClasses, encode_unaligned};
 use crate::note::{self, Note};
 use crate::wire::{Cursor, Put, unzigzag, zigzag};
 use crate::{Catalog, Damage, Event, ImageId, Kind, Sink, StackId};
@@ -56,6 +56,10 @@ pub struct Encoder {
     /// A cache from forms to their numbers, with open addressing.
     slots: Box<[(Key, u8); SLOTS]>,
     forms: usize,
+    /// Changes whenever the forms start afresh.
+    pub epoch: u64,
+    /// The number of the last event's form.
+    pub last_form: u8,
     classes: Classes,
     time_step: u64,
     /// The current time, rounded down to a step.
@@ -68,11 +72,24 @@ impl Encoder {
         Self {
             slots: Box::new([(VACANT, 0); SLOTS]),
             forms: 0,
+            epoch: 0,
+            last_form: 0,
             classes: Classes::default(),
             time_step: time_step.max(1).into(),
             time: 0,
             unaligned_id: 0,
         }
+    }
+
+    /// Starts a chunk.
+    pub fn restart(&mut self) {
+        *self = Self { epoch: self.epoch + 1, ..Self::new(self.time_step as u32) };
+    }
+
+    /// Whether an event at this time needs no change of the current one.
+    #[inline(always)]
+    pub fn is_now(&self, time: u64) -> bool {
+        time.wrapping_sub(self.time) < self.time_step && time >= self.time
     }
 
     pub fn note(&mut self, image: ImageId, time: u64, note: &Note, chunk: &mut Chunk) {
@@ -82,7 +99,7 @@ impl Encoder {
 
     #[inline(always)]
     pub fn event(&mut self, event: &Event, chunk: &mut Chunk) {
-        if event.time < self.time || event.time - self.time >= self.time_step {
+        if !self.is_now(event.time) {
             self.set_time(event.time, chunk);
         }
         let kind = match event.kind {
@@ -101,15 +118,20 @@ impl Encoder {
             | flag(ALIGNED_ID, event.id.trailing_zeros() >= ALIGNMENT_BITS)
             | flag(ROUND_SIZE, event.size.is_multiple_of(8));
         let form = self.form(event, flags, chunk);
-        chunk.events += 1;
+        (self.last_form, chunk.events) = (form, chunk.events + 1);
         chunk[Column::Ops].push(form);
         chunk[Column::Sizes].short_number(event.size >> size_shift(flags));
 
+        let (classes, unaligned_id) = self.ids(event.thread);
+        let mut code = |acquires| match flags & ALIGNED_ID {
+            0 => encode_unaligned(event.id, unaligned_id),
+            _ => classes.get(event.size).encode(event.id, acquires),
+        };
         if let Kind::Acquire { requested } = event.kind {
-            chunk[Column::AcquiredIds].number(self.id(event, flags, true));
+            chunk[Column::AcquiredIds].number(code(true));
             chunk[Column::Slack].short_number(event.size.wrapping_sub(requested));
         } else {
-            chunk[Column::OtherIds].number(self.id(event, flags, false));
+            chunk[Column::OtherIds].number(code(false));
         }
         match event.kind {
             Kind::Fail { errno } => chunk[Column::Details].number(errno.cast_unsigned()),
@@ -126,13 +148,10 @@ impl Encoder {
         }
     }
 
+    /// What the codes of a thread's ids depend on: its classes, and the last id that was not aligned.
     #[inline(always)]
-    fn id(&mut self, event: &Event, flags: u8, acquires: bool) -> u64 {
-        if flags & ALIGNED_ID != 0 {
-            self.classes.get(event.thread, event.size).encode(event.id, acquires)
-        } else {
-            zigzag(event.id.wrapping_sub(std::mem::replace(&mut self.unaligned_id, event.id)))
-        }
+    pub fn ids(&mut self, thread: u32) -> (&mut ThreadClasses, &mut u64) {
+        (self.classes.of(thread), &mut self.unaligned_id)
     }
 
     #[cold]
@@ -170,7 +189,7 @@ impl Encoder {
         }
         if self.forms == MAX_FORMS {
             self.slots.fill((VACANT, 0));
-            (self.forms, at) = (0, home);
+            (self.forms, self.epoch, at) = (0, self.epoch + 1, home);
         }
         self.slots[at] = ([who, what], self.forms as u8);
         self.forms += 1;
@@ -197,7 +216,7 @@ fn decode_form(details: &mut Cursor, catalog: &Catalog) -> Result<Form, Damage> 
 }
 
 #[cold]
-fn encode_args(args: &[Arg], out: &mut Vec<u8>) {
+pub fn encode_args(args: &[Arg], out: &mut Vec<u8>) {
     let kept = &args[..args.len().min(Event::MAX_ARGS)];
     out.number(kept.len() as u64);
     for arg in kept {
@@ -219,7 +238,7 @@ fn encode_args(args: &[Arg], out: &mut Vec<u8>) {
     }
 }
 
-fn decode_arg<'a>(details: &mut Cursor<'a>) -> Result<Arg<'a>, Damage> {
+pub fn decode_arg<'a>(details: &mut Cursor<'a>) -> Result<Arg<'a>, Damage> {
     let name = details.text()?;
     let value = match details.number()? {
         0 => Value::Int(unzigzag(details.number()?).cast_signed()),
@@ -277,7 +296,7 @@ pub fn decode(
         let acquires = flags & KIND == ACQUIRE;
         let code = ids[usize::from(acquires)].number()?;
         let id = if flags & ALIGNED_ID != 0 {
-            classes.get(thread, size).decode(code, acquires)
+            classes.of(thread).get(size).decode(code, acquires)
         } else {
             unaligned_id = unaligned_id.wrapping_add(unzigzag(code));
             unaligned_id

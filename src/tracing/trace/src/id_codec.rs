@@ -22,19 +22,36 @@ pub struct Class {
     top: usize,
 }
 
-pub struct Classes(Box<[Class; LANES * SIZES]>);
+/// The classes of one thread, and of others that share them.
+#[derive(Clone, Copy)]
+pub struct ThreadClasses([Class; SIZES]);
+
+impl ThreadClasses {
+    #[inline(always)]
+    pub fn get(&mut self, size: u64) -> &mut Class {
+        &mut self.0[(size >> 4).min(SIZES as u64 - 1) as usize]
+    }
+}
+
+pub struct Classes(Box<[ThreadClasses; LANES]>);
 
 impl Default for Classes {
     fn default() -> Self {
-        Self(Box::new([Class::default(); LANES * SIZES]))
+        Self(Box::new([ThreadClasses([Class::default(); SIZES]); LANES]))
     }
 }
 
 impl Classes {
     #[inline(always)]
-    pub fn get(&mut self, thread: u32, size: u64) -> &mut Class {
-        &mut self.0[thread as usize % LANES * SIZES + (size >> 4).min(SIZES as u64 - 1) as usize]
+    pub fn of(&mut self, thread: u32) -> &mut ThreadClasses {
+        &mut self.0[thread as usize % LANES]
     }
+}
+
+/// The code of an id that is not aligned, given the previous such id.
+#[inline(always)]
+pub fn encode_unaligned(id: u64, previous: &mut u64) -> u64 {
+    zigzag(id.wrapping_sub(std::mem::replace(previous, id)))
 }
 
 impl Class {

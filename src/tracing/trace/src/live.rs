@@ -8,6 +8,10 @@ use std::mem;
 use foldhash::HashMap;
 
 const SLOTS: usize = 64;
+/// How many pages can be found without the directory.
+const RECENT: usize = 256;
+/// No page has this key.
+const NO_KEY: u64 = u64::MAX;
 
 /// For each slot, the place of its value plus 1, or 0.
 struct Page {
@@ -18,6 +22,8 @@ struct Page {
 /// The values of the ids that are live.
 pub struct LiveTable<T> {
     directory: HashMap<u64, u32>,
+    /// Some entries of that, each in the place that its key gives. It is empty until there is a page.
+    recent: Vec<(u64, u32)>,
     pages: Vec<Page>,
     spare_pages: Vec<u32>,
     values: Vec<T>,
@@ -26,8 +32,8 @@ pub struct LiveTable<T> {
 
 impl<T> Default for LiveTable<T> {
     fn default() -> Self {
-        let (directory, pages, spare_pages, values, spare_values) = Default::default();
-        Self { directory, pages, spare_pages, values, spare_values }
+        let (directory, recent, pages, spare_pages, values, spare_values) = Default::default();
+        Self { directory, recent, pages, spare_pages, values, spare_values }
     }
 }
 
@@ -37,7 +43,25 @@ fn split(id: u64) -> (u64, usize) {
     (id & !((SLOTS as u64 - 1) << 4), (id >> 4) as usize % SLOTS)
 }
 
+#[inline(always)]
+fn place_of(key: u64) -> usize {
+    (key >> 10 ^ key) as usize % RECENT
+}
+
 impl<T: Copy> LiveTable<T> {
+    #[inline(always)]
+    fn find_page(&mut self, key: u64) -> Option<u32> {
+        match self.recent.get(place_of(key)) {
+            Some(&(known, page)) if known == key => Some(page),
+            _ => self.look_up_page(key),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up_page(&mut self, key: u64) -> Option<u32> {
+        self.directory.get(&key).copied().inspect(|&page| self.recent[place_of(key)] = (key, page))
+    }
+
     /// Whether `id` has a value.
     pub fn contains(&self, id: u64) -> bool {
         let (key, slot) = split(id);
@@ -63,8 +87,8 @@ impl<T: Copy> LiveTable<T> {
     #[inline(always)]
     pub fn insert(&mut self, id: u64, value: T) -> Option<T> {
         let (key, slot) = split(id);
-        let page = match self.directory.get(&key) {
-            Some(&page) => page,
+        let page = match self.find_page(key) {
+            Some(page) => page,
             None => self.add_page(key),
         };
         let page = &mut self.pages[page as usize];
@@ -85,26 +109,36 @@ impl<T: Copy> LiveTable<T> {
         None
     }
 
+    #[inline(never)]
     fn add_page(&mut self, key: u64) -> u32 {
         let page = self.spare_pages.pop().unwrap_or_else(|| {
             self.pages.push(Page { slots: [0; SLOTS], used: 0 });
             self.pages.len() as u32 - 1
         });
         self.directory.insert(key, page);
+        self.recent.resize(RECENT, (NO_KEY, 0));
+        self.recent[place_of(key)] = (key, page);
         page
+    }
+
+    /// The page must just have been found.
+    #[inline(never)]
+    fn remove_page(&mut self, key: u64, page: u32) {
+        self.directory.remove(&key);
+        self.recent[place_of(key)].0 = NO_KEY;
+        self.spare_pages.push(page);
     }
 
     /// Takes the value of `id` out.
     #[inline(always)]
     pub fn remove(&mut self, id: u64) -> Option<T> {
         let (key, slot) = split(id);
-        let number = *self.directory.get(&key)?;
+        let number = self.find_page(key)?;
         let page = &mut self.pages[number as usize];
         let position = mem::take(&mut page.slots[slot]).checked_sub(1)?;
         page.used -= 1;
         if page.used == 0 {
-            self.directory.remove(&key);
-            self.spare_pages.push(number);
+            self.remove_page(key, number);
         }
         self.spare_values.push(position);
         Some(self.values[position as usize])

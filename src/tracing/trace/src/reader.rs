@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::chunk::{Chunk, Column, Found, Unpacker};
+use crate::relay::{self, Relay};
 use crate::{Catalog, Damage, Error, Event, Header, ImageId, Library, Note, event_codec};
 
 /// Takes the stream of a trace.
@@ -110,6 +111,10 @@ impl Trace {
         if self.catalog.is_snapshot() {
             return Err(Error::Snapshot);
         }
+        relay::run(|relay| self.decode(relay), sink, progress)
+    }
+
+    fn decode(&self, relay: &mut Relay) -> Result<(), Error> {
         let (mut unpacker, mut chunk) = (Unpacker::default(), Chunk::default());
         let (mut offset, mut events) = (Header::SIZE as u64, 0_u64);
         while offset < self.end {
@@ -123,12 +128,12 @@ impl Trace {
             unpacker
                 .unpack(Column::COUNT, &mut chunk)
                 .and_then(|()| {
-                    event_codec::decode(&chunk, self.header.time_step, &self.catalog, sink)
+                    event_codec::decode(&chunk, self.header.time_step, &self.catalog, relay)
                 })
                 .map_err(|damage| Error::Damaged { offset, damage })?;
             offset = end;
             events = events.saturating_add(chunk.events);
-            progress(events);
+            relay.progress(events);
         }
         Ok(())
     }

@@ -17,6 +17,24 @@ pub fn unzigzag(code: u64) -> u64 {
     code >> 1 ^ (code & 1).wrapping_neg()
 }
 
+/// The bytes of a number, and how many of them it takes.
+#[inline(always)]
+pub fn pack(value: u64) -> ([u8; 16], usize) {
+    if value >> 56 != 0 {
+        return ((u128::from(value) << 8).to_le_bytes(), 9);
+    }
+    // Equal to a division by 7 in this range.
+    let extra = ((value | 1).ilog2() * 37) >> 8;
+    (u128::from((value << 1 | 1) << extra).to_le_bytes(), extra as usize + 1)
+}
+
+/// The same, faster, for a number below 2^21.
+#[inline(always)]
+pub fn pack_small(value: u64) -> Option<([u8; 4], usize)> {
+    let extra = usize::from(value >= 1 << 7) + usize::from(value >= 1 << 14);
+    (value < 1 << 21).then(|| ((((value as u32) << 1 | 1) << extra).to_le_bytes(), extra + 1))
+}
+
 /// Appends fields to a buffer.
 pub trait Put {
     fn number(&mut self, value: impl Into<u64>);
@@ -30,15 +48,9 @@ pub trait Put {
 impl Put for Vec<u8> {
     #[inline(always)]
     fn number(&mut self, value: impl Into<u64>) {
-        let value = value.into();
-        if value >> 56 != 0 {
-            self.push(0);
-            return self.extend_from_slice(&value.to_le_bytes());
-        }
-        // Equal to a division by 7 in this range.
-        let extra = ((value | 1).ilog2() * 37) >> 8;
-        let end = self.len() + 1 + extra as usize;
-        self.extend_from_slice(&((value << 1 | 1) << extra).to_le_bytes());
+        let (bytes, used) = pack(value.into());
+        let end = self.len() + used;
+        self.extend_from_slice(&bytes);
         self.truncate(end);
     }
 
@@ -75,8 +87,8 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn number(&mut self) -> Result<u64, Damage> {
-        match self.0.first_chunk() {
-            Some(&word) if word[0] != 0 => {
+        match self.0.first_chunk().map(|&bytes| u64::from_le_bytes(bytes)) {
+            Some(word) if word & 0xff != 0 => {
                 let (value, length) = unpack(word);
                 self.0 = &self.0[length..];
                 Ok(value)
@@ -107,7 +119,7 @@ impl<'a> Cursor<'a> {
             return Ok(u64::from_le_bytes(word));
         }
         word[..bytes.len()].copy_from_slice(bytes);
-        Ok(unpack(word).0)
+        Ok(unpack(u64::from_le_bytes(word)).0)
     }
 
     /// A number that must fit `T`.
@@ -158,10 +170,10 @@ pub fn skip_record(tag: u64) -> Result<(), Damage> {
 }
 
 #[inline(always)]
-fn unpack(word: [u8; 8]) -> (u64, usize) {
-    let length = word[0].trailing_zeros() + 1;
+fn unpack(word: u64) -> (u64, usize) {
+    let length = word.trailing_zeros() + 1;
     let unused = 64 - 8 * length;
-    (u64::from_le_bytes(word) << unused >> (unused + length), length as usize)
+    (word << unused >> (unused + length), length as usize)
 }
 
 #[cfg(test)]

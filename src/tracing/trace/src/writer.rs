@@ -9,6 +9,7 @@ use symbols::Location;
 use crate::chunk::{Chunk, Column, Packer};
 use crate::definition::Definition;
 use crate::event_codec::Encoder;
+use crate::heap_codec::{Batch, HeapEvent, HeapFormat, Lane};
 use crate::limits::LEAST_FRACTION;
 use crate::wire::Put;
 use crate::{
@@ -27,8 +28,9 @@ const CHUNK_BYTES: usize = 4 << 20;
 /// is dropped unfinished leaves such a trace too.
 pub struct Writer<W> {
     out: W,
-    time_step: u32,
     chunk: Chunk,
+    /// The chunk's latest events.
+    batch: Batch,
     encoder: Encoder,
     packer: Packer,
     error: Option<io::Error>,
@@ -48,8 +50,8 @@ impl<W: Write> Writer<W> {
         out.write_all(&header.encode())?;
         Ok(Self {
             out,
-            time_step: header.time_step,
             chunk: Chunk::default(),
+            batch: Batch::default(),
             encoder: Encoder::new(header.time_step),
             packer: Packer::new()?,
             error: None,
@@ -74,6 +76,7 @@ impl<W: Write> Writer<W> {
 
     /// Adds a note, in order with the events.
     pub fn note(&mut self, image: ImageId, time: u64, note: &Note) {
+        self.batch.drain(&mut self.chunk);
         self.encoder.note(image, time, note, &mut self.chunk);
         self.write_if_large();
     }
@@ -106,11 +109,40 @@ impl<W: Write> Writer<W> {
     /// Adds an event.
     #[inline(always)]
     pub fn event(&mut self, event: &Event) {
+        self.batch.drain(&mut self.chunk);
         self.encoder.event(event, &mut self.chunk);
         if self.chunk.events >= CHUNK_EVENTS {
             self.write_chunk();
         } else if !event.args.is_empty() {
             self.write_if_large();
+        }
+    }
+
+    /// Adds events of one lane that all have one time, which is much faster than one by one.
+    /// Fails at an event whose stack is not in `stacks`.
+    #[inline(always)]
+    pub fn heap_events<F: HeapFormat>(
+        &mut self,
+        lane: &mut Lane,
+        time: u64,
+        stacks: &[StackId],
+        mut events: &[F::Stored],
+    ) -> Option<()> {
+        loop {
+            if self.encoder.is_now(time) {
+                events = &events[self.batch.fill::<F>(&mut self.encoder, lane, stacks, events)..];
+            }
+            let Some(event) = events.split_off_first().map(F::read) else { return Some(()) };
+            self.slow_heap_event(lane, time, *stacks.get(event.stack)?, event);
+        }
+    }
+
+    #[inline(never)]
+    fn slow_heap_event(&mut self, lane: &mut Lane, time: u64, stack: StackId, event: HeapEvent) {
+        self.event(&lane.event(event, time, stack));
+        // Or else the event has ended its chunk, and its form is gone.
+        if self.chunk.events != 0 {
+            lane.learn(event, stack, &self.encoder);
         }
     }
 
@@ -193,7 +225,7 @@ impl<W: Write> Writer<W> {
 
     /// How many events it was given.
     pub fn events(&self) -> u64 {
-        self.events + self.chunk.events
+        self.events + self.chunk.events + self.batch.events() as u64
     }
 
     /// How many bytes of whole chunks it has written.
@@ -241,6 +273,7 @@ impl<W: Write> Writer<W> {
 
     #[cold]
     fn write_chunk(&mut self) {
+        self.batch.drain(&mut self.chunk);
         if self.chunk.len() == 0 {
             return;
         }
@@ -253,6 +286,6 @@ impl<W: Write> Writer<W> {
         }
         self.events += self.chunk.events;
         self.chunk.clear();
-        self.encoder = Encoder::new(self.time_step);
+        self.encoder.restart();
     }
 }

@@ -327,3 +327,64 @@ fn a_file_of_version_1_still_reads() {
     let truncated = [0, 1, 2, 3, 4].map(|stack| catalog.is_truncated(StackId(stack)));
     assert_eq!(truncated, [false, true, false, false, true]);
 }
+
+struct AsTheyAre;
+
+impl HeapFormat for AsTheyAre {
+    type Stored = HeapEvent;
+
+    fn read(event: &HeapEvent) -> HeapEvent {
+        *event
+    }
+}
+
+/// With more forms than a chunk can list, and every width of number.
+#[test]
+fn runs_of_heap_events_give_the_file_that_single_events_do() {
+    let mut state = 1_u64;
+    let mut draw = |limit: u64| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 33) % limit
+    };
+    let [mut in_runs, mut singly] = [0, 1].map(|_| Writer::new(Vec::new(), HEADER).unwrap());
+    let stacks = [StackId::NONE, StackId(2), StackId(300), StackId(1 << 22)];
+    let mut lanes = Vec::from_iter((0..40).map(|thread| Lane::new(ImageId(0), thread, thread % 3)));
+    let (mut time, mut flushed) = (0, 0);
+    while singly.events() < 400_000 {
+        let thread = if draw(4) == 0 { draw(40) } else { 0 } as u32;
+        let length = if draw(9) == 0 { draw(1500) } else { draw(4) };
+        let run = Vec::from_iter((0..length).map(|_| HeapEvent {
+            is_release: draw(2) == 0,
+            function: Function([1, 1, 1, 63, 64][draw(5) as usize]),
+            id: (8 * draw(64)) << [1, 1, 9, 30, 54][draw(5) as usize],
+            size: ((8 * draw(40)) << (7 * draw(2)) | u64::from(draw(50) == 0)) as u16,
+            slack: (draw(16) << (12 * draw(2))) as u16,
+            stack: draw(4) as usize,
+        }));
+        time += draw(30_000);
+        in_runs.heap_events::<AsTheyAre>(&mut lanes[thread as usize], time, &stacks, &run).unwrap();
+        for HeapEvent { is_release, function, id, size, slack, stack } in run {
+            let requested = u64::from(size).wrapping_sub(slack.into());
+            let kind = if is_release { Kind::Release } else { Kind::Acquire { requested } };
+            let plain = Event::new(ImageId(0), Resource::MEMORY, kind, id, size.into());
+            let (context, stack) = (thread % 3, stacks[stack]);
+            singly.event(&Event { time, thread, context, function, stack, ..plain });
+        }
+        // A chunk that a run fills can end some events later.
+        if draw(300) == 0 || singly.events() - flushed > 100_000 {
+            flushed = singly.events();
+            [&mut in_runs, &mut singly].into_iter().for_each(|writer| writer.flush().unwrap());
+        } else if draw(20) == 0 {
+            for writer in [&mut in_runs, &mut singly] {
+                writer.note(ImageId(0), time, &Note::Resident(time));
+            }
+        }
+        assert_eq!(in_runs.events(), singly.events());
+    }
+    assert!(in_runs.finish().unwrap() == singly.finish().unwrap());
+
+    let stray =
+        HeapEvent { is_release: true, function: Function(1), id: 0, size: 8, slack: 0, stack: 4 };
+    let mut writer = Writer::new(Vec::new(), HEADER).unwrap();
+    assert_eq!(writer.heap_events::<AsTheyAre>(&mut lanes[0], 0, &stacks, &[stray]), None);
+}

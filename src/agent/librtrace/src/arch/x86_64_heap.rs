@@ -1,12 +1,13 @@
 //! The code of the heap's fast paths. `entry::heap_fast` says what they do, and gives the operands.
 //!
 //! They are in assembly because each instruction is half a percent of a busy program's time, and
-//! the compiler's version has two thirds more. Every piece jumps to label 9 before it changes
-//! anything if the event needs more than counting. The registers are:
+//! the compiler's version has two thirds more. If the event needs more than counting, a piece
+//! jumps before it changes anything: to label 8 if a record may be all, and else to label 9. The
+//! registers are:
 //!
 //! | `rax`, `rdi` | the new block, or the old one |
 //! | `rsi` | the size that was requested |
-//! | `rdx` | the block's size, and later the thread's counters |
+//! | `rdx` | the block's size |
 //! | `rcx` | the offset of the thread's slot, plus that of one slot; or 0 |
 //! | `r8` | the index of the block's page |
 //! | `r9` | the ledger |
@@ -78,47 +79,46 @@ macro_rules! piece {
             "cmp %rcx, %rdx\n jne 9f\n",
         )
     };
-    // Leaves the new value of a counter in `xmm0`, and in `r11` whether it is past its threshold.
-    (add $counter:literal $due:literal) => {
+    // Leaves the thread's counters in a register, the new value of one in `xmm0`, and its distance
+    // from its threshold in `xmm1`.
+    (add $counter:literal $due:literal $counters:literal) => {
         concat!(
             "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n",
             "mov {ledger}(%rip), %r9\n",
-            "movq %rdx, %xmm0\n lea {counters} - 0b(%r10, %rcx, {scale}), %rdx\n pslldq $8, %xmm0\n",
-            "por {one}(%rdx), %xmm0\n",
-            "paddq ", $counter, "(%rdx), %xmm0\n",
-            "movdqa ", $due, "(%rdx), %xmm1\n",
-            "psubq %xmm0, %xmm1\n movmskpd %xmm1, %r11d\n",
+            "lea {counters} - 0b(%r10, %rcx, {scale}), ", $counters, "\n",
+            "movq %rdx, %xmm0\n pslldq $8, %xmm0\n",
+            "por {one}(", $counters, "), %xmm0\n",
+            "paddq ", $counter, "(", $counters, "), %xmm0\n",
+            "movdqa ", $due, "(", $counters, "), %xmm1\n psubq %xmm0, %xmm1\n",
+        )
+    };
+    // Goes to a label if an acquisition needs more than counting.
+    (test_acquire $label:literal) => {
+        concat!(
+            $crate::arch::heap::piece!(add "{alloc}" "{due}" "%r8"),
+            "movmskpd %xmm1, %r11d\n or {recorder}(%r9), %r11\n jnz ", $label, "\n",
         )
     };
     // As `OwnCounters::acquire`.
     (acquire) => {
         concat!(
-            $crate::arch::heap::piece!(add "{alloc}" "{due}"),
-            "or {recorder}(%r9), %r11\n jnz 9f\n",
-            "movdqa %xmm0, {alloc}(%rdx)\n",
-            "movdqa %xmm0, {slot_alloc}(%r9, %rcx)\n",
-            "psubq {free}(%rdx), %xmm0\n",
-            "paddq {others}(%rdx), %xmm0\n",
-            "maxpd {slot_peak}(%r9, %rcx), %xmm0\n",
-            "movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
+            "movdqa %xmm0, {alloc}(%r8)\n movdqa %xmm0, {slot_alloc}(%r9, %rcx)\n",
+            "psubq {free}(%r8), %xmm0\n paddq {others}(%r8), %xmm0\n",
+            "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
         )
     };
-    // As `OwnCounters::release`, for a block whose page has no sample.
-    (release) => {
+    // Whether a flush is due, or the block's page has a sample.
+    (release_is_due) => { "movmskpd %xmm1, %r11d\n or {sampled_pages} - 0b(%r10, %r8), %r11b\n" };
+    (test_release $label:literal) => {
         concat!(
-            $crate::arch::heap::piece!(add "{free}" "{free_due}"),
-            "or {sampled_pages} - 0b(%r10, %r8), %r11b\n",
-            "or {recorder}(%r9), %r11\n jnz 9f\n",
-            "movdqa %xmm0, {free}(%rdx)\n",
-            "movdqa %xmm0, {slot_free}(%r9, %rcx)\n",
+            $crate::arch::heap::piece!(add "{free}" "{free_due}" "%rax"),
+            $crate::arch::heap::piece!(release_is_due),
+            "or {recorder}(%r9), %r11\n jnz ", $label, "\n",
         )
     };
-    (release_paged) => {
-        concat!(
-            $crate::arch::heap::piece!(page_size "%rdi"),
-            "cmp ${max_page_size}, %rdx\n ja 9f\n",
-            $crate::arch::heap::piece!(release),
-        )
+    (release) => { "movdqa %xmm0, {free}(%rax)\n movdqa %xmm0, {slot_free}(%r9, %rcx)\n" };
+    (paged_size) => {
+        concat!($crate::arch::heap::piece!(page_size "%rdi"), "cmp ${max_page_size}, %rdx\n ja 9f\n")
     };
     // A function that allocates, given the code that leaves the requested size in a register.
     (allocate $find_size:literal $requested:literal) => {
@@ -128,14 +128,19 @@ macro_rules! piece {
             $crate::arch::heap::piece!(call $requested),
             "test %rax, %rax\n jz 9f\n",
             $crate::arch::heap::piece!(header_size "%rax"),
+            $crate::arch::heap::piece!(test_acquire "8f"),
             $crate::arch::heap::piece!(acquire),
             "ret\n .balign 64\n 2:\n",
             $crate::arch::heap::piece!(gate 4 else "{general}"),
             $find_size,
             $crate::arch::heap::piece!(call $requested),
             $crate::arch::heap::piece!(granted_size),
+            $crate::arch::heap::piece!(test_acquire "8f"),
             $crate::arch::heap::piece!(acquire),
             "ret\n",
+            "8: movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
+            $crate::arch::heap::piece!(acquire),
+            "mov %rax, %rdi\n jmp {recorded}\n",
             "9: mov %rax, %rdi\n jmp {late}\n",
         )
     };
@@ -151,12 +156,20 @@ macro_rules! piece {
             "test %rdi, %rdi\n jz 3f\n",
             $crate::arch::heap::piece!(header_size "%rdi"),
             "mov %edi, %r8d\n shr $12, %r8d\n movzwl %r8w, %r8d\n",
+            $crate::arch::heap::piece!(test_release "8f"),
             $crate::arch::heap::piece!(release),
             "jmp *{next}(%rip)\n",
             "3: ret\n .balign 64\n 2:\n",
             $crate::arch::heap::piece!(gate 4 else "9f"),
-            $crate::arch::heap::piece!(release_paged),
+            $crate::arch::heap::piece!(paged_size),
+            $crate::arch::heap::piece!(test_release "8f"),
+            $crate::arch::heap::piece!(release),
             "jmp *{next}(%rip)\n",
+            "8:\n",
+            $crate::arch::heap::piece!(release_is_due),
+            "jnz 9f\n",
+            $crate::arch::heap::piece!(release),
+            "mov %rdx, %rsi\n jmp {recorded}\n",
             "9: jmp {general}\n",
         )
     };
@@ -165,6 +178,7 @@ macro_rules! piece {
             $crate::arch::heap::piece!(gate 4 else "9f"),
             "mov %rdi, %rax\n",
             $crate::arch::heap::piece!(granted_size),
+            $crate::arch::heap::piece!(test_acquire "9f"),
             $crate::arch::heap::piece!(acquire),
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
@@ -172,7 +186,9 @@ macro_rules! piece {
     (try_release) => {
         concat!(
             $crate::arch::heap::piece!(gate 4 else "9f"),
-            $crate::arch::heap::piece!(release_paged),
+            $crate::arch::heap::piece!(paged_size),
+            $crate::arch::heap::piece!(test_release "9f"),
+            $crate::arch::heap::piece!(release),
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
     };

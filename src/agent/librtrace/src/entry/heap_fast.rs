@@ -1,8 +1,9 @@
 //! `malloc`, `calloc` and `free`, whose common case is most of what the agent costs a program.
 //!
-//! A block needs only counting if its size is at hand, the thread has a slot, no tracer or
-//! recorder is attached, and no sample or flush is due. Each function here tests all that before it
-//! counts, and otherwise leaves the whole event to [`heap`] by a tail call.
+//! A block needs only counting if its size is at hand, the thread has a slot, no tracer is
+//! attached to a probe, and no sample or flush is due. Each function here tests all that before it
+//! counts, and otherwise leaves the whole event to [`heap`] by a tail call. Under a recorder it counts,
+//! and then goes on to write the record.
 //!
 //! There are two paths, each behind a [gate](current::Gates): one takes sizes from glibc's chunk
 //! headers, and one from [`page_sizes`]. None of the allocators that they serve passes a block from
@@ -13,12 +14,14 @@ use core::mem::offset_of;
 use ledger::layout::{LedgerMemory, Slot};
 use preload::next::Failure;
 use preload::{next, register};
+use resource::Resource;
 
 use crate::arch;
 use crate::count::local::Local;
 use crate::count::slots;
 use crate::count::thread_counters::{ThreadCounters, offsets};
 use crate::event::heap;
+use crate::event::sample_and_trace::{trace_acquisition, trace_release};
 use crate::image::current;
 use crate::image::types::function;
 use crate::store::live::heap_sizes::{self, Block, Request};
@@ -66,21 +69,21 @@ register!(free, Failure::Null, exported: true);
 #[allow(dead_code)]
 #[unsafe(naked)]
 unsafe extern "C" fn malloc(size: usize) -> Block {
-    fast_path!(malloc, next = sym heap_sizes::MALLOC, general = sym general_malloc, late = sym after_malloc,)
+    fast_path!(malloc, next = sym heap_sizes::MALLOC, general = sym general_malloc, late = sym after_malloc, recorded = sym record_malloc,)
 }
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 #[allow(dead_code)]
 #[unsafe(naked)]
 unsafe extern "C" fn calloc(count: usize, size: usize) -> Block {
-    fast_path!(calloc, next = sym heap_sizes::CALLOC, general = sym general_calloc, late = sym after_calloc,)
+    fast_path!(calloc, next = sym heap_sizes::CALLOC, general = sym general_calloc, late = sym after_calloc, recorded = sym record_calloc,)
 }
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 #[allow(dead_code)]
 #[unsafe(naked)]
 unsafe extern "C" fn free(block: Block) {
-    fast_path!(free, next = sym heap_sizes::FREE, general = sym general_free,)
+    fast_path!(free, next = sym heap_sizes::FREE, general = sym general_free, recorded = sym record_free,)
 }
 
 /// Counts what a request with no alignment has given, if the path of pages can.
@@ -128,4 +131,18 @@ unsafe extern "C" fn after_malloc(block: Block, requested: usize) -> Block {
 unsafe extern "C" fn after_calloc(block: Block, requested: usize) -> Block {
     // SAFETY: `calloc` has just returned the block.
     unsafe { heap::count_unless_nested(function!("calloc"), Request::Zeroed, requested, block) }
+}
+
+extern "C" fn record_malloc(block: u64, requested: u64, size: u64) -> u64 {
+    trace_acquisition(block, requested, size, function!("malloc"), Resource::MEMORY)
+}
+
+extern "C" fn record_calloc(block: u64, requested: u64, size: u64) -> u64 {
+    trace_acquisition(block, requested, size, function!("calloc"), Resource::MEMORY)
+}
+
+unsafe extern "C" fn record_free(block: Block, size: u64) {
+    trace_release(function!("free"), block as u64, size);
+    // SAFETY: this is the function's prototype, and the argument is the program's.
+    unsafe { next!(free: unsafe extern "C" fn(Block))(block) }
 }

@@ -10,7 +10,7 @@ pub mod descriptors;
 pub mod heap;
 pub mod mappings;
 pub mod report;
-mod sample_and_trace;
+pub mod sample_and_trace;
 pub mod scan;
 pub mod threads;
 pub mod watches;

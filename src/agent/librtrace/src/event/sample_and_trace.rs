@@ -5,13 +5,14 @@ use ledger::record::Kind;
 use ledger::rings::flags;
 use preload::glibc;
 use resource::{Amount, Arg, Function, Resource};
+use unwind::Here;
 
 use crate::count::local::local;
 use crate::count::sampler::Countdown;
 use crate::count::slots;
 use crate::image::current;
 use crate::image::types::{Event, Site};
-use crate::store::capture::{self, CaptureGuard};
+use crate::store::capture::{self, CaptureGuard, CaptureState};
 use crate::store::rings::recording;
 use crate::store::rings::ring::{Record, Traced};
 use crate::store::sites::{directory, examples, samples, totals};
@@ -27,9 +28,10 @@ pub fn acquire_slow_path(
     requested: u64,
 ) -> u64 {
     let Some(ledger) = current::ledger() else { return id };
-    let event = Event { resource, function, id, size };
     let counters = local().counters();
-    record(ledger, Kind::Acquire, &event, requested, &[]);
+    if recording::is_on(ledger) {
+        trace_acquisition(id, requested, size, function, resource);
+    }
     let countdown = counters.map_or_else(
         || Countdown::without_slot(resource, size),
         |counters| counters.countdown(resource),
@@ -45,6 +47,68 @@ pub fn acquire_slow_path(
     // If the compiler saw that the result is the argument, the wrapper would save the id in a
     // register across this call, and lose its tail call.
     core::hint::black_box(id)
+}
+
+/// Traces a heap block or a transfer that has been counted, and returns its id. All of them pass
+/// through this one function, since a stack cache serves the captures of only one instruction.
+#[inline(never)]
+pub fn trace_acquisition(
+    id: u64,
+    requested: u64,
+    size: u64,
+    function: Function,
+    resource: Resource,
+) -> u64 {
+    #[inline(never)]
+    unsafe fn any(frame: Here, event: Event, requested: u64) {
+        // SAFETY: the frame is the caller's.
+        current::ledger().inspect(|ledger| unsafe {
+            record(ledger, frame, Kind::Acquire, &event, requested, &[])
+        });
+    }
+    let event = Event { resource, function, id, size };
+    Here::with(
+        #[inline(always)]
+        |frame| {
+            // SAFETY: the frame is this function's.
+            let find = |state: &mut CaptureState| unsafe { state.find(frame) }.map(Traced::Known);
+            if try_usual(Kind::Acquire, event, requested, find).is_none() {
+                // SAFETY: the frame is this function's.
+                unsafe { any(frame, event, requested) };
+            }
+        },
+    );
+    core::hint::black_box(id)
+}
+
+/// Traces the release of a heap block that has been counted.
+#[inline(always)]
+pub fn trace_release(function: Function, id: u64, size: u64) {
+    #[inline(never)]
+    fn any(function: Function, id: u64, size: u64) {
+        let event = Event { resource: Resource::MEMORY, function, id, size };
+        current::ledger().inspect(|ledger| trace(ledger, Kind::Release, &event, 0, &[]));
+    }
+    let event = Event { resource: Resource::MEMORY, function, id, size };
+    if try_usual(Kind::Release, event, 0, |_| Some(Traced::None)).is_none() {
+        any(function, id, size);
+    }
+}
+
+/// Writes a short record, unless anything at all is out of the ordinary.
+#[inline(always)]
+fn try_usual(
+    kind: Kind,
+    event: Event,
+    extra: u64,
+    stack: impl FnOnce(&mut CaptureState) -> Option<Traced<'static>>,
+) -> Option<()> {
+    let token = current::ledger()?.header.control.recorder.get();
+    let mut guard = CaptureGuard::take_own()?;
+    let state = guard.state();
+    let pool = state.ring.ready_for(token)?;
+    let stack = stack(state)?;
+    state.ring.try_short(pool, Record { kind, event: &event, extra, stack, args: &[] })
 }
 
 #[cold]
@@ -89,13 +153,9 @@ pub fn release_slow_path(function: Function, id: u64, size: u64) -> u64 {
     if let Some(sample) = samples::take(id) {
         samples::release(ledger, sample);
     }
-    record(
-        ledger,
-        Kind::Release,
-        &Event { resource: Resource::MEMORY, function, id, size },
-        0,
-        &[],
-    );
+    if recording::is_on(ledger) {
+        trace_release(function, id, size);
+    }
     id
 }
 
@@ -138,13 +198,25 @@ fn trace_now(
     extra: u64,
     args: &[Arg<'_>],
 ) {
-    record(ledger, kind, event, extra, args);
+    // SAFETY: the frame is this function's.
+    Here::with(|frame| unsafe { record(ledger, frame, kind, event, extra, args) });
 }
 
-/// This is inlined, since every frame of the agent's costs the unwinder a step.
+/// # Safety
+/// `frame`, at which the stack begins, must be one of the callers.
 #[inline(always)]
-fn record(ledger: &'static LedgerMemory, kind: Kind, event: &Event, extra: u64, args: &[Arg<'_>]) {
-    if recording::is_on(ledger) && try_record(ledger, kind, event, extra, args).is_none() {
+unsafe fn record(
+    ledger: &'static LedgerMemory,
+    frame: Here,
+    kind: Kind,
+    event: &Event,
+    extra: u64,
+    args: &[Arg<'_>],
+) {
+    if recording::is_on(ledger)
+        // SAFETY: that is the caller's promise.
+        && unsafe { try_record(ledger, frame, kind, event, extra, args) }.is_none()
+    {
         count_lost(ledger);
     }
 }
@@ -157,8 +229,9 @@ pub fn count_lost(ledger: &LedgerMemory) {
 }
 
 #[inline(always)]
-fn try_record(
+unsafe fn try_record(
     ledger: &'static LedgerMemory,
+    frame: Here,
     kind: Kind,
     event: &Event,
     extra: u64,
@@ -169,8 +242,11 @@ fn try_record(
     let pool = state.ring.join(ledger)?;
     let size = if kind == Kind::Acquire { extra } else { event.size };
     let wants_stack = recording::wants_stack(pool, kind, size);
-    let (stack, ring, is_worth_caching) =
-        if wants_stack { state.capture_for_ring() } else { (Traced::None, &mut state.ring, false) };
+    let (stack, ring, is_worth_caching) = match wants_stack {
+        // SAFETY: the frame is a caller's.
+        true => unsafe { state.capture_for_ring(frame) },
+        false => (Traced::None, &mut state.ring, false),
+    };
     ring.write(ledger, pool, Record { kind, event, extra, stack, args })?;
     // The stack cache is valid for one capture instruction only. Reserve it for heap and transfer
     // events.

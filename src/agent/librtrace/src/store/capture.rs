@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
 use ledger::layout::{LedgerMemory, SLOTS};
 use ledger::rings::Pool;
 use preload::arch::thread_pointer;
-use unwind::{Found, StackCache};
+use unwind::{Here, StackCache};
 
 use super::libraries::Captured;
 use super::rings::ring::{Ring, Traced};
@@ -67,29 +67,44 @@ impl CaptureState {
         (unsafe { Captured::new(self.stack.addresses(), capture.truncated) }, &mut self.ring)
     }
 
-    /// The same for a record, and whether to [cache](Self::cache_stack) it once that is written.
+    /// The number by which the recorder knows the stack from a frame outwards.
+    ///
+    /// # Safety
+    /// The frame must be one of this thread's callers.
     #[inline(always)]
-    pub fn capture_for_ring(&mut self) -> (Traced<'_>, &mut Ring, bool) {
-        let cache = self.cache.as_deref_mut().filter(|_| self.cache_session == self.ring.session());
-        // SAFETY: the kernel answers the probe. `take_slowly` resets the stack for each new thread,
-        // and the cache is this stack's alone.
-        match unsafe { self.stack.capture_cached(cache, sys::is_readable) } {
-            Found::Known(number) => {
-                self.last_had_hit |= number == self.last_cached;
-                (Traced::Known(number), &mut self.ring, false)
-            }
-            Found::New(capture) => {
-                self.ring.keep_frames(capture.kept);
-                self.captures += 1;
-                let addresses = self.stack.addresses();
-                let is_likely = self.last_had_hit
-                    || capture.kept == addresses.len()
-                    || self.captures.is_multiple_of(CACHING_ODDS);
-                // SAFETY: the frames are the callers of the function that holds the guard.
-                let stack = Traced::New(unsafe { Captured::new(addresses, capture.truncated) });
-                (stack, &mut self.ring, is_likely && self.captures > CAPTURES_BEFORE_CACHING)
-            }
+    pub unsafe fn find(&mut self, frame: Here) -> Option<usize> {
+        let cache = self.cache.as_deref()?;
+        if self.cache_session != self.ring.session() {
+            return None;
         }
+        // SAFETY: the frame is running, and the cache is this stack's alone.
+        let number = unsafe { self.stack.find(frame, cache) }?;
+        self.last_had_hit |= number == self.last_cached;
+        Some(number)
+    }
+
+    /// That stack for a record, and whether to [cache](Self::cache_stack) it once that is written.
+    ///
+    /// # Safety
+    /// The frame must be one of this thread's callers.
+    #[inline(always)]
+    pub unsafe fn capture_for_ring(&mut self, frame: Here) -> (Traced<'_>, &mut Ring, bool) {
+        // SAFETY: the frame is running.
+        if let Some(number) = unsafe { self.find(frame) } {
+            return (Traced::Known(number), &mut self.ring, false);
+        }
+        // SAFETY: the frame is running, and the kernel answers the probe. `take_slowly` resets the
+        // stack for each new thread.
+        let capture = unsafe { self.stack.capture_at(frame, sys::is_readable) };
+        self.ring.keep_frames(capture.kept);
+        self.captures += 1;
+        let addresses = self.stack.addresses();
+        let is_likely = self.last_had_hit
+            || capture.kept == addresses.len()
+            || self.captures.is_multiple_of(CACHING_ODDS);
+        // SAFETY: the frames are the callers of the function that holds the guard.
+        let stack = Traced::New(unsafe { Captured::new(addresses, capture.truncated) });
+        (stack, &mut self.ring, is_likely && self.captures > CAPTURES_BEFORE_CACHING)
     }
 
     /// Forgets whatever an abandoned capture or record may have left half done.
@@ -222,14 +237,16 @@ pub struct CaptureGuard {
 impl CaptureGuard {
     #[inline(always)]
     pub fn take(ledger: &'static LedgerMemory) -> Option<Self> {
+        Self::take_own().or_else(|| Self::take_slowly(ledger))
+    }
+
+    /// The state that the thread has used before, unless this interrupts a use.
+    #[inline(always)]
+    pub fn take_own() -> Option<Self> {
         let local = thread_state();
-        match local.state.get() {
-            Some(state) if local.try_use() => {
-                compiler_fence(SeqCst);
-                Some(Self { state, spare: None })
-            }
-            _ => Self::take_slowly(ledger),
-        }
+        let state = local.state.get().filter(|_| local.try_use())?;
+        compiler_fence(SeqCst);
+        Some(Self { state, spare: None })
     }
 
     #[cold]

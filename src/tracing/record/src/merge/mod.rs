@@ -14,7 +14,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
-use ledger::record::{CopiedWord, Kind, Record, decode_args};
+use ledger::record::{CopiedWord, Kind, Record, Short, decode_args};
 use ledgers::Fault;
 use resource::Arg;
 
@@ -39,6 +39,13 @@ pub enum Limit {
     End,
 }
 
+/// The words of a [`Short`] record.
+pub type ShortWords = [CopiedWord; Short::LENGTH];
+
+/// Short records that lie within so many units of a stamp get one time. That is at most 16 µs, and a
+/// trace keeps times to 100.
+const SAME_TIME: u64 = 1 << 14;
+
 /// Takes the merged records. A method returns `None` for a record that makes no sense.
 pub trait Sink {
     /// What a ring's earlier records say about its later ones, such as their thread.
@@ -54,6 +61,21 @@ pub trait Sink {
         kind: trace::Kind,
         args: &[Arg<'_>],
     ) -> Option<()>;
+
+    /// Whether [`Self::short_events`] can stand in for [`Self::event`].
+    fn takes_shorts(&self, _: &Self::RingState) -> bool {
+        false
+    }
+
+    /// Takes events that come one after another, at about this stamp.
+    fn short_events(
+        &mut self,
+        _: &mut Self::RingState,
+        _stamp: u64,
+        _: &[ShortWords],
+    ) -> Option<()> {
+        None
+    }
 
     /// Is told the ids of the next records before they come, if it [looks ahead](Self::looks_ahead).
     fn expect(&mut self, _ids: &[u64; LOOK_AHEAD]) {}
@@ -199,10 +221,22 @@ impl<S: Source, T: Default> Merge<S, T> {
 #[inline(never)]
 fn next_ids(mut words: &[CopiedWord]) -> [u64; LOOK_AHEAD] {
     std::array::from_fn(|_| {
-        let record = Record::decode(words);
+        let record = Record::decode(words, 0);
         words = &words[record.map_or(0, |it| it.tag.length)..];
         record.map_or(0, |it| it.id)
     })
+}
+
+/// The short records that `words` begin with, up to the stamp `until`. `stamp` goes on from that of
+/// the record before them to that of the last.
+#[inline(always)]
+fn short_run<'a>(words: &'a [CopiedWord], stamp: &mut u64, until: u64) -> &'a [ShortWords] {
+    let records = words.as_chunks().0;
+    let run = records.iter().map_while(|record: &ShortWords| {
+        let next = stamp.wrapping_add(Short::decode(record)?.delay);
+        (next <= until).then(|| *stamp = next)
+    });
+    &records[..run.count()]
 }
 
 impl<S: Source, T> Ring<S, T> {
@@ -211,13 +245,25 @@ impl<S: Source, T> Ring<S, T> {
     #[inline(always)]
     fn pass_plain_events(&mut self, until: u64, sink: &mut impl Sink<RingState = T>) -> Option<()> {
         let Self { queue, state, .. } = self;
-        let mut words = queue.words();
+        let (mut words, mut stamp) = (queue.words(), queue.last_stamp());
         let before = words.len();
         // A short run, as between two busy threads, would not repay the look.
         let mut unannounced = if sink.looks_ahead() { 4 } else { usize::MAX };
-        while let Some(record) =
-            Record::decode(words).filter(|record| record.stamp <= until && record.args.is_empty())
-        {
+        let takes_shorts = sink.takes_shorts(state);
+        loop {
+            if takes_shorts && let Some(first) = Short::decode(words) {
+                let first = stamp.wrapping_add(first.delay);
+                let shorts =
+                    short_run(words, &mut stamp, first.saturating_add(SAME_TIME).min(until));
+                if shorts.is_empty() {
+                    break;
+                }
+                sink.short_events(state, first, shorts)?;
+                words = &words[shorts.as_flattened().len()..];
+                continue;
+            }
+            let is_plain = |record: &Record| record.stamp <= until && record.args.is_empty();
+            let Some(record) = Record::decode(words, stamp).filter(is_plain) else { break };
             unannounced -= 1;
             if unannounced == 0 {
                 sink.expect(&next_ids(words));
@@ -232,9 +278,9 @@ impl<S: Source, T> Ring<S, T> {
                 Kind::Release => sink.event(state, &record, trace::Kind::Release, &[])?,
                 _ => break,
             }
-            words = &words[record.tag.length..];
+            (words, stamp) = (&words[record.tag.length..], record.stamp);
         }
-        queue.consume(before - words.len());
+        queue.consume(before - words.len(), stamp);
         Some(())
     }
 
@@ -247,8 +293,7 @@ impl<S: Source, T> Ring<S, T> {
         wrongly_presumed: &mut u64,
         sink: &mut impl Sink<RingState = T>,
     ) -> Result<bool, Fault> {
-        let Record { tag, stamp, id, size, extra, .. } =
-            Record::decode(self.queue.words()).ok_or(Fault::Garbage)?;
+        let Record { tag, stamp, id, size, extra, .. } = self.queue.front()?;
         let kind = match tag.kind {
             Kind::Acquire => Some(trace::Kind::Acquire { requested: extra }),
             Kind::Release => Some(trace::Kind::Release),
@@ -279,14 +324,14 @@ impl<S: Source, T> Ring<S, T> {
             },
         };
         // `find_outcome` may have moved the buffer.
-        let record = Record::decode(self.queue.words()).ok_or(Fault::Garbage)?;
+        let record = self.queue.front()?;
         let passed = match kind {
             Some(kind) => decode_args(record.args)
                 .collect::<Option<Vec<_>>>()
                 .and_then(|args| sink.event(&mut self.state, &record, kind, &args)),
             None => sink.other_record(&mut self.state, &record),
         };
-        self.queue.consume(tag.length);
+        self.queue.consume(tag.length, stamp);
         passed.map(|()| true).ok_or(Fault::Garbage)
     }
 }

@@ -47,11 +47,13 @@ pub struct Queue<S: Source> {
     start: usize,
     end: usize,
     uncopied: VecDeque<S::Slice>,
+    /// The stamp of the last record that was consumed.
+    stamp: u64,
 }
 
 impl<S: Source> Queue<S> {
     pub fn new() -> Self {
-        Self { buffer: Vec::new(), start: 0, end: 0, uncopied: VecDeque::new() }
+        Self { buffer: Vec::new(), start: 0, end: 0, uncopied: VecDeque::new(), stamp: 0 }
     }
 
     pub fn push(&mut self, slice: S::Slice) {
@@ -65,8 +67,20 @@ impl<S: Source> Queue<S> {
     }
 
     #[inline(always)]
-    pub fn consume(&mut self, words: usize) {
-        self.start += words;
+    pub fn last_stamp(&self) -> u64 {
+        self.stamp
+    }
+
+    /// The first record that has been copied and not consumed.
+    #[inline(always)]
+    pub fn front(&self) -> Result<Record<'_>, Fault> {
+        Record::decode(self.words(), self.stamp).ok_or(Fault::Garbage)
+    }
+
+    /// Drops whole records, of which the last has this stamp.
+    #[inline(always)]
+    pub fn consume(&mut self, words: usize, stamp: u64) {
+        (self.start, self.stamp) = (self.start + words, stamp);
     }
 
     /// Copies one more slice, and returns whether there was one.
@@ -92,12 +106,12 @@ impl<S: Source> Queue<S> {
                 return Ok(None);
             }
         }
-        Record::peek_stamp(self.words()).map(Some).ok_or(Fault::Garbage)
+        Record::peek_stamp(self.words(), self.stamp).map(Some).ok_or(Fault::Garbage)
     }
 
     /// Whether the `Releasing` at the front of the queue succeeded, if its `Outcome` has come.
     pub fn find_outcome(&mut self, source: &mut S) -> Result<Option<bool>, Fault> {
-        let first = Record::decode(self.words()).ok_or(Fault::Garbage)?;
+        let first = self.front()?;
         let (id, mut offset) = (first.id, first.tag.length);
         loop {
             while offset == self.words().len() {
@@ -105,7 +119,7 @@ impl<S: Source> Queue<S> {
                     return Ok(None);
                 }
             }
-            let record = Record::decode(&self.words()[offset..]).ok_or(Fault::Garbage)?;
+            let record = Record::decode(&self.words()[offset..], 0).ok_or(Fault::Garbage)?;
             if record.tag.kind == Kind::Outcome && record.id == id {
                 return Ok(Some(record.size != 0));
             }

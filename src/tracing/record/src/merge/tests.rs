@@ -63,7 +63,24 @@ struct Logged {
 }
 
 impl Logged {
-    fn words(&self, index: usize) -> Vec<u64> {
+    /// `previous` is the stamp of its ring's last record. One plain event in three is never short.
+    fn words(&self, index: usize, previous: u64) -> Vec<u64> {
+        if self.realloc.is_none() && !self.has_args && !index.is_multiple_of(3) {
+            let (is_release, delay) =
+                (self.kind == Kind::Release, self.stamped.unwrap() - previous);
+            let short = Short {
+                is_release,
+                function: 0,
+                stack: 0,
+                size: 0,
+                slack: 0,
+                id: index as u64,
+                delay,
+            };
+            if let Some(words) = short.encode() {
+                return words.into();
+            }
+        }
         let (id, size) = self.realloc.unwrap_or((index, false));
         let mut words = vec![0, self.stamped.unwrap(), id as u64, size.into()];
         words.resize(RECORD_HEAD + usize::from(self.kind.has_extra()), 0);
@@ -127,6 +144,23 @@ impl Sink for Vec<(usize, trace::Kind, bool)> {
         Some(())
     }
 
+    /// Both ways for a short record get their turn.
+    fn takes_shorts(&self, (): &()) -> bool {
+        !self.len().is_multiple_of(4)
+    }
+
+    fn short_events(&mut self, (): &mut (), _: u64, shorts: &[ShortWords]) -> Option<()> {
+        for Short { is_release, id, .. } in shorts.iter().map(Short::of) {
+            let kind = if is_release {
+                trace::Kind::Release
+            } else {
+                trace::Kind::Acquire { requested: 0 }
+            };
+            self.push((id as usize, kind, false));
+        }
+        Some(())
+    }
+
     fn other_record(&mut self, (): &mut (), _: &Record) -> Option<()> {
         Some(())
     }
@@ -138,6 +172,8 @@ struct Thread {
     unpublished: VecDeque<usize>,
     /// The slices that the recorder has not read.
     slices: Vec<Vec<u64>>,
+    /// That of the last record that it has published.
+    stamp: u64,
 }
 
 struct World {
@@ -178,7 +214,7 @@ impl World {
         if self.threads[thread].unpublished.is_empty() {
             self.begin_call(thread, call);
         }
-        let Thread { unpublished, slices } = &mut self.threads[thread];
+        let Thread { unpublished, slices, stamp } = &mut self.threads[thread];
         let index = unpublished[0];
         let record = &mut self.log[index];
         if record.stamped.is_none() {
@@ -191,7 +227,10 @@ impl World {
             // A chunk that was closed after all its records were read gives an empty slice.
             slices.resize(slices.len().max(usize::from(new_chunk)) + 1, Vec::new());
         }
-        slices.last_mut().unwrap().extend(record.words(index));
+        slices
+            .last_mut()
+            .unwrap()
+            .extend(record.words(index, std::mem::replace(stamp, record.stamped.unwrap())));
     }
 
     fn read_ring(&mut self, thread: usize) {

@@ -55,17 +55,30 @@ impl Clock {
     /// The stamp for the next record.
     #[inline(always)]
     pub fn now(&mut self, pool: &Pool) -> u64 {
-        let is_sole = SOLE_WRITER.0.load(Relaxed) == self.address();
-        if is_sole && self.left > 0 && self.tick == pool.head.tick.get() {
-            self.left -= 1;
-        } else {
-            self.read(pool, is_sole);
+        if !self.try_share(pool) {
+            self.try_advance(pool, u64::MAX);
         }
         self.stamp
     }
 
+    /// Whether the next record may have the stamp of the last.
     #[inline(always)]
-    fn read(&mut self, pool: &Pool, is_sole: bool) {
+    pub fn try_share(&mut self, pool: &Pool) -> bool {
+        if self.left == 0
+            || SOLE_WRITER.0.load(Relaxed) != self.address()
+            || self.tick != pool.head.tick.get()
+        {
+            return false;
+        }
+        self.left -= 1;
+        true
+    }
+
+    /// Reads the time for the next record, and gives its distance from the last stamp. If that is
+    /// more than `most`, the last stamp stays, and is not shared.
+    #[inline(always)]
+    pub fn try_advance(&mut self, pool: &Pool, most: u64) -> Option<u64> {
+        let is_sole = SOLE_WRITER.0.load(Relaxed) == self.address();
         self.readings = self.readings.wrapping_add(1);
         if !is_sole && self.readings.is_multiple_of(RETRY) {
             SOLE_WRITER.0.swap(self.address(), SeqCst);
@@ -73,9 +86,10 @@ impl Clock {
         self.tick = pool.head.tick.get();
         let stamp =
             if time::is_unreadable() { logical(self.tick.max(self.stamp)) } else { time(pool) };
+        let distance = Some(stamp.wrapping_sub(self.stamp)).filter(|&distance| distance <= most);
         self.left =
-            if is_sole && stamp.wrapping_sub(self.stamp) < DENSE { MAX_SHARERS - 1 } else { 0 };
-        self.stamp = stamp;
+            if is_sole && distance.is_some_and(|it| it < DENSE) { MAX_SHARERS - 1 } else { 0 };
+        distance.inspect(|_| self.stamp = stamp)
     }
 
     /// Called when the record is published, before the program can act on its event. Another ring

@@ -5,17 +5,21 @@ use core::sync::atomic::Ordering::{Release, SeqCst};
 use core::sync::atomic::compiler_fence;
 
 use ledger::layout::{Frame, LedgerMemory, Word};
-use ledger::record::{Change, Kind, RECORD_HEAD, Stack, Tag, encode_args};
+use ledger::record::{Change, Kind, RECORD_HEAD, Short, Stack, Tag, encode_args};
+use ledger::rings::flags::{ALL_STACKS, STACKS};
 use ledger::rings::{CHUNK_HEAD, Pool, State};
-use resource::Arg;
+use resource::{Arg, Resource};
 
 use super::clock::Clock;
 use super::pool;
+use crate::arch;
 use crate::base::sys;
 use crate::count::local::local;
 use crate::image::types::Event;
 use crate::image::vfork;
 use crate::store::libraries::Captured;
+
+const PREFETCH_BYTES: usize = 256;
 
 /// A stack for a record.
 #[derive(Clone, Copy)]
@@ -27,6 +31,7 @@ pub enum Traced<'a> {
 }
 
 /// One event, as it goes into a ring.
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub kind: Kind,
     pub event: &'a Event,
@@ -56,6 +61,8 @@ pub struct Ring {
     /// How many frames of the last capture the recorder has.
     sent: usize,
     clock: Clock,
+    /// Whether all acquisitions have stacks, and nothing else has.
+    is_usual: bool,
     /// The fields are being changed together, and may disagree.
     is_changing: bool,
 }
@@ -102,6 +109,14 @@ impl Ring {
         self.token == token && self.generation == pool::generation()
     }
 
+    /// The pool, if the recorder with this token has the usual wishes and knows the ring's thread.
+    #[inline(always)]
+    pub fn ready_for(&self, token: u64) -> Option<&'static Pool> {
+        self.pool.filter(|_| {
+            self.belongs_to(token) && self.is_usual && self.thread == thread_and_context()
+        })
+    }
+
     #[cold]
     fn rejoin(&mut self, ledger: &LedgerMemory, token: u64) -> Option<&'static Pool> {
         let pool = pool::map(ledger).filter(|_| token != 0)?;
@@ -120,6 +135,8 @@ impl Ring {
                 session,
                 pool: Some(pool),
                 thread: u64::MAX,
+                is_usual: pool.head.size_count.get() == 0
+                    && pool.head.flags.get() & (STACKS | ALL_STACKS) == STACKS,
                 is_changing: true,
                 ..Self::default()
             };
@@ -271,6 +288,49 @@ impl Ring {
         if self.thread != thread_and_context() {
             self.introduce(ledger, pool)?;
         }
+        self.try_short(pool, record).or_else(|| self.write_long(ledger, pool, record))
+    }
+
+    /// Appends a [`Short`] record, if the event and the room that is left allow one. The recorder must
+    /// know the ring's thread.
+    #[inline(always)]
+    pub fn try_short(&mut self, pool: &Pool, record: Record<'_>) -> Option<()> {
+        let Record { kind, event, extra, stack, args } = record;
+        let stack = match stack {
+            _ if event.resource != Resource::MEMORY || !args.is_empty() => return None,
+            Traced::None => 0,
+            Traced::Known(number) => number + 1,
+            Traced::New(_) => return None,
+        };
+        let (is_release, slack) = match kind {
+            Kind::Acquire => (false, event.size.wrapping_sub(extra)),
+            Kind::Release => (true, 0),
+            _ => return None,
+        };
+        let Event { function, id, size, .. } = *event;
+        let short = Short { is_release, function: function.0, stack, size, slack, id, delay: 0 };
+        let mut words = short.encode()?;
+        let ([first, second], left) = self.left?.split_first_chunk()?;
+        if !self.clock.try_share(pool) {
+            words = Short::delayed(words, self.clock.try_advance(pool, Short::MAX_DELAY)?);
+        }
+        // The recorder's processor had these cache lines last.
+        arch::prefetch((&raw const *first).addr() + PREFETCH_BYTES);
+        first.set(words[0]);
+        second.set(words[1]);
+        self.left = Some(left);
+        self.publish(Short::LENGTH);
+        self.clock.published();
+        Some(())
+    }
+
+    #[inline(always)]
+    fn write_long(
+        &mut self,
+        ledger: &LedgerMemory,
+        pool: &'static Pool,
+        record: Record<'_>,
+    ) -> Option<()> {
         match record.stack {
             Traced::None => self.append(ledger, pool, record, Stack::None, empty()),
             Traced::Known(number) => {

@@ -41,3 +41,17 @@ pub unsafe fn load(address: u64) -> u64 {
     }
     word
 }
+
+/// As [`load`], at the sum of two numbers.
+///
+/// # Safety
+/// The eight bytes must be readable.
+#[inline(always)]
+pub unsafe fn load_at(base: u64, offset: u64) -> u64 {
+    let word;
+    // SAFETY: the bytes are readable, and a load in assembly needs no Rust object behind it.
+    unsafe {
+        asm!("mov {}, [{} + {}]", lateout(reg) word, in(reg) base, in(reg) offset, options(nostack, readonly, preserves_flags));
+    }
+    word
+}

@@ -229,10 +229,8 @@ impl Agent for Rtrace {
         let (Some(metric), model) = (self.catalog.metric(pmid), &self.model) else { return };
         match metric.source {
             Source::Process(resource, leaf) => {
-                for (pid, process) in model.processes() {
-                    if let Some(counts) = process.snapshot.counts(resource) {
-                        values.number(pid, counts.get(leaf));
-                    }
+                for (pid, counts) in model.counts(resource) {
+                    values.number(*pid, counts.get(leaf));
                 }
             }
             Source::Program(resource, leaf) => {

@@ -19,6 +19,7 @@ mod sites;
 mod sums;
 mod survey;
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -30,6 +31,7 @@ use ledger::layout::Origin;
 use ledgers::{Fault, Faults, Ledger, Watcher};
 use naming::Naming;
 use processes::{HostPid, NamespacePid};
+use resource::{Counts, Resource};
 use verdicts::Watch;
 
 pub use self::exported::{ExportedSite, ExportedSites};
@@ -73,6 +75,8 @@ pub struct Model {
     images: Vec<(u64, Box<Process>)>,
     /// The pid and the index in `images` of each that is an instance, by pid. Set by `refresh`.
     visible: Vec<(i32, usize)>,
+    /// By resource, for [`Self::counts`].
+    counts: [OnceCell<Vec<(i32, Counts)>>; Resource::LIMIT],
     /// The serial number of the first ledger that has not been seen.
     unseen: u64,
     /// For the pid of each image that has just ended: when, and after how many execs.
@@ -104,6 +108,7 @@ impl Model {
             directory,
             images: Vec::new(),
             visible: Vec::new(),
+            counts: [const { OnceCell::new() }; Resource::LIMIT],
             unseen: 0,
             departed: HashMap::new(),
             aggregates: Aggregates::default(),
@@ -122,6 +127,7 @@ impl Model {
         let now = Instant::now();
         let ended = self.watcher.update();
         self.visible.clear();
+        self.counts.fill_with(OnceCell::new);
         self.departed.retain(|_, (since, _)| now < *since + EXEC_GAP);
         self.kills.judge(&ended, &self.leaks.watch);
         // The ended come first, in the order they began, so an exec finds the image before it.
@@ -164,11 +170,14 @@ impl Model {
         self.update();
         self.watcher.identify();
         let read = needs.counts || needs.sums || needs.status || needs.topics.contains(&true);
+        let mut ledgers = Vec::from_iter(self.watcher.live_mut());
+        // What the kernel and this model keep of each lies in memory in about this order.
+        ledgers.sort_by_cached_key(|ledger| ledger.serial());
         if read {
-            reread(&mut self.watcher.live_mut().collect::<Vec<_>>());
+            reread(&mut ledgers);
         }
         let mut faulty = false;
-        for ledger in self.watcher.live() {
+        for ledger in ledgers {
             let Some(index) = index_of(&self.images, ledger) else { continue };
             let process = &mut self.images[index].1;
             process.pid = ledger.owner().map(|owner| owner.get().cast_signed());
@@ -324,6 +333,15 @@ impl Model {
     /// The processes of the last refresh, by pid.
     pub fn processes(&self) -> impl Iterator<Item = (i32, &Process)> {
         self.visible.iter().map(|&(pid, index)| (pid, &*self.images[index].1))
+    }
+
+    /// The pid and the figures of each of those that counts a resource. A fetch asks for one
+    /// resource's metrics in a row, so the figures are gathered in one place once.
+    pub fn counts(&self, resource: Resource) -> &[(i32, Counts)] {
+        self.counts[resource.index()].get_or_init(|| {
+            let counts = |(pid, it): (i32, &Process)| Some((pid, *it.snapshot.counts(resource)?));
+            self.processes().filter_map(counts).collect()
+        })
     }
 
     /// The programs, by name.

@@ -95,10 +95,11 @@ impl Process {
 
     /// Takes a new reading.
     pub(super) fn read(&mut self, snapshot: &Arc<Snapshot>, custom_ids: &mut Ids) {
-        // Cloning would write to the snapshot, which is seldom in the processor's cache.
-        if !Arc::ptr_eq(&self.snapshot, snapshot) {
-            self.snapshot = Arc::clone(snapshot);
+        // A snapshot is seldom in the processor's cache. One with custom resources is always new.
+        if Arc::ptr_eq(&self.snapshot, snapshot) {
+            return;
         }
+        self.snapshot = Arc::clone(snapshot);
         let Some(pid) = self.pid else { return };
         let mut old = mem::take(&mut self.customs);
         for declared in &snapshot.customs {

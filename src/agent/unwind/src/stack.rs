@@ -108,12 +108,13 @@ impl Stack {
         {
             return None;
         }
+        let sp = frame.sp;
         // SAFETY: the first word is in the frame itself. The others were in this thread's stack
         // above the same stack pointer, in this epoch, so they still are.
         cache.find(
             frame,
             #[inline(always)]
-            |offset| unsafe { arch::load_at(frame.sp, offset) },
+            move |offset| unsafe { arch::load_at(sp, offset) },
         )
     }
 

@@ -74,8 +74,8 @@ fn set_of_stack(hash: u64) -> usize {
     (hash >> (64 - (STACK_CACHE_SIZE / WAYS).ilog2())) as usize
 }
 
-/// Never 0.
-#[inline(always)]
+/// Never 0. Inlined, its loop would be short of registers.
+#[inline(never)]
 fn hash(shape: &Shape, fp: u64, rows: impl Iterator<Item = [u64; LANES]>) -> u64 {
     let mut sums = [shape.seed, if shape.needs_fp { fp } else { 0 }, 0, 0];
     for row in rows {
@@ -103,7 +103,7 @@ impl StackCache {
     /// The number of the stack that a walk from `frame` would give. `read` takes a distance from the
     /// stack pointer: that of the first word, or one that was cached with the same stack pointer.
     #[inline(always)]
-    pub(crate) fn find(&self, frame: Registers, read: impl Fn(u64) -> u64) -> Option<usize> {
+    pub(crate) fn find(&self, frame: Registers, read: impl Fn(u64) -> u64 + Copy) -> Option<usize> {
         if frame.pc != self.address {
             return None;
         }
@@ -111,8 +111,8 @@ impl StackCache {
         for shape in &self.shapes[set_of_shape(frame.sp, first)] {
             if shape.sp == frame.sp && shape.first == first {
                 let rows = self.rows.get(shape.start as usize..)?.get(..shape.rows.into())?;
-                let word = |offset: u32| read(offset.into());
-                let hash = hash(shape, frame.fp, rows.iter().map(|row| row.map(word)));
+                let word = move |offset: u32| read(offset.into());
+                let hash = hash(shape, frame.fp, rows.iter().map(move |row| row.map(word)));
                 // One branch for all the ways, since which has the stack cannot be predicted.
                 let set = set_of_stack(hash);
                 let ways = self.hashes[set].iter().zip(1..);

@@ -127,8 +127,8 @@ impl Ledger {
     pub(super) fn try_refresh(&mut self) -> bool {
         if self.fault.is_none() {
             match self
-                .file()
-                .and_then(|file| Snapshot::read(&file, &self.offsets, &mut self.digest))
+                .handle
+                .with_file(|file| Snapshot::read(file, &self.offsets, &mut self.digest))
             {
                 Ok(None) => {}
                 Ok(Some(mut snapshot)) => {

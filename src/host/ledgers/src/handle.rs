@@ -25,6 +25,14 @@ impl Handle {
         self.kept.clone().map_or_else(|| self.reopen(self.access).map(Arc::new), Ok)
     }
 
+    /// Unlike [`Self::file`], this writes to no memory that another thread has used.
+    pub fn with_file<T>(&self, work: impl FnOnce(&File) -> Result<T, Fault>) -> Result<T, Fault> {
+        match &self.kept {
+            Some(file) => work(file),
+            None => work(&self.reopen(self.access)?),
+        }
+    }
+
     pub fn reopen(&self, access: OFlags) -> Result<File, Fault> {
         match open_plain(&self.directory, &self.name, access)? {
             Some((file, metadata)) if metadata.ino() == self.inode => Ok(file),

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use zstd::bulk::{Compressor, Decompressor};
-use zstd::zstd_safe::CParameter;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use crate::wire::{Cursor, Put};
 use crate::{Damage, Error};
@@ -146,9 +146,42 @@ impl Chunk {
     }
 }
 
+/// How hard to compress a column. Looking for repeats in noise is a fifth of a recorder's work.
+#[derive(Clone, Copy)]
+enum Effort {
+    Repeats,
+    /// Only give common bytes short codes.
+    Codes,
+    None,
+}
+
+const CHUNKS_PER_TRIAL: u8 = 8;
+
+impl Effort {
+    /// What is worth it for a column that has just gone from one length to another.
+    fn after(plain: usize, compressed: usize) -> Self {
+        match () {
+            () if compressed < 16 << 10 || compressed < plain / 3 => Self::Repeats,
+            () if compressed < plain / 10 * 9 => Self::Codes,
+            () => Self::None,
+        }
+    }
+
+    fn parameters(self) -> [CParameter; 2] {
+        let (level, codes) = match self {
+            Self::Repeats => (1, ParamSwitch::Enable),
+            Self::Codes => (-256, ParamSwitch::Enable),
+            Self::None => (-256, ParamSwitch::Disable),
+        };
+        [CParameter::CompressionLevel(level), CParameter::LiteralCompressionMode(codes)]
+    }
+}
+
 /// Turns chunks into bytes.
 pub struct Packer {
     compressor: Compressor<'static>,
+    /// For each column, what has lately paid, and for how many more chunks that is taken to hold.
+    efforts: [(Effort, u8); Column::COUNT],
     column: Vec<u8>,
     bytes: Vec<u8>,
 }
@@ -158,7 +191,12 @@ impl Packer {
         let mut compressor = Compressor::new(1)?;
         // Short matches in noisy columns cost more time than they save space.
         compressor.set_parameter(CParameter::MinMatch(7))?;
-        Ok(Self { compressor, column: Vec::new(), bytes: Vec::new() })
+        Ok(Self {
+            compressor,
+            efforts: [(Effort::Repeats, 0); Column::COUNT],
+            column: Vec::new(),
+            bytes: Vec::new(),
+        })
     }
 
     /// Pads the chunk with empty columns, if it is shorter than `least`.
@@ -168,12 +206,21 @@ impl Packer {
         bytes.resize(CHUNK_HEADER, 0);
         bytes.number(chunk.events);
         bytes.number(chunk.latest);
-        for column in &chunk.columns {
+        for (column, (effort, turns)) in chunk.columns.iter().zip(&mut self.efforts) {
             bytes.number(column.len() as u64);
             if !column.is_empty() {
                 self.column.clear();
                 self.column.reserve(zstd::zstd_safe::compress_bound(column.len()));
-                self.compressor.compress_to_buffer(column, &mut self.column)?;
+                let is_trial = *turns == 0;
+                let now = if is_trial { Effort::Repeats } else { *effort };
+                now.parameters()
+                    .into_iter()
+                    .try_for_each(|it| self.compressor.set_parameter(it))?;
+                let length = self.compressor.compress_to_buffer(column, &mut self.column)?;
+                if is_trial {
+                    (*effort, *turns) = (Effort::after(column.len(), length), CHUNKS_PER_TRIAL);
+                }
+                *turns -= 1;
                 bytes.number(self.column.len() as u64);
                 bytes.extend_from_slice(&self.column);
             }

@@ -126,6 +126,13 @@ on_each! {
 }
 
 #[test]
+#[ignore = "needs jemalloc"]
+fn operator_new_counts_once_after_a_handler_that_has_used_it() {
+    let (scratch, jemalloc) = (Scratch::new(), Preloaded(JEMALLOC));
+    jemalloc.follow(&scratch, &scratch.traced(&jemalloc.program(&scratch, "new_handler.cpp", &[])));
+}
+
+#[test]
 #[ignore = "needs tcmalloc"]
 fn an_allocator_that_grants_just_what_was_asked_has_no_size_for_a_page() {
     let (scratch, debugging) = (Scratch::new(), Preloaded("libtcmalloc_minimal_debug.so.4"));

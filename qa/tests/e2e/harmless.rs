@@ -151,3 +151,35 @@ fn mlockall_does_what_it_does_bare_under_the_usual_limit() {
     assert!(bare.stdout.contains("both: error 0, resident 1, locked 1, later 1\n"), "{bare}");
     assert!(bare.status.success(), "{bare}");
 }
+
+#[test]
+fn a_page_of_a_cached_stack_may_become_a_guard() {
+    let scratch = Scratch::new();
+    assert!(
+        unchanged(&scratch, &[RUN, RECORD], &scratch.program("hazards/carved_stacks.c", &[]))
+            .status
+            .success()
+    );
+}
+
+#[test]
+fn a_later_library_may_define_mmap_by_mmap64() {
+    let scratch = Scratch::new();
+    let shim = scratch.compile("hazards/mmap_shim.c", "shim.so", &["-DSHIM"]);
+    let program = scratch.program("hazards/mmap_shim.c", &[]).env("LD_PRELOAD", shim);
+    assert_eq!(unchanged(&scratch, &[RUN], &program).stdout, "2\n");
+}
+
+#[test]
+fn a_filter_against_prctl_neither_stops_a_scan_nor_kills_a_later_program() {
+    let scratch = Scratch::new();
+    let program = scratch.program("hazards/no_prctl.c", &[]);
+    scratch
+        .report(&["check"], Some(&program))
+        .complete()
+        .only()
+        .has("memory", &[("lost.count", 3)]);
+    let then_low = program.arg(scratch.compile("leak.c", "low", &["-no-pie"])).arg("9");
+    scratch.stat(&then_low).complete().named("low")[0].has("memory", &[("live.count", 9)]);
+    assert_eq!(under(&scratch, &["check"], &then_low).output().stdout, then_low.succeed().stdout);
+}

@@ -183,6 +183,9 @@ fn ten_thousand_kills_stay_within_the_bounds_and_leave_the_one_that_matters() {
             });
             assert_eq!(pmcd.number("rtrace.program.killed", "job"), Some(10_001));
         }
+        // One child in eight clears up after its siblings, and so does any new program.
+        assert!(scratch.ledgers().len() <= 9, "{:?}", scratch.ledgers());
+        scratch.traced(&scratch.command("true")).succeed();
         assert!(
             kept(&scratch).len() == 64 && scratch.ledgers().len() <= 2,
             "{:?}",

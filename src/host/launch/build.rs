@@ -10,16 +10,12 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Each library's package, file name and own linker flags. Sorting puts the agent's small statics
-/// together, before its large ones. Code and constants share a mapping, since every fork copies each.
+/// together, before its large ones.
 const LIBRARIES: &[(&str, &str, &[&str])] = &[
     (
         "agent",
         "librtrace.so",
-        &[
-            "-Wl,-z,initfirst,-z,noseparate-code",
-            "-Wl,--sort-section=name",
-            "-Wl,-T,src/agent/librtrace/order.ld",
-        ],
+        &["-Wl,-z,initfirst", "-Wl,--sort-section=name", "-Wl,-T,src/agent/librtrace/order.ld"],
     ),
     ("memtransfer", "librtrace-memtransfer.so", &[]),
     ("gobject", "librtrace-gobject.so", &[]),
@@ -52,8 +48,9 @@ fn main() {
         hasher.finish()
     );
     fs::write(out.join("carried.rs"), source).expect("OUT_DIR is writable");
-    println!("cargo::rerun-if-changed={}", workspace.join("Cargo.toml").display());
-    println!("cargo::rerun-if-changed={}", workspace.join("Cargo.lock").display());
+    for file in ["Cargo.toml", "Cargo.lock", "src/agent/librtrace/order.ld"] {
+        println!("cargo::rerun-if-changed={}", workspace.join(file).display());
+    }
 }
 
 fn variable(name: &str) -> String {

@@ -109,8 +109,8 @@ impl Stack {
             return None;
         }
         let sp = frame.sp;
-        // SAFETY: the first word is in the frame itself. The others were in this thread's stack
-        // above the same stack pointer, in this epoch, so they still are.
+        // SAFETY: the first word is in the frame itself. Each other lies in a page that a walk from
+        // there would read, and that was this thread's stack in this epoch.
         cache.find(
             frame,
             #[inline(always)]

@@ -5,6 +5,10 @@
 //! read is unchanged. Stacks with frames of the same sizes have those words in the same places: they
 //! have one *shape*. So the cache hashes the words of a shape, and finds the stack by that hash.
 //! Among a thousand stacks, a look-up takes one for another less than once in 10^12 times.
+//!
+//! A page that an earlier stack lay in may have become a fiber's guard. So the words are hashed a page
+//! at a time, and the next page is read only if those so far begin a known stack: a walk would then
+//! read it too.
 
 #![forbid(unsafe_code)]
 
@@ -14,18 +18,21 @@ use crate::previous::StackWord;
 /// How many stacks are cached, and one more than the highest of their numbers.
 pub const STACK_CACHE_SIZE: usize = 1024;
 const SHAPES: usize = 512;
-/// A stack or a shape can be in this many places.
+/// A hash or a shape can be in this many places.
 const WAYS: usize = 4;
-/// The words of a shape are hashed in this many chains, which the processor works on together.
+/// No kernel has smaller pages.
+const PAGE: u64 = 4096;
+/// Words are hashed in this many chains, which the processor works on together.
 const LANES: usize = 4;
 /// In a longer chain, two patterns of the same two words could have the same sum.
-const MAX_ROWS: usize = 64;
+const MAX_ROWS_IN_PAGE: usize = 64;
 const ROWS: usize = 1 << 12;
 const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 const LANE_FACTORS: [u64; LANES - 1] =
     [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb, 0xd134_2543_de82_ef95];
 
-/// The distances of some words from the stack pointer.
+/// The distances of some words from the stack pointer. Before those of each page comes a row that
+/// begins with their number.
 type Row = [u32; LANES];
 
 #[derive(Clone, Copy, Default)]
@@ -42,6 +49,39 @@ struct Shape {
     needs_fp: bool,
 }
 
+impl Shape {
+    #[inline(always)]
+    fn seed(&self, fp: u64) -> u64 {
+        self.seed ^ if self.needs_fp { fp } else { 0 }
+    }
+}
+
+/// Hashes, each with a number. 0 is none.
+struct Hashes([[u64; WAYS]; STACK_CACHE_SIZE / WAYS]);
+
+impl Hashes {
+    #[inline(always)]
+    fn set_of(hash: u64) -> usize {
+        (hash >> (64 - (STACK_CACHE_SIZE / WAYS).ilog2())) as usize
+    }
+
+    #[inline(always)]
+    fn find(&self, hash: u64) -> Option<usize> {
+        // One branch for all the ways, since which has the hash cannot be predicted.
+        let ways = self.0[Self::set_of(hash)].iter().zip(1..);
+        let way = ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
+        (way != 0).then(|| Self::set_of(hash) * WAYS + way - 1)
+    }
+
+    /// `turn` chooses which hash gives way in a full set.
+    fn insert(&mut self, hash: u64, turn: usize) -> usize {
+        let ways = &mut self.0[Self::set_of(hash)];
+        let way = ways.iter().position(|&known| known == 0 || known == hash).unwrap_or(turn) % WAYS;
+        ways[way] = hash;
+        Self::set_of(hash) * WAYS + way
+    }
+}
+
 /// Stacks that were captured at one instruction. All zeroes is an empty cache.
 #[repr(C)]
 pub struct StackCache {
@@ -52,8 +92,9 @@ pub struct StackCache {
     first_offset: u64,
     insertions: usize,
     used: usize,
-    /// By number, or 0.
-    hashes: [[u64; WAYS]; STACK_CACHE_SIZE / WAYS],
+    stacks: Hashes,
+    /// Of each stack up to the end of each page but its last.
+    beginnings: Hashes,
     shapes: [[Shape; WAYS]; SHAPES / WAYS],
     rows: [Row; ROWS],
 }
@@ -69,39 +110,47 @@ fn set_of_shape(sp: u64, first: u64) -> usize {
     ((sp ^ first << 12).wrapping_mul(FACTOR) >> (64 - (SHAPES / WAYS).ilog2())) as usize
 }
 
-#[inline(always)]
-fn set_of_stack(hash: u64) -> usize {
-    (hash >> (64 - (STACK_CACHE_SIZE / WAYS).ilog2())) as usize
-}
-
-/// Never 0. Inlined, its loop would be short of registers.
+/// Adds the words of one page to a hash, and never gives 0. Inlined, its loop would be short of
+/// registers.
 #[inline(never)]
-fn hash(shape: &Shape, fp: u64, rows: impl Iterator<Item = [u64; LANES]>) -> u64 {
-    let mut sums = [shape.seed, if shape.needs_fp { fp } else { 0 }, 0, 0];
+fn hash_page(hash: u64, rows: impl Iterator<Item = [u64; LANES]>) -> u64 {
+    let mut sums = [hash, 0, 0, 0];
     for row in rows {
         sums = core::array::from_fn(|lane| sums[lane].wrapping_mul(FACTOR).wrapping_add(row[lane]));
     }
-    let [a, b, c, d] = sums;
-    let [b, c, d] = [
-        b.wrapping_mul(LANE_FACTORS[0]),
-        c.wrapping_mul(LANE_FACTORS[1]),
-        d.wrapping_mul(LANE_FACTORS[2]),
-    ];
-    mix(a.wrapping_add(b).wrapping_add(c).wrapping_add(d), 0) | 1
+    let scaled = |lane: usize| sums[lane + 1].wrapping_mul(LANE_FACTORS[lane]);
+    mix(sums[0].wrapping_add(scaled(0)).wrapping_add(scaled(1)).wrapping_add(scaled(2)), 0) | 1
+}
+
+/// The runs of words that lie in one page. Unlike `chunk_by`, this has no path that panics.
+fn by_page(mut words: &[StackWord]) -> impl Iterator<Item = &[StackWord]> {
+    core::iter::from_fn(move || {
+        let page = words.first()?.address / PAGE;
+        words.split_off(..words.iter().take_while(|word| word.address / PAGE == page).count())
+    })
+}
+
+/// The words of one page, of which the first fills the last row up.
+fn rows_of(words: &[StackWord]) -> impl Iterator<Item = [StackWord; LANES]> {
+    let filler = words.first().copied().unwrap_or(StackWord { address: 0, value: 0 });
+    words
+        .chunks(LANES)
+        .map(move |row| core::array::from_fn(|lane| row.get(lane).copied().unwrap_or(filler)))
 }
 
 impl StackCache {
     /// Forgets every stack.
     pub fn clear(&mut self) {
         if self.used != 0 {
-            self.hashes.fill([0; WAYS]);
+            self.stacks.0.fill([0; WAYS]);
+            self.beginnings.0.fill([0; WAYS]);
             self.shapes.fill([Shape::default(); WAYS]);
         }
         (self.used, self.address) = (0, 0);
     }
 
     /// The number of the stack that a walk from `frame` would give. `read` takes a distance from the
-    /// stack pointer: that of the first word, or one that was cached with the same stack pointer.
+    /// stack pointer, and gets only such as lie in a page that this walk would read.
     #[inline(always)]
     pub(crate) fn find(&self, frame: Registers, read: impl Fn(u64) -> u64 + Copy) -> Option<usize> {
         if frame.pc != self.address {
@@ -109,21 +158,29 @@ impl StackCache {
         }
         let first = read(self.first_offset);
         for shape in &self.shapes[set_of_shape(frame.sp, first)] {
-            if shape.sp == frame.sp && shape.first == first {
-                let rows = self.rows.get(shape.start as usize..)?.get(..shape.rows.into())?;
-                let word = move |offset: u32| read(offset.into());
-                let hash = hash(shape, frame.fp, rows.iter().map(move |row| row.map(word)));
-                // One branch for all the ways, since which has the stack cannot be predicted.
-                let set = set_of_stack(hash);
-                let ways = self.hashes[set].iter().zip(1..);
-                let way =
-                    ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
-                if way != 0 {
-                    return Some(set * WAYS + way - 1);
-                }
+            if shape.sp == frame.sp
+                && shape.first == first
+                && let Some(number) = self.find_in(shape, frame.fp, read)
+            {
+                return Some(number);
             }
         }
         None
+    }
+
+    #[inline(always)]
+    fn find_in(&self, shape: &Shape, fp: u64, read: impl Fn(u64) -> u64 + Copy) -> Option<usize> {
+        let mut rows = self.rows.get(shape.start as usize..)?.get(..shape.rows.into())?;
+        let mut hash = shape.seed(fp);
+        loop {
+            let &[count, ..] = rows.split_off_first()?;
+            let page = rows.split_off(..count as usize)?.iter();
+            hash = hash_page(hash, page.map(move |row| row.map(|offset| read(offset.into()))));
+            if rows.is_empty() {
+                return self.stacks.find(hash);
+            }
+            self.beginnings.find(hash)?;
+        }
     }
 
     /// Caches the walk from `frame` that read `words`, and gives its number, which an
@@ -134,9 +191,14 @@ impl StackCache {
         needs_fp: bool,
         words: &[StackWord],
     ) -> Option<usize> {
-        let (first, count) = (words.first()?, words.len().div_ceil(LANES));
-        let offset = |word: &StackWord| word.address.wrapping_sub(frame.sp);
-        if count > MAX_ROWS || words.iter().any(|word| offset(word) > u32::MAX.into()) {
+        let (first, sp) = (words.first()?, frame.sp);
+        let offset = |word: &StackWord| word.address.wrapping_sub(sp);
+        let pages = || by_page(words);
+        let count: usize = pages().map(|page| 1 + page.len().div_ceil(LANES)).sum();
+        if count > ROWS
+            || pages().any(|page| page.len() > MAX_ROWS_IN_PAGE * LANES)
+            || words.iter().any(|word| offset(word) > u32::MAX.into())
+        {
             return None;
         }
         if self.used + count > ROWS {
@@ -148,30 +210,32 @@ impl StackCache {
         if (self.address, self.first_offset) != (frame.pc, offset(first)) {
             return None;
         }
-        self.insertions += 1;
-        // The first word fills the last row up.
-        let rows = words
-            .chunks(LANES)
-            .map(|row| core::array::from_fn(|lane| row.get(lane).unwrap_or(first)));
-        let seed = mix(mix(frame.sp, needs_fp.into()), first.value);
+        let seed = mix(mix(sp, needs_fp.into()), first.value);
         let seed = words.iter().fold(seed, |seed, word| mix(seed, word.address));
-        let (start, sp) = (self.used as u32, frame.sp);
-        let shape = Shape { sp, first: first.value, seed, start, rows: count as u16, needs_fp };
+        let (start, rows) = (self.used as u32, count as u16);
+        let shape = Shape { sp, first: first.value, seed, start, rows, needs_fp };
 
         let ways = &mut self.shapes[set_of_shape(sp, first.value)];
         if !ways.iter().any(|known| known.sp == sp && known.seed == seed) {
-            let places = self.rows.get_mut(self.used..)?.iter_mut().zip(rows.clone());
-            places.for_each(|(place, row)| *place = row.map(|word| offset(word) as u32));
+            let mut places = self.rows.get_mut(self.used..)?.iter_mut();
+            for page in pages() {
+                *places.next()? = [page.len().div_ceil(LANES) as u32; LANES];
+                rows_of(page)
+                    .zip(&mut places)
+                    .for_each(|(row, place)| *place = row.map(|word| offset(&word) as u32));
+            }
             self.used += count;
             *ways = [shape, ways[0], ways[1], ways[2]];
         }
-        let hash = hash(&shape, frame.fp, rows.map(|row| row.map(|word| word.value)));
-        let set = set_of_stack(hash);
-        let ways = &mut self.hashes[set];
-        let way = ways.iter().position(|&known| known == 0 || known == hash);
-        let way = way.unwrap_or(self.insertions) % WAYS;
-        ways[way] = hash;
-        Some(set * WAYS + way)
+        self.insertions += 1;
+        let mut hash = shape.seed(frame.fp);
+        for (index, page) in pages().enumerate() {
+            if index > 0 {
+                self.beginnings.insert(hash, self.insertions);
+            }
+            hash = hash_page(hash, rows_of(page).map(|row| row.map(|word| word.value)));
+        }
+        Some(self.stacks.insert(hash, self.insertions))
     }
 }
 
@@ -186,7 +250,8 @@ mod tests {
             first_offset: 0,
             insertions: 0,
             used: 0,
-            hashes: [[0; WAYS]; STACK_CACHE_SIZE / WAYS],
+            stacks: Hashes([[0; WAYS]; STACK_CACHE_SIZE / WAYS]),
+            beginnings: Hashes([[0; WAYS]; STACK_CACHE_SIZE / WAYS]),
             shapes: [[Shape::default(); WAYS]; SHAPES / WAYS],
             rows: [[0; LANES]; ROWS],
         }
@@ -196,7 +261,7 @@ mod tests {
     #[test]
     fn stacks_of_one_shape_never_get_each_others_numbers() {
         let (mut cache, frame) = (empty(), Registers { pc: 100, sp: 8, fp: 0 });
-        for length in [17, MAX_ROWS * LANES] {
+        for length in [17, MAX_ROWS_IN_PAGE * LANES] {
             // Each bit of a path chooses between two return addresses, for every 17th word.
             let read = |path: u64| {
                 move |offset: u64| 0x5555_0000_1000 + (path << 1 >> (offset / 8 % 17) & 1) * 0x1000
@@ -222,6 +287,22 @@ mod tests {
                 }
             }
             assert!(hits > 5000, "{hits}");
+        }
+    }
+
+    #[test]
+    fn no_page_is_read_after_one_that_has_changed() {
+        let (mut cache, frame) = (empty(), Registers { pc: 100, sp: PAGE, fp: 0 });
+        let offsets = [8, 40, 4000, 4104, 5000, 6000, 7000, 8000, 8184, 20_000];
+        let words = offsets.map(|offset| StackWord { address: PAGE + offset, value: offset });
+        let number = cache.insert(frame, false, &words);
+        assert!(number.is_some() && cache.find(frame, |offset| offset) == number);
+        for changed in offsets {
+            let read = |offset: u64| {
+                assert!(offset / PAGE <= changed / PAGE, "{offset} after {changed}");
+                offset + u64::from(offset == changed)
+            };
+            assert_eq!(cache.find(frame, read), None);
         }
     }
 

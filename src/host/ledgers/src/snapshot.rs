@@ -231,7 +231,10 @@ impl Snapshot {
     ) -> Result<Option<Self>, Fault> {
         let mut buffer = [0; NEAR_BYTES];
         let near = read(file, 0, &mut buffer)?;
-        let last = std::mem::replace(digest, digest_of(near));
+        let last = std::mem::replace(
+            digest,
+            digest_of(near).filter(|_| offsets.resources <= NEAR_RESOURCES),
+        );
         if last.is_some() && last == *digest {
             return Ok(None);
         }
@@ -289,8 +292,7 @@ impl Snapshot {
         };
         let slots = bounded(field!(near, Header, status.slots), layout::SLOTS)?;
         let customs = bounded(field!(near, Header, status.customs), Resource::MAX_CUSTOM)?;
-        let used = u64::BITS - field!(near, Header, status.far_totals).word().leading_zeros();
-        let far = offsets.resources.saturating_sub(NEAR_RESOURCES).min(used as usize);
+        let far = offsets.resources.saturating_sub(NEAR_RESOURCES);
         let mut far = vec![0; far * size_of::<Totals>()];
         let far = read(file, offsets.far_totals, &mut far)?.items::<Totals>();
         let totals = field!(near, Header, totals).items::<Totals>().chain(far);
@@ -370,11 +372,7 @@ impl Snapshot {
 
 /// A hash of the start of a ledger, if a snapshot depends on nothing else.
 fn digest_of(near: Bytes<'_>) -> Option<u64> {
-    let lists = [
-        field!(near, Header, status.customs),
-        field!(near, Header, status.segments),
-        field!(near, Header, status.far_totals),
-    ];
+    let lists = [field!(near, Header, status.customs), field!(near, Header, status.segments)];
     let is_all = lists.iter().all(|used| used.word() == 0)
         && field!(near, Header, status.slots).word() <= NEAR_SLOTS as u64;
     is_all.then(|| foldhash::quality::FixedState::default().hash_one(near.all()))

@@ -74,7 +74,7 @@ macro_rules! piece {
     (granted_size) => {
         concat!(
             "cmp ${requests}, %rsi\n jae 9f\n",
-            $crate::arch::heap::piece!(page_size "%rax"),
+            piece!(page_size "%rax"),
             "movzwl {granted} - 0b(%r10, %rsi, 2), %ecx\n",
             "cmp %rcx, %rdx\n jne 9f\n",
         )
@@ -95,7 +95,7 @@ macro_rules! piece {
     // Goes to a label if an acquisition needs more than counting.
     (test_acquire $label:literal) => {
         concat!(
-            $crate::arch::heap::piece!(add "{alloc}" "{due}" "%r8"),
+            piece!(add "{alloc}" "{due}" "%r8"),
             "movmskpd %xmm1, %r11d\n or {recorder}(%r9), %r11\n jnz ", $label, "\n",
         )
     };
@@ -111,84 +111,84 @@ macro_rules! piece {
     (release_is_due) => { "movmskpd %xmm1, %r11d\n or {sampled_pages} - 0b(%r10, %r8), %r11b\n" };
     (test_release $label:literal) => {
         concat!(
-            $crate::arch::heap::piece!(add "{free}" "{free_due}" "%rax"),
-            $crate::arch::heap::piece!(release_is_due),
+            piece!(add "{free}" "{free_due}" "%rax"),
+            piece!(release_is_due),
             "or {recorder}(%r9), %r11\n jnz ", $label, "\n",
         )
     };
     (release) => { "movdqa %xmm0, {free}(%rax)\n movdqa %xmm0, {slot_free}(%r9, %rcx)\n" };
     (paged_size) => {
-        concat!($crate::arch::heap::piece!(page_size "%rdi"), "cmp ${max_page_size}, %rdx\n ja 9f\n")
+        concat!(piece!(page_size "%rdi"), "cmp ${max_page_size}, %rdx\n ja 9f\n")
     };
     // A function that allocates, given the code that leaves the requested size in a register.
     (allocate $find_size:literal $requested:literal) => {
         concat!(
-            $crate::arch::heap::piece!(gate 0 else "2f"),
+            piece!(gate 0 else "2f"),
             $find_size,
-            $crate::arch::heap::piece!(call $requested),
+            piece!(call $requested),
             "test %rax, %rax\n jz 9f\n",
-            $crate::arch::heap::piece!(header_size "%rax"),
-            $crate::arch::heap::piece!(test_acquire "8f"),
-            $crate::arch::heap::piece!(acquire),
+            piece!(header_size "%rax"),
+            piece!(test_acquire "8f"),
+            piece!(acquire),
             "ret\n .balign 64\n 2:\n",
-            $crate::arch::heap::piece!(gate 4 else "{general}"),
+            piece!(gate 4 else "{general}"),
             $find_size,
-            $crate::arch::heap::piece!(call $requested),
-            $crate::arch::heap::piece!(granted_size),
-            $crate::arch::heap::piece!(test_acquire "8f"),
-            $crate::arch::heap::piece!(acquire),
+            piece!(call $requested),
+            piece!(granted_size),
+            piece!(test_acquire "8f"),
+            piece!(acquire),
             "ret\n",
             "8: movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
-            $crate::arch::heap::piece!(acquire),
+            piece!(acquire),
             "mov %rax, %rdi\n jmp {recorded}\n",
             "9: mov %rax, %rdi\n jmp {late}\n",
         )
     };
 
     // The whole functions.
-    (malloc) => { $crate::arch::heap::piece!(allocate "" "%rdi") };
+    (malloc) => { piece!(allocate "" "%rdi") };
     (calloc) => {
-        $crate::arch::heap::piece!(allocate "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
+        piece!(allocate "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
     };
     (free) => {
         concat!(
-            $crate::arch::heap::piece!(gate 0 else "2f"),
+            piece!(gate 0 else "2f"),
             "test %rdi, %rdi\n jz 3f\n",
-            $crate::arch::heap::piece!(header_size "%rdi"),
+            piece!(header_size "%rdi"),
             "mov %edi, %r8d\n shr $12, %r8d\n movzwl %r8w, %r8d\n",
-            $crate::arch::heap::piece!(test_release "8f"),
-            $crate::arch::heap::piece!(release),
+            piece!(test_release "8f"),
+            piece!(release),
             "jmp *{next}(%rip)\n",
             "3: ret\n .balign 64\n 2:\n",
-            $crate::arch::heap::piece!(gate 4 else "9f"),
-            $crate::arch::heap::piece!(paged_size),
-            $crate::arch::heap::piece!(test_release "8f"),
-            $crate::arch::heap::piece!(release),
+            piece!(gate 4 else "9f"),
+            piece!(paged_size),
+            piece!(test_release "8f"),
+            piece!(release),
             "jmp *{next}(%rip)\n",
             "8:\n",
-            $crate::arch::heap::piece!(release_is_due),
+            piece!(release_is_due),
             "jnz 9f\n",
-            $crate::arch::heap::piece!(release),
+            piece!(release),
             "mov %rdx, %rsi\n jmp {recorded}\n",
             "9: jmp {general}\n",
         )
     };
     (try_acquire) => {
         concat!(
-            $crate::arch::heap::piece!(gate 4 else "9f"),
+            piece!(gate 4 else "9f"),
             "mov %rdi, %rax\n",
-            $crate::arch::heap::piece!(granted_size),
-            $crate::arch::heap::piece!(test_acquire "9f"),
-            $crate::arch::heap::piece!(acquire),
+            piece!(granted_size),
+            piece!(test_acquire "9f"),
+            piece!(acquire),
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
     };
     (try_release) => {
         concat!(
-            $crate::arch::heap::piece!(gate 4 else "9f"),
-            $crate::arch::heap::piece!(paged_size),
-            $crate::arch::heap::piece!(test_release "9f"),
-            $crate::arch::heap::piece!(release),
+            piece!(gate 4 else "9f"),
+            piece!(paged_size),
+            piece!(test_release "9f"),
+            piece!(release),
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
     };
@@ -196,6 +196,7 @@ macro_rules! piece {
 pub(crate) use piece;
 
 /// The body of a naked function: `malloc`, `calloc`, `free`, `try_acquire` or `try_release`.
+/// The caller must have `piece` and `probe_sites` in scope.
 macro_rules! fast_path {
     ($function:ident, $($operands:tt)*) => {
         core::arch::naked_asm!(
@@ -204,9 +205,9 @@ macro_rules! fast_path {
             "{others} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
             ".cfi_startproc",
             "0: mov {probe_sites}(%rip), %eax",
-            $crate::arch::heap::piece!($function),
+            piece!($function),
             ".cfi_endproc",
-            probe_sites = sym $crate::arch::heap::probe_sites,
+            probe_sites = sym probe_sites,
             $($operands)*
             options(att_syntax),
         )

@@ -2,18 +2,18 @@
 
 use libc::sock_filter;
 
-use super::syscall_table::{Call, Calls, NUMBERS};
+use super::syscall_table::{AT_START_ONLY, Call, Calls, NUMBERS};
 use crate::arch;
 
 /// The kernel's limit on a filter's instructions.
 const MAX_INSTRUCTIONS: usize = 4096;
 
-/// The calls for which the filter could kill or trap the process. If there are any, `openat` is
-/// included, since a file might not be closed or removed again.
+/// The calls for which the filter could kill or trap the process. If a running program needs any,
+/// `openat` is included, since a file might not be closed or removed again.
 pub fn fatal_calls(code: &[sock_filter]) -> Calls {
     let fatal = NUMBERS.iter().map(|&number| may_be_fatal(code, number as u32));
     let calls = fatal.rev().fold(0, |calls, is_fatal| calls << 1 | Calls::from(is_fatal));
-    if calls == 0 { 0 } else { calls | Call::Openat.bit() }
+    if calls & !AT_START_ONLY == 0 { calls } else { calls | Call::Openat.bit() }
 }
 
 /// Whether the filter can do worse than refuse the call, for any arguments.

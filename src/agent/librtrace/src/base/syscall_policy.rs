@@ -9,7 +9,6 @@ use crate::arch;
 /// How many filters are being installed. A filter may forbid anything until it has been read.
 static INSTALLING: AtomicU32 = AtomicU32::new(0);
 static FORBIDDEN: AtomicU64 = AtomicU64::new(0);
-static NEEDED: AtomicU64 = AtomicU64::new(!DISPENSABLE);
 static EXPECTS_FILTER: AtomicBool = AtomicBool::new(false);
 
 /// What the filter of a vfork child forbids. The parent shares the child's memory, thread-local
@@ -43,13 +42,7 @@ pub fn forbidden() -> Calls {
 
 /// Whether any call that the agent needs is forbidden.
 pub fn is_sandboxed() -> bool {
-    forbidden() & NEEDED.load(SeqCst) != 0
-}
-
-/// Takes a filter that forbids `call` for a sandbox. A new program cannot know of its inherited
-/// filter, so this is for a call that the agent will make as such a program starts.
-pub fn require(call: Call) {
-    NEEDED.fetch_or(call.bit(), SeqCst);
+    forbidden() & !DISPENSABLE != 0
 }
 
 /// Whether the program has prepared for a filter, and has installed none that the agent saw. An
@@ -74,5 +67,5 @@ pub fn install(child: Option<u32>, install: impl FnOnce() -> Calls) -> bool {
         None => _ = FORBIDDEN.fetch_or(calls, SeqCst),
     }
     INSTALLING.fetch_sub(1, SeqCst);
-    calls & NEEDED.load(SeqCst) != 0 && child.is_none()
+    calls & !DISPENSABLE != 0 && child.is_none()
 }

@@ -68,4 +68,6 @@ impl Call {
 }
 
 /// The calls without which the agent loses so little that a filter for them makes no sandbox.
-pub const DISPENSABLE: Calls = Call::Sigaction.bit() | Call::Prctl.bit();
+pub const DISPENSABLE: Calls = Call::Sigaction.bit() | AT_START_ONLY;
+/// The calls that are made only as a scanned program starts.
+pub const AT_START_ONLY: Calls = Call::Prctl.bit();

@@ -15,8 +15,8 @@ pub const IN_NEW: usize = 2_usize.wrapping_neg();
 
 #[repr(C)]
 pub struct Local {
-    /// The thread is inside the allocator, whose calls to itself are not the program's. At the
-    /// start of the struct, the mark needs no address of its own.
+    /// The thread is inside the allocator, whose calls to itself are not the program's. The fast
+    /// path does not set it. At the start of the struct, the mark needs no address of its own.
     pub in_allocator: Mark,
     /// The thread's counters, once it has claimed a slot.
     counters: Cell<Option<OwnCounters>>,
@@ -24,8 +24,8 @@ pub struct Local {
     slot_end: Cell<usize>,
     /// The same, but 0 too while the thread must keep off the fast path.
     pub armed: Cell<usize>,
-    /// The thread is inside the allocator's `operator new`, or left the last by an exception.
-    is_in_new: Cell<bool>,
+    /// The stack pointer in the allocator's `operator new`, or 0. An exception leaves it set.
+    in_new: Cell<usize>,
     pub sampler: Sampler,
     /// The last block that the thread allocated and counted. It is negated, so that no leak scan
     /// takes it for a pointer.
@@ -57,7 +57,7 @@ impl Local {
 
     #[inline(always)]
     fn arm(&self) {
-        let is_kept_off = self.in_allocator.is_set() || self.is_in_new.get();
+        let is_kept_off = self.in_allocator.is_set() || self.in_new.get() != 0;
         self.armed.set(if is_kept_off { 0 } else { self.slot_end.get() });
     }
 
@@ -73,11 +73,18 @@ impl Local {
         self.arm();
     }
 
-    /// The fast path does not keep [`Self::last_block`], which `operator new` needs.
+    /// Makes a call to `operator new` off the fast path, which does not keep [`Self::last_block`].
+    /// The call may throw, and its handler may make another.
     #[inline(always)]
-    pub fn set_in_new(&self, is_in_new: bool) {
-        self.is_in_new.set(is_in_new);
+    pub fn in_new<T>(&self, call: impl FnOnce() -> T) -> T {
+        let here = arch::stack_pointer();
+        let earlier = self.in_new.replace(here);
         self.arm();
+        let result = call();
+        // One that is not further out on the stack has thrown.
+        self.in_new.set(if earlier > here { earlier } else { 0 });
+        self.arm();
+        result
     }
 
     /// Whether memory that the thread takes from the kernel now is for the allocator.

@@ -116,8 +116,8 @@ fn always(_: usize) -> bool {
     true
 }
 
-/// `operator new` may throw, and may run a handler whose calls count, so no flag is set across it.
-/// If it got the block from a wrapped function, that function has counted the block and left it as
+/// `operator new` may throw, and may run a handler whose calls count, so it is not marked as the
+/// allocator's. If it got the block from a wrapped function, that function has counted the block and left it as
 /// the thread's last.
 #[inline(always)]
 unsafe fn operator_new(
@@ -131,9 +131,7 @@ unsafe fn operator_new(
     }
     let local = local();
     local.last_block.set(IN_NEW);
-    local.set_in_new(true);
-    let block = call();
-    local.set_in_new(false);
+    let block = local.in_new(call);
     if local.last_block.get().wrapping_neg() == block.max(FAILED) {
         return block;
     }

@@ -17,6 +17,7 @@ use preload::{next, register};
 use resource::Resource;
 
 use crate::arch;
+use crate::arch::heap::{piece, probe_sites};
 use crate::count::local::Local;
 use crate::count::slots;
 use crate::count::thread_counters::{ThreadCounters, offsets};

@@ -8,8 +8,6 @@ use resource::{Gap, Gaps};
 
 use super::{annotations, exit_pause, landmarks, program_break};
 use crate::arch;
-use crate::base::syscall_policy;
-use crate::base::syscall_table::Call;
 use crate::event::scan;
 use crate::image::scan_mode;
 use crate::store::live::heap_sizes;
@@ -25,9 +23,6 @@ const SANITIZER_MARKER: &[u8] = b"__sanitizer_set_report_path";
 /// No other thread may be running, and the program must not have begun.
 pub unsafe fn prepare(ledger: &LedgerMemory) {
     landmarks::note();
-    if scan_mode::scrubs() {
-        syscall_policy::require(Call::Prctl);
-    }
     if !heap_sizes::are_known() {
         return;
     }

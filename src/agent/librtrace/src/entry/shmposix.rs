@@ -80,8 +80,8 @@ fn object_id(name: &[u8]) -> u64 {
     buffer::hash(name.get(slashes..).unwrap_or_default())
 }
 
-/// Stands in for `mmap` and `mmap64`, which are one function in every libc of 64 bits.
-unsafe extern "C" fn counted_mmap<const IS_ALLOCATORS: bool>(
+/// Stands in for `mmap` or `mmap64`. A library after the agent may define either by the other.
+unsafe extern "C" fn counted_mmap<const IS_64: bool, const IS_ALLOCATORS: bool>(
     hint: *mut c_void,
     length: usize,
     protection: c_int,
@@ -91,21 +91,24 @@ unsafe extern "C" fn counted_mmap<const IS_ALLOCATORS: bool>(
 ) -> *mut c_void {
     type Mmap = unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, c_int, i64) -> *mut c_void;
     // SAFETY: this is the function's prototype, and the arguments are the program's.
-    let address = unsafe { next!(mmap: Mmap)(hint, length, protection, flags, fd, offset) };
+    let address = unsafe {
+        let real = if IS_64 { next!(mmap64: Mmap) } else { next!(mmap: Mmap) };
+        real(hint, length, protection, flags, fd, offset)
+    };
     let report = || mapped(address, length, protection, flags, fd, offset);
     if IS_ALLOCATORS { heap_sizes::in_allocator(report) } else { report() }
 }
 
-fn mmap_for(caller: usize) -> usize {
+fn mmap_for<const IS_64: bool>(caller: usize) -> usize {
     match !local().in_allocator.is_set() && heap_sizes::is_allocators_code(caller) {
-        true => counted_mmap::<true> as *const () as usize,
-        false => counted_mmap::<false> as *const () as usize,
+        true => counted_mmap::<IS_64, true> as *const () as usize,
+        false => counted_mmap::<IS_64, false> as *const () as usize,
     }
 }
 
 intercept! {
-    fn mmap, fails MinusOne = |call, _| mmap_for(call.return_address);
-    fn mmap64, fails MinusOne = |call, _| mmap_for(call.return_address);
+    fn mmap, fails MinusOne = |call, _| mmap_for::<false>(call.return_address);
+    fn mmap64, fails MinusOne = |call, _| mmap_for::<true>(call.return_address);
 }
 
 wrap! {

@@ -178,8 +178,8 @@ impl Pending {
 /// Reports that a reference to the live `event.id` was taken or dropped.
 pub fn refer(event: Event, taken: bool) {
     if let Some(ledger) = lifecycle::ledger() {
-        shared::totals(ledger, event.resource)
-            .map(|totals| (if taken { &totals.refs } else { &totals.unrefs }).add(1));
+        let totals = ledger.totals(event.resource);
+        (if taken { &totals.refs } else { &totals.unrefs }).add(1);
         sample_and_trace::trace(
             ledger,
             if taken { Kind::Ref } else { Kind::Unref },
@@ -203,7 +203,7 @@ pub fn describe(event: Event, site: Site, args: &[Arg<'_>]) {
 pub fn fail(resource: Resource, function: Function, size: u64, errno: i32) {
     probes::agent::fail(resource, size, function, errno);
     if let Some(ledger) = lifecycle::ledger() {
-        shared::totals(ledger, resource).map(|totals| totals.fails.add(1));
+        ledger.totals(resource).fails.add(1);
         sample_and_trace::trace(
             ledger,
             Kind::Fail,

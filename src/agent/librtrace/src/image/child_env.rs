@@ -16,7 +16,14 @@ use crate::base::buffer::Buffer;
 use crate::base::lock::Lock;
 use crate::base::once::Once;
 use crate::base::strings::{self, Strings};
-use crate::base::syscall_policy::is_sandboxed;
+use crate::base::syscall_policy;
+use crate::base::syscall_table::AT_START_ONLY;
+
+/// Whether the agent must stay out of new programs, which cannot know of the filter that they inherit.
+fn is_sandboxed() -> bool {
+    syscall_policy::is_sandboxed()
+        || scan_mode::scrubs() && syscall_policy::forbidden() & AT_START_ONLY != 0
+}
 
 /// A rewritten environment lies on the stack, so its length is limited. The limit is higher where a
 /// seccomp filter would otherwise kill the program.

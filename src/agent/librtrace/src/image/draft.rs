@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ledger::layout::{LedgerMemory, MAGIC, Origin, VERSION};
+use ledger::layout::{LedgerMemory, MAGIC, NEAR_RESOURCES, Origin, VERSION};
 use ledger::rings::Pool;
 use ledger::{killed, name};
 use preload::page;
@@ -102,7 +102,9 @@ fn create(directory: &Fd, name: &name::Name, recorded: bool) -> sys::Result<usiz
         let address = file.map(length(), sys::READ_WRITE)?;
         // SAFETY: the mapping is as large as a `LedgerMemory`, and this only takes an address in it.
         let memory = unsafe { &*(address as *const LedgerMemory) };
+        let far_totals = &memory.far_totals[..Resource::BUILT_IN.saturating_sub(NEAR_RESOURCES)];
         let ready = reserve::all(core::slice::from_ref(&memory.header))
+            .and_then(|()| reserve::all(far_totals))
             .and_then(|()| lock_for_life(&directory.open(name, libc::O_RDWR)?));
         // SAFETY: the mapping was made just now. Dumping it would fill its holes.
         unsafe {

@@ -3,7 +3,7 @@
 
 use core::ops::Range;
 
-use ledger::layout::{Custom, Example, Header, Library, Segment, Site, Text, Word};
+use ledger::layout::{Custom, Example, Header, Library, Segment, Site, Text, Totals, Word};
 use ledger::rings::Entry;
 use preload::page;
 
@@ -23,7 +23,7 @@ macro_rules! made_of_words {
     )*};
 }
 
-made_of_words!(Word, Header, Custom, Segment, Library, Site, Example, Entry);
+made_of_words!(Word, Header, Totals, Custom, Segment, Library, Site, Example, Entry);
 // SAFETY: a text is an array of words.
 unsafe impl<const N: usize> Words for Text<N> {}
 

@@ -220,9 +220,7 @@ pub struct Status {
     pub state: Word,
     /// Written by readers, once the image was killed.
     pub death: Death,
-    /// A bit for each of [`LedgerMemory::far_totals`] that is in use.
-    pub far_totals: Word,
-    spare: [Word; 2],
+    spare: [Word; 3],
     /// The base name of the last program that it started or became.
     pub last_launch: Text<8>,
 }
@@ -249,8 +247,6 @@ pub struct Totals {
     pub fails: Word,
     pub refs: Word,
     pub unrefs: Word,
-    /// Never read, so a thread can reserve the page through it while others count.
-    pub scratch: Word,
 }
 
 /// The counters of the two busy resources that one thread owns and writes with plain stores.
@@ -344,4 +340,3 @@ impl LedgerMemory {
 
 const _: () = assert!(size_of::<Header>() + 22 * size_of::<Slot>() == 4096);
 const _: () = assert!(size_of::<Custom>() == 256);
-const _: () = assert!(Resource::MAX_BUILT_IN - NEAR_RESOURCES <= u64::BITS as usize);

@@ -9,7 +9,7 @@
 //! | `rsi` | the size that was requested |
 //! | `rdx` | the block's size |
 //! | `rcx` | the offset of the thread's slot, plus that of one slot; or 0 |
-//! | `r8` | the index of the block's page |
+//! | `r8` | the block's index in a table, or the thread's counters |
 //! | `r9` | the ledger |
 //! | `r10` | the address of label 0, from which all tables are reached |
 
@@ -107,10 +107,11 @@ macro_rules! piece {
             "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
         )
     };
-    // Whether a flush is due, or the block's page has a sample.
-    (release_is_due) => { "movmskpd %xmm1, %r11d\n or {sampled_pages} - 0b(%r10, %r8), %r11b\n" };
+    // Whether a flush is due, or the block may have a sample.
+    (release_is_due) => { "movmskpd %xmm1, %r11d\n or {filter} - 0b(%r10, %r8), %r11b\n" };
     (test_release $label:literal) => {
         concat!(
+            "mov %edi, %r8d\n shr ${filter_shift}, %r8d\n movzwl %r8w, %r8d\n",
             piece!(add "{free}" "{free_due}" "%rax"),
             piece!(release_is_due),
             "or {recorder}(%r9), %r11\n jnz ", $label, "\n",
@@ -155,7 +156,6 @@ macro_rules! piece {
             piece!(gate 0 else "2f"),
             "test %rdi, %rdi\n jz 3f\n",
             piece!(header_size "%rdi"),
-            "mov %edi, %r8d\n shr $12, %r8d\n movzwl %r8w, %r8d\n",
             piece!(test_release "8f"),
             piece!(release),
             "jmp *{next}(%rip)\n",
@@ -201,7 +201,7 @@ macro_rules! fast_path {
     ($function:ident, $($operands:tt)*) => {
         core::arch::naked_asm!(
             // No function uses every operand.
-            "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {sampled_pages}",
+            "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
             "{others} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
             ".cfi_startproc",
             "0: mov {probe_sites}(%rip), %eax",

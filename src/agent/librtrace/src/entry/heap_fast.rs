@@ -56,7 +56,8 @@ macro_rules! fast_path {
             page_sizes = sym page_sizes::TABLE,
             page_bias = const page_sizes::BIAS,
             max_page_size = const page_sizes::MAX_SIZE,
-            sampled_pages = sym samples::PAGE_FILTER,
+            filter = sym samples::FILTER,
+            filter_shift = const samples::FILTER_SHIFT,
             $($operands)*
         )
     };

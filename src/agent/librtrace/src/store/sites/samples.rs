@@ -17,6 +17,8 @@ use crate::image::types::Site;
 use crate::store::table::{IdInfo, Table};
 
 const FILTER_SIZE: usize = 1 << 16;
+/// Blocks that start within 64 bytes share a count.
+pub const FILTER_SHIFT: u32 = 6;
 
 /// The sampled heap blocks, with their weights.
 static SAMPLES: Table = Table::new();
@@ -24,12 +26,7 @@ static SAMPLES: Table = Table::new();
 static LIVE: Word = Word::new();
 /// How many samples have each hash, so that `free` seldom needs to look one up.
 #[unsafe(link_section = ".bss.tables")]
-static FILTER: [AtomicU8; FILTER_SIZE] = [const { AtomicU8::new(0) }; FILTER_SIZE];
-
-/// The same for each page, which is all that the fast path looks at. A heap's part of it stays in the
-/// processor's cache.
-#[unsafe(link_section = ".bss.tables")]
-pub static PAGE_FILTER: [AtomicU8; FILTER_SIZE] = [const { AtomicU8::new(0) }; FILTER_SIZE];
+pub static FILTER: [AtomicU8; FILTER_SIZE] = [const { AtomicU8::new(0) }; FILTER_SIZE];
 
 /// The weight of an acquisition that is to be sampled.
 #[inline(always)]
@@ -64,7 +61,7 @@ fn seed(ledger: &LedgerMemory) -> u64 {
 /// Neighbouring blocks get neighbouring counts, so a small heap touches few cache lines.
 #[inline(always)]
 fn filter(id: u64) -> &'static AtomicU8 {
-    &FILTER[(id >> 4 ^ id >> 20) as usize % FILTER_SIZE]
+    &FILTER[(id >> FILTER_SHIFT) as usize % FILTER_SIZE]
 }
 
 /// Whether a heap block may have a sample.
@@ -73,14 +70,12 @@ pub fn may_have(id: u64) -> bool {
     filter(id).load(Relaxed) != 0
 }
 
-/// Counts a sample in or out. A count in a filter that has reached its limit stays there.
+/// Counts a sample in or out. A count in the filter that has reached its limit stays there.
 fn count_live(id: u64, change: i8) {
     LIVE.add(i64::from(change).cast_unsigned());
-    for filter in [filter(id), &PAGE_FILTER[(id >> 12) as usize % FILTER_SIZE]] {
-        let _ = filter.fetch_update(Relaxed, Relaxed, |count| {
-            (count != u8::MAX).then(|| count.saturating_add_signed(change))
-        });
-    }
+    let _ = filter(id).fetch_update(Relaxed, Relaxed, |count| {
+        (count != u8::MAX).then(|| count.saturating_add_signed(change))
+    });
 }
 
 /// A sample as the table keeps it.

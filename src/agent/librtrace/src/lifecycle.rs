@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ledger::layout::{LedgerMemory, Origin};
+use ledger::layout::{Control, Header, Identity, LedgerMemory, Origin};
 use preload::{glibc, thread};
 use resource::{Amount, Gap, Gaps, Module, Modules, Resource};
 
@@ -102,7 +102,8 @@ fn begin_program() -> Option<&'static LedgerMemory> {
         // SAFETY: the program has not begun, so nothing changes the environment.
         unsafe { child_env::keep(settings.environment) };
     }
-    let draft = Draft::new(Origin::Exec, request.is_some())?;
+    // SAFETY: there is no parent to replace.
+    let draft = unsafe { Draft::new(Origin::Exec, request.is_some(), None) }?;
     let header = &draft.file().header;
     header.identity.session.set(settings.session);
     header.identity.command.set(settings.command);
@@ -136,31 +137,49 @@ fn begin_program() -> Option<&'static LedgerMemory> {
 fn begin_child(parent: &'static LedgerMemory) -> Option<(&'static LedgerMemory, u64)> {
     draft::drop_parents_lock();
     let recording = Inherited::of(parent);
-    let draft = Draft::new(Origin::Fork, recording.is_some());
-    if !draft.as_ref().is_some_and(Draft::has_file) {
-        parent.header.status.uncounted_children.add(1);
+    let Header { identity, control, status, .. } = &parent.header;
+    let (parent_id, gaps) = (identity.id.get(), status.gaps.get() & HEREDITARY.0);
+    // SAFETY: both are made of words.
+    let kept: (Identity, Control) = unsafe { core::mem::zeroed() };
+    copy_settings((identity, control), (&kept.0, &kept.1));
+    let elder_siblings = status.children.add(1);
+    // Only declarations need both ledgers at once.
+    let over = (status.customs.get() | status.contexts.get() | status.functions.get() == 0)
+        .then_some(parent);
+    // SAFETY: the parent's ledger came from `publish`, by way of `current`.
+    let draft = unsafe { Draft::new(Origin::Fork, recording.is_some(), over) };
+    if !draft.as_ref().is_some_and(Draft::has_file) && identity.id.get() == parent_id {
+        status.children.add(1u64.wrapping_neg());
+        status.uncounted_children.add(1);
     }
     let draft = draft?;
-    let (from, to) = (&parent.header, &draft.file().header);
-    to.identity.parent.set(from.identity.id.get());
-    to.identity.session.set(from.identity.session.get());
-    to.identity.command.copy(&from.identity.command);
-    to.identity.program.copy(&from.identity.program);
-    to.identity.allocator.set(from.identity.allocator.get());
-    to.identity.samples.set(from.identity.samples.get());
-    to.identity.mappings.set(from.identity.mappings.get());
-    to.identity.breaks.set(from.identity.breaks.get());
-    to.control.level.set(from.control.level.get());
-    to.control.modules.set(from.control.modules.get());
-    to.control.sample_bytes.set(from.control.sample_bytes.get());
-    to.status.gaps.set(from.status.gaps.get() & HEREDITARY.0);
+    let header = &draft.file().header;
+    header.identity.parent.set(parent_id);
+    header.status.gaps.set(gaps);
+    copy_settings((&kept.0, &kept.1), (&header.identity, &header.control));
     after_fork(Fork { parent, child: draft.file() });
     if let Some(recording) = recording.as_ref().filter(|_| draft.has_file()) {
         recording.begin(draft.file());
     }
-    let elder_siblings = from.status.children.add(draft.has_file().into());
     // SAFETY: the parent's ledger came from `publish`, by way of `current`.
     Some((unsafe { draft.publish(Some(parent)) }?, elder_siblings))
+}
+
+/// Copies what a child has just as its parent does.
+fn copy_settings(
+    (from, from_control): (&Identity, &Control),
+    (to, to_control): (&Identity, &Control),
+) {
+    to.session.set(from.session.get());
+    to.command.copy(&from.command);
+    to.program.copy(&from.program);
+    to.allocator.set(from.allocator.get());
+    to.samples.set(from.samples.get());
+    to.mappings.set(from.mappings.get());
+    to.breaks.set(from.breaks.get());
+    to_control.level.set(from_control.level.get());
+    to_control.modules.set(from_control.modules.get());
+    to_control.sample_bytes.set(from_control.sample_bytes.get());
 }
 
 /// Brings every piece of state into line with a forked child: frees the locks of threads that

@@ -5,7 +5,7 @@
 
 use std::mem::offset_of;
 
-use ledger::layout::{self, Example, Identity, LedgerMemory, Word};
+use ledger::layout::{self, Example, Identity, LedgerMemory};
 use resource::Resource;
 
 use crate::Fault;
@@ -59,9 +59,8 @@ impl Offsets {
         if version(identity)? == 1 {
             return Ok(Self::LAYOUT_1);
         }
-        let frames = offset_of!(LedgerMemory, frames);
         let length = field!(identity, Identity, length).word();
-        if !(frames as u64..=MAX_FILE_BYTES).contains(&length) {
+        if !(size_of::<LedgerMemory>() as u64..=MAX_FILE_BYTES).contains(&length) {
             return Err(Fault::Garbage);
         }
         let resources = field!(identity, Identity, resources).word();
@@ -79,8 +78,8 @@ impl Offsets {
             examples: offset_of!(LedgerMemory, examples),
             example_size: size_of::<Example>(),
             example_count: layout::EXAMPLES,
-            frames,
-            frame_count: (length as usize - frames) / size_of::<Word>(),
+            frames: offset_of!(LedgerMemory, frames),
+            frame_count: layout::FRAMES,
             pool: length as usize,
         })
     }

@@ -218,7 +218,7 @@ fn layout_2_has_room_for_deep_sites_other_frames_attaching_and_large_pages() {
     let (sites, frames) =
         (offset_of!(layout::LedgerMemory, sites), offset_of!(layout::LedgerMemory, frames));
     let first = 500_000;
-    let length = (frames + (first + 128) * 8).next_multiple_of(64 << 10);
+    let length = size_of::<layout::LedgerMemory>().next_multiple_of(64 << 10);
     let words = [
         (offset_of!(Header, identity.length), length as u64),
         (offset_of!(Header, identity.origin), 2),

@@ -85,7 +85,7 @@ macro_rules! piece {
         concat!(
             "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n",
             "mov {ledger}(%rip), %r9\n",
-            "lea {counters} - 0b(%r10, %rcx, {scale}), ", $counters, "\n",
+            "lea {slots} + {counters} - 0b(%r10, %rcx, {scale}), ", $counters, "\n",
             "movq %rdx, %xmm0\n pslldq $8, %xmm0\n",
             "por {one}(", $counters, "), %xmm0\n",
             "paddq ", $counter, "(", $counters, "), %xmm0\n",

@@ -155,6 +155,14 @@ impl Fd {
     pub fn map(&self, length: usize, protection: i32) -> Result<usize> {
         call!(Mmap, mmap_hint(length), length, protection, libc::MAP_SHARED, self.0)
     }
+
+    /// The same in the place of another mapping.
+    ///
+    /// # Safety
+    /// That must be the agent's, and the file a valid stand-in.
+    pub unsafe fn map_over(&self, address: usize, length: usize) -> Result<usize> {
+        call!(Mmap, address, length, READ_WRITE, libc::MAP_SHARED | libc::MAP_FIXED, self.0)
+    }
 }
 
 pub fn soft_limit(resource: u32) -> Result<u64> {
@@ -173,6 +181,15 @@ pub fn map_private(length: usize) -> Result<usize> {
         unlock_pages(&(address..address + length));
     }
     Ok(address)
+}
+
+/// Puts private, zeroed memory in the place of a mapping.
+///
+/// # Safety
+/// That must be the agent's, and all zeroes a valid stand-in.
+pub unsafe fn zero_over(address: usize, length: usize) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    let _ = call!(Mmap, address, length, READ_WRITE, flags, -1i32);
 }
 
 static UNLOCKS_NEW_MAPPINGS: AtomicBool = AtomicBool::new(false);

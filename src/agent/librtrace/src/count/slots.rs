@@ -12,17 +12,35 @@ use super::local::local;
 use super::thread_counters::{OwnCounters, ThreadCounters};
 use crate::base::sys;
 
-/// Those of each slot, after a first that no thread owns. Its thresholds are always passed, so the
-/// fast path needs no test for a thread that has no slot.
+/// The two lists begin where they meet, within a page, which is all that most processes touch.
+#[repr(C, align(4096))]
+pub struct Slots {
+    spare: [usize; 256],
+    /// For each slot from the last to the first, the thread pointer of its owner, or 0.
+    owners: [AtomicUsize; SLOTS],
+    /// Those of each slot, after a first that no thread owns. Its thresholds are always passed, so
+    /// the fast path needs no test for a thread that has no slot.
+    pub counters: [ThreadCounters; 1 + SLOTS],
+}
+
 #[unsafe(link_section = ".bss.tables")]
-pub static COUNTERS: [ThreadCounters; 1 + SLOTS] = [const { ThreadCounters::new() }; 1 + SLOTS];
-/// For each slot, the thread pointer of its owner, or 0.
-#[unsafe(link_section = ".bss.tables")]
-static OWNERS: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
+pub static ALL: Slots = Slots {
+    spare: [0; 256],
+    owners: [const { AtomicUsize::new(0) }; SLOTS],
+    counters: [const { ThreadCounters::new() }; 1 + SLOTS],
+};
 /// How many slots have ever been claimed.
 static USED: AtomicUsize = AtomicUsize::new(0);
 /// One more than the key whose destructor tells of a thread's end, or 0.
 static KEY: AtomicU32 = AtomicU32::new(0);
+
+fn owners() -> impl Iterator<Item = &'static AtomicUsize> {
+    ALL.owners.iter().rev()
+}
+
+fn owner(index: usize) -> &'static AtomicUsize {
+    &ALL.owners[SLOTS - 1 - index % SLOTS]
+}
 
 /// Has `on_thread_exit` called when a thread that has a slot, or was counted, ends.
 pub fn start(on_thread_exit: extern "C" fn(*mut c_void)) {
@@ -44,7 +62,7 @@ pub fn expect_exit() -> Option<()> {
 
 /// The counters of every slot that has been used.
 pub fn used() -> &'static [ThreadCounters] {
-    COUNTERS.get(1..1 + USED.load(Relaxed)).unwrap_or_default()
+    ALL.counters.get(1..1 + USED.load(Relaxed)).unwrap_or_default()
 }
 
 /// The calling thread's counters. A thread that has none counts in the shared ones.
@@ -55,7 +73,7 @@ pub fn counters(ledger: &'static LedgerMemory) -> Option<OwnCounters> {
 
 /// The index of the slot that goes with these counters.
 pub fn index_of(counters: OwnCounters) -> usize {
-    (counters.address().addr() - COUNTERS[1..].as_ptr().addr()) / size_of::<ThreadCounters>()
+    (counters.address().addr() - ALL.counters[1..].as_ptr().addr()) / size_of::<ThreadCounters>()
         % SLOTS
 }
 
@@ -68,20 +86,19 @@ fn claim(ledger: &'static LedgerMemory) -> Option<OwnCounters> {
     let me = thread_pointer();
     // A thread whose first call came after its destructors never gave its slot back. Its
     // thread pointer is now this thread's, which proves that it has gone.
-    let abandoned =
-        OWNERS.iter().take(USED.load(Relaxed)).position(|owner| owner.load(Relaxed) == me);
+    let abandoned = owners().take(USED.load(Relaxed)).position(|owner| owner.load(Relaxed) == me);
     let take = |owner: &AtomicUsize| {
         owner.load(Relaxed) == 0 && owner.compare_exchange(0, me, Acquire, Relaxed).is_ok()
     };
-    let index = abandoned.or_else(|| OWNERS.iter().position(take))? % SLOTS;
-    let (counters, slot) = (&COUNTERS[1 + index], &ledger.slots[index]);
+    let index = abandoned.or_else(|| owners().position(take))? % SLOTS;
+    let (counters, slot) = (&ALL.counters[1 + index], &ledger.slots[index]);
     let beside_header = (&raw const *slot).addr()
         < page::round_up((&raw const ledger.header).addr() + size_of_val(&ledger.header));
     if !beside_header && !counters.is_used() && sys::reserve(&slot.free.count).is_err() {
-        OWNERS[index].store(0, Release);
+        owner(index).store(0, Release);
         return None;
     }
-    // SAFETY: `OWNERS` names this thread until `release`, which takes the counters from it.
+    // SAFETY: `owners` names this thread until `release`, which takes the counters from it.
     let counters = unsafe { counters.own(slot) };
     USED.fetch_max(index + 1, Relaxed);
     ledger.header.status.slots.raise(index as u64 + 1);
@@ -101,7 +118,7 @@ pub fn release() {
     if let Some(counters) = local().counters() {
         local().set_slot(None);
         counters.flush_peak(true);
-        OWNERS[index_of(counters)].store(0, Release);
+        owner(index_of(counters)).store(0, Release);
     }
 }
 
@@ -110,7 +127,7 @@ pub fn release() {
 /// # Safety
 /// The caller must be a forked child, in which the slots' other owners did not survive.
 pub unsafe fn after_fork() {
-    for (counters, owner) in used().iter().zip(&OWNERS) {
+    for (counters, owner) in used().iter().zip(owners()) {
         // SAFETY: no other thread of the child has counters.
         unsafe { counters.reset() };
         owner.store(0, Relaxed);

@@ -29,12 +29,21 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// With `recorded`, the file has room for a pool.
-    pub fn new(origin: Origin, recorded: bool) -> Option<Self> {
+    /// With `recorded`, the file has room for a pool. It may be mapped `over` a parent's ledger at
+    /// once, which is cheaper than moving it there. That then reads as this one, or as zeroes.
+    ///
+    /// # Safety
+    /// `over` must be a result of [`Self::publish`].
+    pub unsafe fn new(
+        origin: Origin,
+        recorded: bool,
+        over: Option<&'static LedgerMemory>,
+    ) -> Option<Self> {
         let id = sys::random().max(1);
         let in_file = directory::open().and_then(|directory| {
             room::for_ledger()?;
-            let address = create(&directory, &name::draft(id), recorded)?;
+            // SAFETY: that is the caller's promise.
+            let address = unsafe { create(&directory, &name::draft(id), recorded, over) }?;
             Ok(Self { address, directory: Some(directory) })
         });
         let private =
@@ -85,41 +94,66 @@ impl Draft {
             // SAFETY: the mapping is as large as a `LedgerMemory`, and is never removed.
             return Some(unsafe { &*(self.address as *const LedgerMemory) });
         };
-        // SAFETY: both are mappings of a whole ledger, and nothing refers to the draft any more.
-        unsafe { sys::move_mapping(self.address, (&raw const *parent).addr(), length()) }.ok()?;
+        let place = (&raw const *parent).addr();
+        if self.address != place {
+            // SAFETY: both are mappings of a whole ledger, and nothing refers to the draft any more.
+            unsafe { sys::move_mapping(self.address, place, length()) }.ok()?;
+        }
         Some(parent)
     }
 }
 
 /// Creates, locks and maps a file, and leaves nothing behind if it cannot.
-fn create(directory: &Fd, name: &name::Name, recorded: bool) -> sys::Result<usize> {
-    let name = c_string(name);
+///
+/// # Safety
+/// `over` must be the mapping of a whole ledger.
+unsafe fn create(
+    directory: &Fd,
+    name: &name::Name,
+    recorded: bool,
+    over: Option<&'static LedgerMemory>,
+) -> sys::Result<usize> {
+    let (name, over) = (c_string(name), over.map(|ledger| (&raw const *ledger).addr()));
     let file = directory.open(name, libc::O_RDWR | libc::O_CREAT | libc::O_EXCL)?;
     let mapped = file.set_mode(0o600).and_then(|()| {
         if !recorded || file.set_length(length() + size_of::<Pool>()).is_err() {
             file.set_length(length())?;
         }
-        let address = file.map(length(), sys::READ_WRITE)?;
-        // SAFETY: the mapping is as large as a `LedgerMemory`, and this only takes an address in it.
-        let memory = unsafe { &*(address as *const LedgerMemory) };
-        let far_totals = &memory.far_totals[..Resource::BUILT_IN.saturating_sub(NEAR_RESOURCES)];
-        let ready = reserve::all(core::slice::from_ref(&memory.header))
-            .and_then(|()| reserve::all(far_totals))
-            .and_then(|()| lock_for_life(&directory.open(name, libc::O_RDWR)?));
-        // SAFETY: the mapping was made just now. Dumping it would fill its holes.
-        unsafe {
-            let _ = sys::advise(address, length(), libc::MADV_DONTDUMP);
-            ready.map(|()| address).inspect_err(|_| sys::unmap(address, length()))
-        }
+        let lock = lock_for_life(&directory.open(name, libc::O_RDWR)?)?;
+        // SAFETY: each mapping is a ledger's or was made just now, and all zeroes is a valid ledger.
+        let ready = unsafe {
+            let mapped = over.map_or_else(
+                || file.map(length(), sys::READ_WRITE),
+                |it| file.map_over(it, length()),
+            );
+            let ready = mapped
+                .and_then(|address| prepare(&*(address as *const LedgerMemory)).map(|()| address));
+            ready.inspect_err(|_| {
+                sys::unmap(lock, page::size());
+                match over {
+                    Some(address) => sys::zero_over(address, length()),
+                    None => mapped.into_iter().for_each(|address| sys::unmap(address, length())),
+                }
+            })
+        };
+        ready.inspect(|_| LOCK_PAGE.store(lock, Relaxed))
     });
     mapped.inspect_err(|_| directory.unlink(name))
+}
+
+/// Gives a new file's totals their memory.
+fn prepare(memory: &LedgerMemory) -> sys::Result<()> {
+    // SAFETY: the advice changes no content. Dumping the mapping would fill its holes.
+    let _ = unsafe { sys::advise((&raw const *memory).addr(), length(), libc::MADV_DONTDUMP) };
+    reserve::all(core::slice::from_ref(&memory.header))?;
+    reserve::all(&memory.far_totals[..Resource::BUILT_IN.saturating_sub(NEAR_RESOURCES)])
 }
 
 /// Takes an `flock` that ends at exit, `SIGKILL` or exec. No descriptor stays open: a mapping keeps
 /// the open file alive. A child that inherited that mapping would keep its parent looking alive, so
 /// it is a separate one with `MADV_DONTFORK`. Children do need the ledger's own mapping, to copy
-/// from and to report a failure in.
-fn lock_for_life(file: &Fd) -> sys::Result<()> {
+/// from and to report a failure in. Gives the address of the page.
+fn lock_for_life(file: &Fd) -> sys::Result<usize> {
     file.try_lock(libc::LOCK_EX)?;
     let address = file.map(page::size(), libc::PROT_NONE)?;
     // SAFETY: the mapping was made just now, and is never accessed.
@@ -127,8 +161,7 @@ fn lock_for_life(file: &Fd) -> sys::Result<()> {
         sys::advise(address, page::size(), libc::MADV_DONTFORK)
             .inspect_err(|_| sys::unmap(address, page::size()))?;
     }
-    LOCK_PAGE.store(address, Relaxed);
-    Ok(())
+    Ok(address)
 }
 
 /// In a forked child, gives up the parent's `flock` if `MADV_DONTFORK` was ignored.

@@ -52,6 +52,15 @@ pub fn next<T: Words>(list: &[T], used: usize, count: usize) -> Option<&[T]> {
     pages(unused, used == 0).ok().map(|()| unused)
 }
 
+/// As [`next`], for a list that is filled from its end.
+pub fn previous<T: Words>(list: &[T], used: usize, count: usize) -> Option<&[T]> {
+    let end = list.len().checked_sub(used)?;
+    let unused = list.get(end.checked_sub(count)?..end)?;
+    let Range { start, end } = unused.as_ptr_range();
+    (used != 0 && start.addr() >= page::round_down(end.addr()) || all(unused).is_ok())
+        .then_some(unused)
+}
+
 /// As [`next`], for one item.
 pub fn next_one<T: Words>(list: &[T], used: usize) -> Option<&T> {
     next(list, used, 1)?.first()
@@ -60,6 +69,18 @@ pub fn next_one<T: Words>(list: &[T], used: usize) -> Option<&T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_that_is_filled_from_its_end_gets_each_of_its_pages() {
+        let per_page = page::size() / size_of::<Word>();
+        let memory: Vec<_> = (0..4 * per_page).map(|_| Word(1.into())).collect();
+        let start = memory.as_ptr().align_offset(page::size());
+        let list = &memory[start..][..2 * per_page + 8];
+        (0..list.len()).step_by(4).for_each(|used| _ = previous(list, used, 4).unwrap());
+        let zeroed: Vec<_> = (0..list.len()).filter(|&index| list[index].get() == 0).collect();
+        assert_eq!(zeroed, [per_page - 4, 2 * per_page - 4, 2 * per_page + 4]);
+        assert!(previous(list, list.len(), 1).is_none());
+    }
 
     #[test]
     fn a_list_that_starts_within_a_page_gets_each_of_its_pages_once() {

@@ -45,7 +45,8 @@ impl Site {
 /// The two ledgers of a forked child, while it makes its own.
 ///
 /// The parent runs on and changes its ledger meanwhile. So what was true at the fork must come
-/// from private memory, and only what never changes may be copied from `parent`.
+/// from private memory, and only declarations may be copied from `parent`. If it has none, that may be
+/// the child's ledger already.
 #[derive(Clone, Copy)]
 pub struct Fork<'a> {
     pub parent: &'a LedgerMemory,

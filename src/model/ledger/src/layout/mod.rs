@@ -33,7 +33,7 @@ pub const LIBRARIES: usize = 512;
 pub const SITES: usize = 4096;
 /// How many frames a site can have.
 pub const MAX_SITE_DEPTH: usize = 128;
-/// How many frames this agent's sites can have together. Readers go by [`Identity::length`].
+/// How many frames the sites can have together.
 pub const FRAMES: usize = SITES * MAX_SITE_DEPTH;
 /// How many examples there can be: one for each site.
 pub const EXAMPLES: usize = SITES;
@@ -72,12 +72,14 @@ pub struct LedgerMemory {
     start_of_unit: [Unit; 0],
     /// The programs and libraries that stacks have passed through.
     pub libraries: [Library; LIBRARIES],
-    pub sites: [Site; SITES],
     /// One thing that each of some sites holds.
     pub examples: [Example; EXAMPLES],
-    /// The sites' stacks, each a run of [`Frame`]s from the innermost outwards. The list is last,
-    /// so an agent can have a longer one with no new layout.
+    /// Makes the next two lists meet within a unit. The first is filled from its end, so that a
+    /// process with few sites takes one page for both.
+    spare: [Word; 384],
+    /// The sites' stacks, each a run of [`Frame`]s from the innermost outwards.
     pub frames: [Word; FRAMES],
+    pub sites: [Site; SITES],
 }
 
 /// The start of the file.
@@ -127,7 +129,7 @@ pub struct Identity {
     pub command: Text<8>,
     /// The name to count it under: `RTRACE_NAME`, or else the command.
     pub program: Text<8>,
-    /// Where [`LedgerMemory::frames`] ends and any pool begins: a multiple of the page size.
+    /// Where [`LedgerMemory`] ends and any pool begins: a multiple of the page size.
     pub length: Word,
     /// How many rows the agent's resource table has. It counts no later one.
     pub resources: Word,

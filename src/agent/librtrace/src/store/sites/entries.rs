@@ -4,10 +4,11 @@
 //! resource's overflow site. An entry stays with its index in the private table, whichever site
 //! that comes to hold.
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::fence;
 
-use ledger::layout::{FrameRun, LedgerMemory, SITES, Site, Source};
+use ledger::layout::{FRAMES, FrameRun, LedgerMemory, SITES, Site, Source};
 use resource::{Amount, Function, Resource};
 
 use super::private::{self, FIRST_OWN, Table};
@@ -41,9 +42,14 @@ fn reserve_next(ledger: &LedgerMemory) -> Option<usize> {
     reserve::next_one(&ledger.sites, next).map(|_| next)
 }
 
+/// Between a place in [`Table::ledger_runs`] and one in the ledger, whose list is filled from its end.
+fn mirror(run: Range<usize>) -> Range<usize> {
+    FRAMES.wrapping_sub(run.end)..FRAMES.wrapping_sub(run.start)
+}
+
 /// Gives its memory to the block of frames from `first` on, which follows those in use.
 fn reserve_block(ledger: &LedgerMemory, reserved: &mut usize, first: usize) -> bool {
-    if *reserved == first && reserve::next(&ledger.frames, first, BLOCK).is_some() {
+    if *reserved == first && reserve::previous(&ledger.frames, first, BLOCK).is_some() {
         *reserved += BLOCK;
     }
     *reserved > first
@@ -70,7 +76,8 @@ pub fn write<'a>(
     let mut source = Source { resource: private::resource(site), function: Function::UNKNOWN };
     if let Some(depth) = table.description(site).map(|description| description.stack.len()) {
         let reserved = &mut table.reserved_frames;
-        let run = table.ledger_runs.take(depth, |first| reserve_block(ledger, reserved, first));
+        let run =
+            mirror(table.ledger_runs.take(depth, |first| reserve_block(ledger, reserved, first)));
         let description = table.description(site)?;
         for (word, &frame) in ledger.frames.get(run.clone())?.iter().zip(description.stack) {
             libraries::publish_for(ledger, frame);
@@ -131,7 +138,8 @@ pub fn vacate(ledger: &LedgerMemory, table: &mut Table, site: usize) {
         overflow.alloc.add(entry.alloc.get());
     }
     entry.alloc.set(Amount::ZERO);
-    FrameRun::decode(entry.stack.get()).inspect(|run| table.ledger_runs.give_back(run.frames()));
+    FrameRun::decode(entry.stack.get())
+        .inspect(|run| table.ledger_runs.give_back(mirror(run.frames())));
 }
 
 /// A forked child's ledger has no entries, and so no frames.

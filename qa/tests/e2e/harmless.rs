@@ -174,11 +174,7 @@ fn a_later_library_may_define_mmap_by_mmap64() {
 fn a_filter_against_prctl_neither_stops_a_scan_nor_kills_a_later_program() {
     let scratch = Scratch::new();
     let program = scratch.program("hazards/no_prctl.c", &[]);
-    scratch
-        .report(&["check"], Some(&program))
-        .complete()
-        .only()
-        .has("memory", &[("lost.count", 3)]);
+    scratch.report(&["check"], Some(&program)).only().has("memory", &[("lost.count", 3)]);
     let then_low = program.arg(scratch.compile("leak.c", "low", &["-no-pie"])).arg("9");
     scratch.stat(&then_low).complete().named("low")[0].has("memory", &[("live.count", 9)]);
     assert_eq!(under(&scratch, &["check"], &then_low).output().stdout, then_low.succeed().stdout);

@@ -126,6 +126,14 @@ on_each! {
 }
 
 #[test]
+fn a_block_that_a_later_library_gets_from_malloc_counts_once() {
+    let scratch = Scratch::new();
+    let shim = scratch.compile("calloc_shim.c", "shim.so", &["-DSHIM"]);
+    let stat = scratch.stat(&scratch.program("calloc_shim.c", &[]).env("LD_PRELOAD", shim));
+    stat.complete().only().has("memory", &[("alloc.count", 100)]);
+}
+
+#[test]
 #[ignore = "needs jemalloc"]
 fn operator_new_counts_once_after_a_handler_that_has_used_it() {
     let (scratch, jemalloc) = (Scratch::new(), Preloaded(JEMALLOC));

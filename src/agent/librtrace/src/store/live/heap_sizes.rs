@@ -134,11 +134,14 @@ pub fn open_fast_path() {
         PAGED => &gates.paged,
         _ => return,
     };
-    for (function, next) in [(&MALLOC, "malloc"), (&CALLOC, "calloc"), (&FREE, "free")] {
-        // A forked child has them already.
-        if function.load(Relaxed) == 0 {
+    // A forked child has the functions already.
+    for (address, name) in [(&MALLOC, "malloc"), (&CALLOC, "calloc"), (&FREE, "free")] {
+        if address.load(Relaxed) == 0 {
             // SAFETY: libc defines the name, and it and all objects before it stay loaded.
-            function.store(unsafe { Next::new(next, Failure::Null).address() }, Relaxed);
+            let next = unsafe { Next::new(name, Failure::Null).find() };
+            // Another library's function may pass its block on to a wrapper, and so needs the guard.
+            let Some(next) = next.filter(|next| Some(next.object()) == allocator()) else { return };
+            address.store(next.address(), Relaxed);
         }
     }
     gate.store(arch::heap::UNPROBED, SeqCst);

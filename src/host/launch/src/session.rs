@@ -17,6 +17,9 @@ use crate::{Child, Ending, Prepared, StartError, Warning};
 const MAX_PROCESS_WARNINGS: usize = 100;
 /// How long a child or a program that is being started as the command ends is given to appear.
 const LAUNCH_TIMEOUT: Duration = Duration::from_millis(250);
+/// A process can be reaped before its ledger's lock is dropped: whoever is reading its memory keeps
+/// its mappings. It would pass for one that outlives the command, so it is given this long to end.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Is called after each update of a session's watcher, with the ledgers that have just ended,
 /// whoever started them. It tells how long the next call can wait.
@@ -167,10 +170,10 @@ impl Session {
             };
         };
         self.update(followers);
-        let deadline = Instant::now() + LAUNCH_TIMEOUT;
+        let ended_at = Instant::now();
         loop {
             // What a running process has started is read first, so that the update finds all of it.
-            let is_last = Instant::now() > deadline;
+            let waited = ended_at.elapsed();
             for ledger in self.watcher.live_mut() {
                 if self.running.contains(&ledger.serial()) {
                     ledger.refresh();
@@ -179,7 +182,9 @@ impl Session {
                 }
             }
             let pause = self.update(followers);
-            if self.census.missing().is_empty() || is_last || self.has_nothing_to_wait_for() {
+            let awaits_launch = waited <= LAUNCH_TIMEOUT && !self.census.missing().is_empty();
+            let awaits_exit = waited <= EXIT_TIMEOUT && !self.running.is_empty();
+            if !(awaits_launch || awaits_exit) || self.has_nothing_to_wait_for() {
                 break;
             }
             self.watcher.rescan();

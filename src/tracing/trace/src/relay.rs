@@ -58,24 +58,10 @@ impl Relay {
 impl Sink for Relay {
     #[inline(always)]
     fn event(&mut self, event: &Event) {
-        let Event { image, thread, time, resource, function, context, kind, id, size, stack, args } =
-            *event;
-        let plain = Event {
-            image,
-            thread,
-            time,
-            resource,
-            function,
-            context,
-            kind,
-            id,
-            size,
-            stack,
-            args: &[],
-        };
-        if !args.is_empty() {
+        let plain = Event { args: &[], ..*event };
+        if !event.args.is_empty() {
             let mut bytes = Vec::new();
-            encode_args(args, &mut bytes);
+            encode_args(event.args, &mut bytes);
             return self.push_rare(Rare::Event(plain, bytes));
         }
         self.batch.events.push(plain);

@@ -1,4 +1,4 @@
-/* Puts what starts a process image in one place. A new program or a forked child has none of the
+/* Puts what starts and ends a process image in one place. A new program or a forked child has none of the
  * agent mapped, and takes a page fault for each 64 KiB that it touches. A function that no pattern
  * names only costs such a fault. */
 SECTIONS {
@@ -9,6 +9,7 @@ SECTIONS {
     *(.text*5store5sites4fork* .text*5store5sites7entries* .text*5store5sites4runs*)
     *(.text*5sites8examples6update* .text*9libraries*publish* .text*14open_fast_path*)
     *(.text.fork .text*5entry4fork* .text*5entry11constructor* .text.private_mem)
+    *(.text*5agent5image6ending* .text*5agent5image5vfork* .text*5agent5image5sweep* .text*5agent5image6killed*)
     *(.rodata .rodata.cst* .rodata..L*)
   }
-} INSERT AFTER .init;
+} INSERT BEFORE .plt;

@@ -10,12 +10,18 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Each library's package, file name and own linker flags. Sorting puts the agent's small statics
-/// together, before its large ones.
+/// together, before its large ones. The C runtime's start files would cost each process three page
+/// faults, and do nothing for it.
 const LIBRARIES: &[(&str, &str, &[&str])] = &[
     (
         "agent",
         "librtrace.so",
-        &["-Wl,-z,initfirst", "-Wl,--sort-section=name", "-Wl,-T,src/agent/librtrace/order.ld"],
+        &[
+            "-nostartfiles",
+            "-Wl,-z,initfirst",
+            "-Wl,--sort-section=name",
+            "-Wl,-T,src/agent/librtrace/order.ld",
+        ],
     ),
     ("memtransfer", "librtrace-memtransfer.so", &[]),
     ("gobject", "librtrace-gobject.so", &[]),

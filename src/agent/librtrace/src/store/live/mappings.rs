@@ -55,7 +55,21 @@ pub struct Piece {
     pub end: u64,
 }
 
-type Links = [Cell<Option<&'static Node>>; LEVELS];
+type Link = Cell<Option<&'static Node>>;
+
+/// Most nodes are on the lowest level alone. A fork copies the page table of all of them, so those
+/// take no room for the other levels.
+#[repr(C)]
+struct Links {
+    lowest: Link,
+    higher: Cell<Option<&'static [Link; LEVELS - 1]>>,
+}
+
+impl Links {
+    fn at(&self, level: usize) -> Option<&Link> {
+        level.checked_sub(1).map_or(Some(&self.lowest), |above| self.higher.get()?.get(above))
+    }
+}
 
 #[repr(C)]
 struct Node {
@@ -72,11 +86,13 @@ const _: () = {
 
 // SAFETY: these are integers, a flag, and references whose null is `None`.
 unsafe impl Zeroed for Node {}
+// SAFETY: these are references whose null is `None`.
+unsafe impl Zeroed for [Link; LEVELS - 1] {}
 
 /// Mappings that do not overlap.
 pub struct Ranges {
-    first: Links,
-    spare: Cell<Option<&'static Node>>,
+    first: [Link; LEVELS],
+    spare: Link,
 }
 
 // SAFETY: the nodes lie in the arena, and only this list refers to them.
@@ -88,16 +104,17 @@ impl Ranges {
     }
 
     /// On each level, the link to the first mapping that ends after `address`.
-    fn path(&self, address: u64) -> [&Cell<Option<&'static Node>>; LEVELS] {
-        let mut links = &self.first;
+    fn path(&self, address: u64) -> [&Link; LEVELS] {
+        let mut last = None::<&Node>;
         let mut path = self.first.each_ref();
-        for level in (0..LEVELS).rev() {
-            while let Some(node) =
-                links[level].get().filter(|node| node.mapping.get().end <= address)
-            {
-                links = &node.next;
+        for (level, link) in path.iter_mut().enumerate().rev() {
+            loop {
+                *link = last.and_then(|node| node.next.at(level)).unwrap_or(link);
+                match link.get().filter(|node| node.mapping.get().end <= address) {
+                    Some(node) => last = Some(node),
+                    None => break,
+                }
             }
-            path[level] = &links[level];
         }
         path
     }
@@ -112,12 +129,16 @@ impl Ranges {
 
     /// Adds a mapping that overlaps no other. Fails for want of memory.
     pub fn insert(&self, mapping: Mapping) -> Option<()> {
-        let reused = self.spare.get().inspect(|node| self.spare.set(node.next[0].get()));
+        let reused = self.spare.get().inspect(|node| self.spare.set(node.next.lowest.get()));
         let node = reused.or_else(|| arena::one::<Node>().map(|node| &*node))?;
         node.mapping.set(mapping);
         let height =
             1 + mapping.end.wrapping_mul(0x9e37_79b9_7f4a_7c15).leading_zeros() as usize / 2;
-        for (link, next) in self.path(mapping.start).into_iter().zip(&node.next).take(height) {
+        if height > 1 && node.next.higher.get().is_none() {
+            node.next.higher.set(arena::one().map(|links| &*links));
+        }
+        let own = (0..height).map_while(|level| node.next.at(level));
+        for (link, next) in self.path(mapping.start).into_iter().zip(own) {
             next.set(link.get());
             compiler_fence(Release);
             link.set(Some(node));
@@ -127,20 +148,21 @@ impl Ranges {
 
     fn remove(&self, node: &'static Node) {
         let path = self.path(node.mapping.get().start);
-        for level in (0..LEVELS).rev() {
-            let (link, next) = (path[level], &node.next[level]);
-            if link.get().is_some_and(|linked| core::ptr::eq(linked, node)) {
+        for (level, link) in path.into_iter().enumerate().rev() {
+            if let Some(next) = node.next.at(level)
+                && link.get().is_some_and(|linked| core::ptr::eq(linked, node))
+            {
                 link.set(next.get());
             }
             compiler_fence(Release);
         }
-        node.next[0].set(self.spare.replace(Some(node)));
+        node.next.lowest.set(self.spare.replace(Some(node)));
     }
 
     /// The lowest part of `range` that belongs to a mapping which came before `arrival`.
     pub fn first_piece(&self, range: &Range<u64>, arrival: u64) -> Option<Piece> {
         let first = self.path(range.start)[0].get().filter(|_| !range.is_empty());
-        let of = core::iter::successors(first, |node| node.next[0].get())
+        let of = core::iter::successors(first, |node| node.next.lowest.get())
             .map(|node| node.mapping.get())
             .take_while(|mapping| mapping.start < range.end)
             .find(|mapping| mapping.arrival < arrival)?;

@@ -4,8 +4,6 @@
 //! small file system. So the child's ledger starts with the few sites that hold most, and gains
 //! any other when the child first acquires or releases there.
 
-use core::ops::Range;
-
 use resource::{Amount, Resource};
 
 use super::private::{self, FIRST_OWN};
@@ -31,34 +29,22 @@ static LEADERS: Lock<[Leaders; Resource::LIMIT]> = Lock::new([Leaders::NONE; Res
 impl Leaders {
     const NONE: Self = Self { sites: [0; FIRST_ENTRIES], floor: (0, 0), total: Amount::ZERO };
 
-    /// Takes in the first of `sites`, and those after it until one holds something of another
-    /// resource, whose index it gives. There can be thousands, so the sums stay in registers.
+    /// Takes in a site that may be a leader, or is not inherited. Gives what the child holds there.
+    #[cold]
     #[inline(never)]
-    fn take_run(&mut self, fork: Fork<'_>, sites: Range<usize>) -> usize {
-        let (resource, mut total) = (private::resource(sites.start), Amount::ZERO);
-        let is_inherited = fork.inherits(resource);
-        let end = sites.clone().find(|&site| {
-            let live = private::live(site);
-            if live.count == 0 {
-                return false;
-            } else if private::resource(site) != resource {
-                return true;
-            }
-            if private::is_evicting(live) || !is_inherited {
-                forget(fork, site);
-                return false;
-            }
-            total += live;
-            if size(live) > self.floor && site >= FIRST_OWN && private::hash(site) != 0 {
-                self.offer(site as u16);
-            }
-            false
-        });
-        self.total += total;
-        end.unwrap_or(sites.end)
+    fn consider(&mut self, fork: Fork<'_>, site: usize) -> Amount {
+        let live = private::live(site);
+        if private::is_evicting(live) || !fork.inherits(private::resource(site)) {
+            private::clear(site);
+            examples::forget(fork.child, site);
+            return Amount::ZERO;
+        }
+        if site >= FIRST_OWN && private::hash(site) != 0 {
+            self.offer(site as u16);
+        }
+        live
     }
 
-    #[cold]
     fn offer(&mut self, mut site: u16) {
         let size_of = |site: u16| if site == 0 { (0, 0) } else { size(private::live(site.into())) };
         for leader in &mut self.sites {
@@ -70,10 +56,19 @@ impl Leaders {
     }
 }
 
-#[cold]
-fn forget(fork: Fork<'_>, site: usize) {
-    private::clear(site);
-    examples::forget(fork.child, site);
+/// There can be thousands, and most are only added up. A resource that is not inherited has no
+/// leaders, so each of its sites is above the floor.
+#[inline(never)]
+fn take_all(fork: Fork<'_>, all: &mut [Leaders; Resource::LIMIT], sites: usize) {
+    for (site, (resource, mut live)) in private::holdings().take(sites).enumerate() {
+        if live.count != 0 {
+            let leaders = &mut all[resource % Resource::LIMIT];
+            if size(live) > leaders.floor || private::is_evicting(live) {
+                live = leaders.consider(fork, site);
+            }
+            leaders.total += live;
+        }
+    }
 }
 
 /// Orders by bytes, and then by count.
@@ -89,11 +84,7 @@ pub fn after_fork(fork: Fork<'_>) {
         entries::forget_all(table);
         let mut all = LEADERS.lock()?;
         all.fill(Leaders::NONE);
-        let mut sites = 0..table.own_sites().end;
-        while !sites.is_empty() {
-            let leaders = &mut all[private::resource(sites.start).index()];
-            sites.start = leaders.take_run(fork, sites.clone());
-        }
+        take_all(fork, &mut all, table.own_sites().end);
         // Each overflow site starts with all that is inherited, and each leader takes its share out.
         for (overflow, leaders) in
             all.iter().enumerate().filter(|(_, all)| all.total != Amount::ZERO)

@@ -118,6 +118,15 @@ pub fn live(site: usize) -> Amount {
     LIVE[site % SITES].get()
 }
 
+/// For each site in turn, the index of its resource and what it holds.
+#[inline(always)]
+pub fn holdings() -> impl Iterator<Item = (usize, Amount)> {
+    let sites = RESOURCES.iter().zip(&LIVE).enumerate();
+    sites.map(|(site, (own, live))| {
+        (if site < FIRST_OWN { site } else { own.load(Relaxed).into() }, live.get())
+    })
+}
+
 /// Forgets what a site holds. No other thread may be running.
 pub fn clear(site: usize) {
     LIVE[site % SITES].set(Amount::ZERO);

@@ -7,7 +7,7 @@ use trace::{Event, HeapFormat, ImageId, Lane, Obstacle, Scan, StackId};
 
 use crate::clock::Clock;
 use crate::holdings::Holdings;
-use crate::merge::{LOOK_AHEAD, ShortWords, Sink};
+use crate::merge::{ShortWords, Sink};
 use crate::stacks::{RingStack, Stacks};
 use crate::writer::Writer;
 
@@ -47,6 +47,43 @@ impl HeapFormat for Shorts {
 }
 
 impl EventWriter<'_> {
+    #[inline(always)]
+    fn time_of(&self, stamp: u64) -> u64 {
+        if self.is_timed { self.clock.time_of_stamp(stamp) } else { 0 }
+    }
+
+    /// Has the holdings follow a run of events, of which the first has this stamp.
+    #[inline(never)]
+    fn hold_shorts(&mut self, ring: &RingState, stamp: u64, shorts: &[ShortWords]) -> Option<()> {
+        let mut stamp = stamp.wrapping_sub(Short::of(shorts.first()?).delay);
+        let holdings = self.holdings.as_deref_mut()?;
+        for batch in shorts.chunks(trace::WARMED_IDS) {
+            holdings.expect(batch.iter().map(|words| Short::of(words).id));
+            for short in batch.iter().map(Short::of) {
+                stamp = stamp.wrapping_add(short.delay);
+                let requested = short.size.wrapping_sub(short.slack);
+                let event = Event {
+                    image: self.image,
+                    thread: ring.thread,
+                    time: if self.is_timed { self.clock.time_of_stamp(stamp) } else { 0 },
+                    resource: Resource::MEMORY,
+                    function: Function(short.function),
+                    context: ring.context,
+                    kind: match short.is_release {
+                        true => trace::Kind::Release,
+                        false => trace::Kind::Acquire { requested },
+                    },
+                    id: short.id,
+                    size: short.size,
+                    stack: StackId::NONE,
+                    args: &[],
+                };
+                holdings.apply(&event, || ring.stack.caller_by_short_number(short.stack));
+            }
+        }
+        Some(())
+    }
+
     /// Makes a thread's start function a frame of the trace, so that it gets a name with the rest.
     #[cold]
     fn start_frame(&mut self, arg: &Arg) -> Option<Arg<'static>> {
@@ -94,7 +131,7 @@ impl Sink for EventWriter<'_> {
         let event = Event {
             image: self.image,
             thread: ring.thread,
-            time: if self.is_timed { self.clock.time_of_stamp(record.stamp) } else { 0 },
+            time: self.time_of(record.stamp),
             resource: Resource::from_number(record.tag.resource)?,
             function: Function(record.tag.function),
             context: ring.context,
@@ -113,7 +150,7 @@ impl Sink for EventWriter<'_> {
 
     #[inline(always)]
     fn takes_shorts(&self, ring: &RingState) -> bool {
-        ring.lane.is_some() && self.holdings.is_none()
+        ring.lane.is_some()
     }
 
     #[inline(always)]
@@ -123,7 +160,10 @@ impl Sink for EventWriter<'_> {
         stamp: u64,
         shorts: &[ShortWords],
     ) -> Option<()> {
-        let time = if self.is_timed { self.clock.time_of_stamp(stamp) } else { 0 };
+        let time = self.time_of(stamp);
+        if self.holdings.is_some() {
+            self.hold_shorts(ring, stamp, shorts)?;
+        }
         self.writer.heap_events::<Shorts>(
             ring.lane.as_mut()?,
             time,
@@ -132,22 +172,13 @@ impl Sink for EventWriter<'_> {
         )
     }
 
-    #[inline(never)]
-    fn expect(&mut self, ids: &[u64; LOOK_AHEAD]) {
-        self.holdings.iter().for_each(|holdings| holdings.expect(ids));
-    }
-
-    fn looks_ahead(&self) -> bool {
-        self.holdings.is_some()
-    }
-
     fn other_record(&mut self, ring: &mut RingState, record: &Record<'_>) -> Option<()> {
         match record.tag.kind {
             Kind::Thread => {
                 (ring.thread, ring.context) = (record.id as u32, record.size as u32);
                 ring.lane = Some(Lane::new(self.image, ring.thread, ring.context));
             }
-            Kind::CacheStack => ring.stack.cache(record.id),
+            Kind::CacheStack => ring.stack.cache(record.id, self.stacks),
             Kind::Hint => {
                 let (hint, time) = (
                     Hint::from_number(record.tag.function)?,

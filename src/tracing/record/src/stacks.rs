@@ -29,13 +29,22 @@ pub struct RingStack {
     stack: StackId,
     /// No stack, and then earlier ones by the numbers that the agent gave them.
     cached: Vec<StackId>,
+    /// Whose code made the call, for each of those.
+    callers: Vec<Caller>,
 }
 
 impl RingStack {
     /// Keeps the last stack under a number.
-    pub fn cache(&mut self, number: u64) {
+    pub fn cache(&mut self, number: u64, stacks: &Stacks) {
+        let place = 1 + number as usize % CACHED_STACKS;
         self.cached.resize(1 + CACHED_STACKS, StackId::NONE);
-        self.cached[1 + number as usize % CACHED_STACKS] = self.stack;
+        self.callers.resize(1 + CACHED_STACKS, Caller::default());
+        (self.cached[place], self.callers[place]) = (self.stack, stacks.caller(self.stack));
+    }
+
+    #[inline(always)]
+    pub fn caller_by_short_number(&self, number: usize) -> Caller {
+        self.callers.get(number).copied().unwrap_or_default()
     }
 
     #[inline(always)]

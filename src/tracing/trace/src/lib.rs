@@ -39,7 +39,7 @@ pub use error::{Damage, Error};
 pub use event::{Event, ImageId, Kind};
 pub use heap_codec::{HeapEvent, HeapFormat, Lane};
 pub use limits::MAX_FRAMES;
-pub use live::LiveTable;
+pub use live::{LiveTable, WARMED_IDS};
 pub use missing::{Absence, Missing};
 pub use note::{Custom, End, EndJson, Load, Note, Origin, Start};
 pub use open::{Foreign, Opened};

@@ -7,6 +7,8 @@ use std::mem;
 
 use foldhash::HashMap;
 
+/// How many ids a table can be told to expect at once.
+pub const WARMED_IDS: usize = 32;
 const SLOTS: usize = 64;
 /// How many pages can be found without the directory.
 const RECENT: usize = 256;
@@ -68,19 +70,24 @@ impl<T: Copy> LiveTable<T> {
         self.directory.get(&key).is_some_and(|&page| self.pages[page as usize].slots[slot] != 0)
     }
 
-    /// Brings the places of some ids into the cache. Loads that do not depend on each other overlap,
-    /// so this takes far less time than the misses would one by one.
-    #[inline]
-    pub fn warm<const N: usize>(&self, ids: &[u64; N]) {
-        let pages = ids.map(|id| self.directory.get(&split(id).0).copied());
-        let position = |(id, page): (&u64, Option<u32>)| {
-            self.pages[page? as usize].slots[split(*id).1].checked_sub(1)
-        };
-        let positions: [_; N] = std::array::from_fn(|index| position((&ids[index], pages[index])));
-        positions
-            .into_iter()
-            .flatten()
-            .for_each(|it| _ = std::hint::black_box(self.values[it as usize]));
+    /// Brings the places of up to [`WARMED_IDS`] ids into the cache. Loads that do not depend on
+    /// each other overlap, so this takes far less time than the misses would one by one.
+    #[inline(always)]
+    pub fn warm(&mut self, ids: impl Iterator<Item = u64>) {
+        let mut places = [(u32::MAX, 0); WARMED_IDS];
+        for (place, (key, slot)) in places.iter_mut().zip(ids.map(split)) {
+            *place = (self.find_page(key).unwrap_or(u32::MAX), slot as u32);
+        }
+        for (page, slot) in &mut places {
+            let page = self.pages.get(*page as usize);
+            *slot = page.map_or(0, |page| {
+                std::hint::black_box(page.used);
+                page.slots[*slot as usize % SLOTS]
+            });
+        }
+        for (_, position) in places {
+            std::hint::black_box(self.values.get(position.wrapping_sub(1) as usize).copied());
+        }
     }
 
     /// Returns the value that `id` had.

@@ -194,7 +194,8 @@ impl Holdings {
     }
 
     /// Speeds up the events of these ids, if they are heap blocks.
-    pub fn expect<const N: usize>(&self, ids: &[u64; N]) {
+    #[inline(always)]
+    pub fn expect(&mut self, ids: impl Iterator<Item = u64>) {
         self.blocks.live.warm(ids);
     }
 
@@ -245,7 +246,9 @@ impl Holdings {
 
     #[inline(always)]
     fn apply_to_blocks(&mut self, event: &Event, caller: impl FnOnce() -> Caller) {
-        self.reallocating.retain(|&thread| thread != event.thread);
+        if !self.reallocating.is_empty() {
+            self.reallocating.retain(|&thread| thread != event.thread);
+        }
         match event.kind {
             Kind::Acquire { requested } => {
                 self.blocks.live.insert(event.id, self.acquired(event, requested, caller()));

@@ -27,9 +27,6 @@ const OUTCOME_TIMEOUT: u64 = 200 * MILLISECOND;
 /// Each ring has a chunk, so more rings than chunks mean a damaged pool.
 const MAX_RINGS: usize = ledger::rings::CHUNKS;
 
-/// How many ids a sink is told of at once.
-pub const LOOK_AHEAD: usize = 32;
-
 /// How far to merge.
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -67,7 +64,7 @@ pub trait Sink {
         false
     }
 
-    /// Takes events that come one after another, at about this stamp.
+    /// Takes events that come one after another, of which the first has this stamp.
     fn short_events(
         &mut self,
         _: &mut Self::RingState,
@@ -75,13 +72,6 @@ pub trait Sink {
         _: &[ShortWords],
     ) -> Option<()> {
         None
-    }
-
-    /// Is told the ids of the next records before they come, if it [looks ahead](Self::looks_ahead).
-    fn expect(&mut self, _ids: &[u64; LOOK_AHEAD]) {}
-
-    fn looks_ahead(&self) -> bool {
-        false
     }
 
     /// A record that is no event, such as the `Releasing` of a `realloc` that failed.
@@ -217,16 +207,6 @@ impl<S: Source, T: Default> Merge<S, T> {
     }
 }
 
-/// With zeroes where the records end.
-#[inline(never)]
-fn next_ids(mut words: &[CopiedWord]) -> [u64; LOOK_AHEAD] {
-    std::array::from_fn(|_| {
-        let record = Record::decode(words, 0);
-        words = &words[record.map_or(0, |it| it.tag.length)..];
-        record.map_or(0, |it| it.id)
-    })
-}
-
 /// The short records that `words` begin with, up to the stamp `until`. `stamp` goes on from that of
 /// the record before them to that of the last.
 #[inline(always)]
@@ -247,8 +227,6 @@ impl<S: Source, T> Ring<S, T> {
         let Self { queue, state, .. } = self;
         let (mut words, mut stamp) = (queue.words(), queue.last_stamp());
         let before = words.len();
-        // A short run, as between two busy threads, would not repay the look.
-        let mut unannounced = if sink.looks_ahead() { 4 } else { usize::MAX };
         let takes_shorts = sink.takes_shorts(state);
         loop {
             if takes_shorts && let Some(first) = Short::decode(words) {
@@ -264,11 +242,6 @@ impl<S: Source, T> Ring<S, T> {
             }
             let is_plain = |record: &Record| record.stamp <= until && record.args.is_empty();
             let Some(record) = Record::decode(words, stamp).filter(is_plain) else { break };
-            unannounced -= 1;
-            if unannounced == 0 {
-                sink.expect(&next_ids(words));
-                unannounced = LOOK_AHEAD;
-            }
             // One call for each kind, so that the inlined encoder is specialised for it.
             match record.tag.kind {
                 Kind::Acquire => {

@@ -86,8 +86,8 @@ static void extended(void) {
 }
 
 int main(void) {
-    /* Not by the weak reference, which the linker settles for good in a program that is not PIE. */
-    int on_jemalloc = !!dlsym(RTLD_DEFAULT, "mallocx");
+    /* Not just by the weak reference, which the linker settles for good in a program that is not PIE. */
+    int on_jemalloc = mallocx || dlsym(RTLD_DEFAULT, "mallocx");
     begin_heap();
     plain(!on_jemalloc);
     through_libc();

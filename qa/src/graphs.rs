@@ -244,7 +244,7 @@ impl Graph {
     pub fn build(&self, scratch: &Scratch, name: &str, flags: &[&str]) -> Cmd {
         let (source, headers) =
             (scratch.write("graph.c", &self.source), crate::source("qa/programs/check"));
-        let compiler = scratch.command(self.compiler[0]).args(&self.compiler[1..]).args(flags);
+        let compiler = scratch.command(self.compiler[0]).args(&self.compiler[1..]);
         let compiler = compiler.args([
             "-gdwarf-4",
             "-w",
@@ -256,7 +256,7 @@ impl Graph {
             name,
             "-I",
         ]);
-        compiler.arg(headers).arg(source).succeed();
+        compiler.arg(headers).arg(source).args(flags).succeed();
         scratch.command(scratch.path(name))
     }
 

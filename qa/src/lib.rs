@@ -62,6 +62,11 @@ pub fn marked_line(file: &str, function: &str) -> String {
 /// Where cargo has the source of a crate in `Cargo.lock`.
 #[track_caller]
 pub fn crate_directory(scratch: &Scratch, name: &str) -> PathBuf {
+    crate_directory_in(scratch, "Cargo.toml", name)
+}
+
+#[track_caller]
+fn crate_directory_in(scratch: &Scratch, manifest: &str, name: &str) -> PathBuf {
     let cargo = scratch.command(env!("CARGO")).args([
         "metadata",
         "--format-version=1",
@@ -69,7 +74,7 @@ pub fn crate_directory(scratch: &Scratch, name: &str) -> PathBuf {
         "--manifest-path",
     ]);
     let all: serde_json::Value =
-        serde_json::from_str(&cargo.arg(source("Cargo.toml")).succeed().stdout).unwrap();
+        serde_json::from_str(&cargo.arg(source(manifest)).succeed().stdout).unwrap();
     let package =
         all["packages"].as_array().unwrap().iter().find(|it| it["name"] == name).expect(name);
     Path::new(package["manifest_path"].as_str().unwrap()).parent().unwrap().into()

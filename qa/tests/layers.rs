@@ -28,7 +28,7 @@ const CRATES: &[(&str, Layers)] = &[
 const SEAMS: &[(&str, &[&str])] = &[
     ("/arch/", &["asm!", "x86_64", "target_arch"]),
     (
-        "/preload/src/glibc.rs",
+        "/preload/src/c_library.rs",
         &[
             "__libc_",
             "__register_atfork",

@@ -1,5 +1,6 @@
 //! Known answers for every entry point, on each allocator and however it is loaded.
 
+use qa::allocators::Archive;
 pub use qa::allocators::{JEMALLOC, TCMALLOC, mimalloc};
 use qa::{Cmd, Scratch, follow};
 
@@ -9,9 +10,10 @@ pub enum Allocator {
     Glibc,
     Linked(&'static str),
     Preloaded(&'static str),
+    BuiltIn(Archive),
 }
 
-use Allocator::{Glibc, Linked, Preloaded};
+use Allocator::{BuiltIn, Glibc, Linked, Preloaded};
 
 impl Allocator {
     /// `source`, built and set up to run on this allocator.
@@ -23,6 +25,10 @@ impl Allocator {
                 scratch.program(source, &[flags, &link].concat())
             }
             Preloaded(library) => scratch.program(source, flags).env("LD_PRELOAD", library),
+            BuiltIn(archive) => {
+                let flags = [flags, &archive.flags(scratch)].concat();
+                scratch.program(source, &flags).env("RTRACE_LINKED_ALLOCATOR", "patch")
+            }
         }
     }
 
@@ -56,7 +62,7 @@ macro_rules! on_each {
             $(#[$tier])?
             fn c_entry_points() {
                 let steps = $allocator.check("entries.c", &[]);
-                let extended = matches!($allocator, Linked(JEMALLOC) | Preloaded(JEMALLOC));
+                let extended = matches!($allocator, Linked(JEMALLOC) | Preloaded(JEMALLOC) | BuiltIn(Archive::Jemalloc));
                 assert_eq!(steps.contains(&"xallocx".into()), extended);
             }
 
@@ -123,6 +129,12 @@ on_each! {
     mimalloc_linked: Linked(mimalloc()),
     #[ignore = "needs mimalloc"]
     mimalloc_preloaded: Preloaded(mimalloc()),
+    #[ignore = "needs jemalloc"]
+    jemalloc_built_in: BuiltIn(Archive::Jemalloc),
+    #[ignore = "needs tcmalloc"]
+    tcmalloc_built_in: BuiltIn(Archive::Tcmalloc),
+    #[ignore = "needs mimalloc"]
+    mimalloc_built_in: BuiltIn(Archive::Mimalloc),
 }
 
 #[test]

@@ -78,10 +78,39 @@ fn it_says_why_there_is_no_ledger_or_a_gap() {
     let running = start_puppet(&puppet, &[]);
     scratch.ledgers().iter().for_each(|ledger| fs::remove_file(ledger).unwrap());
     finds(&doctor(&scratch).arg(running.pid().to_string()), 1, &["was removed"]);
+    scratch.rtrace(&["stat", "-p", &running.pid().to_string()]).output().says("RemoveIPC=");
 
     require!(can_unshare(&scratch), "namespaces are not allowed here");
     let private = unshared(&scratch, &[], "mount -t tmpfs none \"$RTRACE_DIR\"; exec \"$@\"");
     diagnoses(&scratch, &puppet.under(private), &["private to its mount namespace"]);
+}
+
+#[test]
+fn it_blames_selinux_where_that_confines_a_process_without_a_ledger() {
+    let scratch = Scratch::new();
+    require!(qa::is_root() && can_unshare(&scratch), "it takes root and namespaces");
+    // It is refused its ledger, and then all seems well with the directory.
+    let directory = scratch.path("later");
+    let puppet = scratch.program("puppet.c", &[]).env("LD_PRELOAD", scratch.agent());
+    let running = start_puppet(&puppet.env("RTRACE_DIR", &directory), &[]);
+    fs::create_dir(directory).unwrap();
+    let pid = running.pid().to_string();
+    for (enforces, phrase) in
+        [(0, "could not make one"), (1, "SELinux confines it as system_u:system_r:redis_t:s0")]
+    {
+        let script = format!(
+            "mount -t tmpfs none /sys/fs; mkdir /sys/fs/selinux; echo {enforces} > /sys/fs/selinux/enforce
+             mkdir -p attr; echo system_u:system_r:redis_t:s0 > attr/current; mount --bind attr /proc/{pid}/attr
+             exec \"$@\""
+        );
+        finds(
+            &doctor(&scratch)
+                .arg(&pid)
+                .under(scratch.command("unshare").args(["-m", "sh", "-ec", &script, "sh"])),
+            1,
+            &[phrase],
+        );
+    }
 }
 
 #[test]

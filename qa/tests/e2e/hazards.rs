@@ -176,7 +176,7 @@ fn a_built_in_allocator_is_reported() {
         let stat = scratch.stat(&cmd);
         assert_eq!(stat.incomplete().only().gaps(), ["own-allocator"]);
         assert_eq!(stat.only().get("memory.alloc.count"), None);
-        assert_eq!(stat.output.says("own malloc").stdout, "mine\n");
+        assert_eq!(stat.output.says("own allocator").stdout, "mine\n");
     }
     assert_eq!(scratch.traced(&program).succeed().says("malloc").stdout, "mine\n");
 }

@@ -6,6 +6,7 @@
 
 mod added_resources;
 mod agent_file;
+mod allocator_exports;
 mod allocators;
 mod demangling;
 mod descriptors;
@@ -28,11 +29,13 @@ mod killed;
 mod launcher;
 mod leaks;
 mod ledger_layouts;
+mod linked_allocators;
 mod manual;
 mod missing_processes;
 mod mmaps;
 mod mmaps_harm;
 mod moved_headers;
+mod musl;
 mod names;
 mod numbers;
 mod overwrite;

@@ -11,14 +11,13 @@ struct Row {
     name: String,
     wrapper: u64,
     next: u64,
-    is_exported: bool,
 }
 
 fn rows(library: &object::File<'_>) -> Vec<Row> {
     let table = library.section_by_name("rtrace_wrappers").unwrap();
     let names = library.section_by_name(".rodata").unwrap();
     let (words, _) = table.data().unwrap().as_chunks::<4>();
-    // Each of the first three fields is an offset from itself.
+    // Each field is an offset from itself.
     let target = |index: usize| {
         let field = table.address() + 4 * index as u64;
         field.wrapping_add_signed(i32::from_ne_bytes(words[index]).into())
@@ -29,10 +28,9 @@ fn rows(library: &object::File<'_>) -> Vec<Row> {
             name: CStr::from_bytes_until_nul(name).unwrap().to_str().unwrap().into(),
             wrapper: target(first + 1),
             next: target(first + 2),
-            is_exported: words[first + 3] != [0; 4],
         }
     };
-    (0..words.len()).step_by(4).map(row).collect()
+    (0..words.len()).step_by(3).map(row).collect()
 }
 
 #[test]
@@ -47,11 +45,8 @@ fn the_table_lists_every_exported_wrapper_at_its_address() {
         .collect();
 
     let rows = rows(&library);
-    let (exported, patched): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_exported);
-    let listed: BTreeMap<_, _> = exported.iter().map(|row| (&*row.name, row.wrapper)).collect();
+    let listed: BTreeMap<_, _> = rows.iter().map(|row| (&*row.name, row.wrapper)).collect();
     assert_eq!(listed, exports);
-    assert!(patched.iter().any(|row| row.name == "_Znwm"));
-    assert!(patched.iter().all(|row| !exports.contains_key(&*row.name)));
 
     let data = library.section_by_name(".data").unwrap();
     let in_data = |next: &u64| (data.address()..data.address() + data.size()).contains(next);

@@ -11,5 +11,16 @@ SECTIONS {
     *(.text.fork .text*5entry4fork* .text*5entry11constructor* .text.private_mem)
     *(.text*5agent5image6ending* .text*5agent5image5vfork* .text*5agent5image5sweep* .text*5agent5image6killed*)
     *(.rodata .rodata.cst* .rodata..L*)
+    /* What a forked child does not need. */
+    *(.text*7preload6object* .text*7preload4next* .text*7preload9c_library* .text*5entry6absent*)
+    *(.text*5agent5image8settings* .text*5agent6linked5start* .text*5agent6linked*is_* .text*5agent6linked*takes_own*)
+    *(.text*4live11descriptors* .text*4live10heap_sizes* .text*5agent4base5arena* .text*6unwind6loader* .text*6unwind*CONSTRUCTOR*)
+    *(.text*6ledger6killed*)
   }
 } INSERT BEFORE .plt;
+
+/* SystemTap reads the unwind tables only if their section is of type PROGBITS, which it takes from its
+ * first part. That part and the zero at the end usually come from the start files. */
+SECTIONS {
+  .eh_frame : { KEEP(*(.before_eh_frame)) KEEP(*(.eh_frame)) LONG(0) }
+} INSERT AFTER .eh_frame_hdr;

@@ -27,12 +27,15 @@ const LIBRARIES: &[(&str, &str, &[&str])] = &[
     ("gobject", "librtrace-gobject.so", &[]),
     ("qobject", "librtrace-qobject.so", &[]),
     ("lsan", "librtrace-lsan.so", &[]),
+    ("detour", "librtrace-detour.so", &["-nostartfiles", "-Wl,-e,rtrace_detour"]),
     ("sp-context", "libsp-rtrace1.so.1", &[]),
 ];
 
 /// With LLD's layout, SystemTap lists the probes but fires none. `defs` turns a path that can
-/// panic into a link error, and `now` keeps the loader out of the wrappers.
-const LINKER_FLAGS: &[&str] = &["-fuse-ld=bfd", "-Wl,-z,defs", "-Wl,-z,now", "-Wl,-z,nodelete"];
+/// panic into a link error, and `now` keeps the loader out of the wrappers. A process gets no
+/// shadow stack unless every library says, by `shstk`, that it works with one.
+const LINKER_FLAGS: &[&str] =
+    &["-fuse-ld=bfd", "-Wl,-z,defs", "-Wl,-z,now", "-Wl,-z,nodelete", "-Wl,-z,shstk"];
 
 fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));

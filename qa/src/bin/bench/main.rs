@@ -29,6 +29,7 @@ type Section = (&'static str, &'static str, fn(&Bench));
 const SECTIONS: &[Section] = &[
     ("levels", "The cost of counting, and of the default level", overhead::levels),
     ("allocators", "The default level on other allocators", overhead::allocators),
+    ("linked", "Allocators that are linked in", overhead::linked),
     ("redis", "The processor time of redis-server for a request", redis::redis),
     ("resident", "The memory that the default level takes", overhead::resident),
     ("open", "The cost of an open and close pair", overhead::open),

@@ -1,10 +1,10 @@
 //! What the agent adds to a program's time.
 
-use qa::allocators::{JEMALLOC, TCMALLOC, mimalloc};
+use qa::allocators::{Archive, JEMALLOC, TCMALLOC, mimalloc};
 use qa::workload;
 
 use crate::Bench;
-use crate::compare::{Target, Way, Workload, verdict};
+use crate::compare::{Target, Way, Workload, interleave, verdict};
 
 /// The `levels` section.
 pub fn levels(bench: &Bench) {
@@ -95,6 +95,42 @@ pub fn allocators(bench: &Bench) {
     for (name, library, most) in [("tcmalloc", TCMALLOC, 1.55), ("mimalloc", mimalloc(), 1.45)] {
         let [one_thread, _] = churn(bench);
         bench.compare(&[on(name, library, one_thread)], &[left_on(bench, Some(most))]);
+    }
+}
+
+/// The `linked` section: what counting adds to a pair, by where the allocator is.
+pub fn linked(bench: &Bench) {
+    const PAIRS: u32 = 8_000_000;
+    let scratch = &bench.scratch;
+    let agent = scratch.rtrace(&["run", "--linked-allocator", "patch", "--"]);
+    for (name, archive, library, dropped) in [
+        ("jemalloc", Archive::Jemalloc, JEMALLOC, None),
+        (
+            "jemalloc with no sizes, as in Rust",
+            Archive::Jemalloc,
+            JEMALLOC,
+            Some("malloc_usable_size"),
+        ),
+        ("tcmalloc", Archive::Tcmalloc, TCMALLOC, None),
+        ("mimalloc", Archive::Mimalloc, mimalloc(), None),
+    ] {
+        let shared = scratch.program("churn.c", &[]).env("LD_PRELOAD", library);
+        let linked = scratch.command(scratch.compile("churn.c", "linked", &archive.flags(scratch)));
+        if let Some(symbol) = dropped {
+            scratch.command("objcopy").args(["-N", symbol, "linked"]).succeed();
+        }
+        let [shared, linked] = [shared, linked].map(|it| it.args(["1", &PAIRS.to_string()]));
+        assert!(
+            scratch.stat(&linked).complete().only().metric("memory.alloc.count") >= PAIRS.into()
+        );
+        let commands = [shared.under(agent.clone()), shared, linked.under(agent.clone()), linked];
+        let times = interleave(&commands, bench.rounds.unwrap_or(21));
+        let [shared, linked] =
+            [0, 2].map(|at| (times[at].min - times[at + 1].min) * 1e9 / f64::from(PAIRS));
+        let verdict = verdict("12 ns more", linked - shared <= 12.0);
+        println!(
+            "{name}: {shared:.1} ns added to a pair as a library, {linked:.1} ns linked in  {verdict}"
+        );
     }
 }
 

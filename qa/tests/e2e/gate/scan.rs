@@ -233,14 +233,10 @@ fn scrubbing_keeps_contents_faults_and_untouched_pages_as_they_are() {
     for library in preloads() {
         check(&scratch, &[], &program.clone().arg("use").env("LD_PRELOAD", library), 0);
     }
-    for library in [JEMALLOC, mimalloc()] {
-        check(
-            &scratch,
-            &["-l", "memory.lost.count=9999"],
-            &program.clone().arg("destroy").env("LD_PRELOAD", library),
-            0,
-        );
-    }
+    let destroy = |library| program.clone().arg("destroy").env("LD_PRELOAD", library);
+    check(&scratch, &["-l", "memory.lost.count=9999"], &destroy(JEMALLOC), 0);
+    let output = check(&scratch, &[], &destroy(mimalloc()), UNCHECKED).output;
+    assert!(!output.says("freed a whole heap").stderr.contains("failed:"), "{output}");
     let shim = scratch.compile("check/scrubbed.c", "shim.so", &["-DSHIM"]);
     check(&scratch, &[], &program.clone().arg("use").env("LD_PRELOAD", shim), 0);
     let twice = program.arg("free-twice").under(scratch.command("prlimit").arg("--core=0"));

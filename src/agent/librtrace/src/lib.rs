@@ -31,6 +31,9 @@ mod count;
 // Call sites, rings, stacks, and the tables of what is live.
 mod store;
 
+// Finding an allocator that is linked in, and diverting its entry points.
+mod linked;
+
 // Starting an image after exec or fork. Only the layers above this may cause that.
 mod lifecycle;
 

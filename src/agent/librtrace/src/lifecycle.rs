@@ -4,7 +4,8 @@ use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ledger::layout::{Control, Header, Identity, LedgerMemory, Origin};
-use preload::{glibc, thread};
+use preload::{c_library, thread};
+use resource::env::LinkedAllocator;
 use resource::{Amount, Gap, Gaps, Module, Modules, Resource};
 
 use crate::base::sys::SignalsBlocked;
@@ -13,15 +14,17 @@ use crate::image::draft::{self, Draft};
 use crate::image::settings::{self, Settings};
 use crate::image::types::Fork;
 use crate::image::{child_env, current, directory, scan_mode, sweep, vfork};
+use crate::linked;
 use crate::store::live::{
-    breaks, children, declared, descriptors, heap_sizes, ids, mappings, segments, threads, watches,
+    breaks, children, declared, descriptors, heap_sizes, ids, linked_heap, mappings, segments,
+    threads, watches,
 };
 use crate::store::rings::pool;
 use crate::store::rings::recording::{self, Inherited, Request};
 use crate::store::{capture, libraries, sites};
 
 /// The gaps that describe the address space, which a child shares with its parent.
-const HEREDITARY: Gaps = Gaps(0)
+const HEREDITARY: Gaps = Gaps::OF_LINKED_ALLOCATOR
     .with(Gap::OwnAllocator)
     .with(Gap::AllocatorEntries)
     .with(Gap::DeepBind)
@@ -73,6 +76,7 @@ fn claim_and_begin() -> Option<&'static LedgerMemory> {
         if is_child { begin_child(current::inherited()?)? } else { (begin_program()?, 0) };
     current::set(ledger);
     heap_sizes::open_fast_path();
+    linked_heap::open_fast_path();
     let id = ledger.header.identity.id.get();
     if sweep::is_due(id, elder_siblings) {
         sweep::remove_dead(id);
@@ -87,7 +91,7 @@ fn begin_program() -> Option<&'static LedgerMemory> {
     let settings = unsafe {
         let settings = Settings::read()?;
         directory::set_path(settings.directory);
-        glibc::on_fork_in_child(on_fork);
+        c_library::on_fork_in_child(on_fork);
         settings
     };
     current::wipe_on_fork();
@@ -119,7 +123,8 @@ fn begin_program() -> Option<&'static LedgerMemory> {
         recording::begin_program(draft.file(), &request, &mut unsafe { settings::arguments() });
     }
     let heap = if settings.modules.contains(Module::Memory) {
-        heap_sizes::start(&header.identity)
+        // SAFETY: the program has not begun.
+        unsafe { begin_heap(&header.identity, settings.linked_allocator) }
     } else {
         Gaps(0)
     };
@@ -130,6 +135,20 @@ fn begin_program() -> Option<&'static LedgerMemory> {
     }
     // SAFETY: there is no parent to replace.
     unsafe { draft.publish(None) }
+}
+
+/// Finds the program's allocators, and gives what keeps their blocks from being counted.
+///
+/// # Safety
+/// No code of the program's may have run, unless the loader has called its allocator.
+unsafe fn begin_heap(identity: &Identity, wanted: LinkedAllocator) -> Gaps {
+    // SAFETY: that is the caller's promise.
+    let linked = unsafe { linked::start(wanted) };
+    let shared = if linked.takes_malloc { Gaps(0) } else { heap_sizes::start() };
+    identity
+        .allocator
+        .set(linked_heap::allocator().or(heap_sizes::kind()).map_or(0, |it| it as u64));
+    Gaps(linked.gaps.0 | shared.0)
 }
 
 /// Also gives the number of children that the parent has had before.

@@ -10,7 +10,10 @@
 #![no_std]
 
 pub mod arch;
-pub mod glibc;
+
+pub mod musl;
+
+pub mod c_library;
 pub mod page;
 pub mod thread;
 

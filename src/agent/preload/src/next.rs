@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::glibc::set_errno;
+use crate::c_library::set_errno;
 use crate::object::{Definition, Object};
 
 /// How a function reports a failure. If no library defines the function, a stand-in reports
@@ -55,8 +55,11 @@ impl Next {
     pub unsafe fn find<'a>(&self) -> Option<Definition<'a>> {
         let own: Object<'a> = Object::own()?;
         // SAFETY: the walk ends at the first match, and nothing up to there is being unloaded.
-        unsafe { own.following() }
-            .find_map(|object| object.define_version(self.name.as_bytes(), self.prefers_old))
+        let following = || unsafe { own.following() };
+        let find = |name| following().find_map(|it| it.define_version(name, self.prefers_old));
+        // musl's loader gives a program that asks for `open64` and its kin the plain function.
+        let name = self.name.as_bytes();
+        find(name).or_else(|| find(name.strip_suffix(b"64")?))
     }
 
     /// The address of the function or, if nothing defines it, of its stand-in.
@@ -70,6 +73,14 @@ impl Next {
             0 => unsafe { self.resolve() },
             address => address,
         }
+    }
+
+    /// Has the wrapper go on to a function that no symbol names.
+    ///
+    /// # Safety
+    /// That must behave as the wrapped function does, and stay for good.
+    pub unsafe fn set(&self, address: usize) {
+        self.address.store(address, Relaxed);
     }
 
     #[cold]

@@ -15,7 +15,7 @@ use core::slice;
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym};
 
 use crate::arch;
-use crate::glibc::{self, LinkMap, ProgramHeaders};
+use crate::c_library::{self, LinkMap};
 
 const DT_PLTRELSZ: i64 = 2;
 const DT_HASH: i64 = 4;
@@ -62,6 +62,11 @@ impl<'a> Definition<'a> {
         self.symbol.as_ptr()
     }
 
+    pub fn name(self) -> &'a [u8] {
+        // SAFETY: the entry lies in the symbol table of an object that is loaded.
+        unsafe { self.object.name_of(self.symbol.as_ref()) }
+    }
+
     /// Whether the symbol's value is a resolver, which chooses the function.
     pub fn is_indirect(self) -> bool {
         // SAFETY: the entry lies in the symbol table of an object that is loaded.
@@ -95,7 +100,7 @@ impl<'a> Object<'a> {
     /// Each object that the iterator gives must stay loaded for `'a`.
     pub unsafe fn all() -> impl Iterator<Item = Self> {
         // SAFETY: this is the loader's list, and the caller keeps its objects loaded.
-        unsafe { Self::walk(glibc::first_link_map()) }
+        unsafe { Self::walk(c_library::first_link_map()) }
     }
 
     /// The objects after this one.
@@ -139,6 +144,11 @@ impl<'a> Object<'a> {
         unsafe { (*self.0.as_ptr()).next }
     }
 
+    /// The address of its `struct link_map`, and that of the next or null.
+    pub fn links(self) -> [*const c_void; 2] {
+        [self.0.as_ptr(), self.next_link_map()].map(|map| map.cast_const().cast())
+    }
+
     /// What the loader added to the addresses in the object's file.
     pub fn bias(self) -> usize {
         // SAFETY: the entry lasts as long as the object, which is loaded for `'a`.
@@ -153,6 +163,9 @@ impl<'a> Object<'a> {
 
     /// The path that the object was loaded by. The program's is empty.
     pub fn path(self) -> &'a CStr {
+        if self.0.as_ptr() == c_library::first_link_map() {
+            return c"";
+        }
         // SAFETY: the loader gives every object a name, which lasts as long as the object.
         unsafe { CStr::from_ptr((*self.0.as_ptr()).name) }
     }
@@ -160,12 +173,11 @@ impl<'a> Object<'a> {
     /// The program headers, wherever they lie in the file. If that is in no segment, the loader
     /// has a copy.
     pub fn program_headers(self) -> Option<&'a [Elf64_Phdr]> {
-        let offset = glibc::program_headers_offset()?;
-        // SAFETY: every entry has these fields at the same offset.
-        let ProgramHeaders { first, count, .. } = unsafe { self.0.byte_add(offset).cast().read() };
+        // SAFETY: the entry is the loader's.
+        let (first, count) = unsafe { c_library::program_headers(self.0.as_ptr()) }?;
         // SAFETY: the loader keeps that many headers there for as long as the object.
         (!first.is_null() && first.is_aligned())
-            .then(|| unsafe { slice::from_raw_parts(first, count.into()) })
+            .then(|| unsafe { slice::from_raw_parts(first, count) })
     }
 
     /// The addresses of each segment of code.
@@ -182,6 +194,16 @@ impl<'a> Object<'a> {
     pub fn refers_to(self, name: &[u8]) -> bool {
         // SAFETY: the index comes from one of the object's relocations.
         self.relocations().any(|it| unsafe { self.symbol_name((it.r_info >> 32) as usize) } == name)
+    }
+
+    /// Whether it refers to a symbol that it leaves for another to define, and whose name `is_wanted`.
+    pub fn imports_any(self, is_wanted: &dyn Fn(&[u8]) -> bool) -> bool {
+        let symbols = self.table::<Elf64_Sym>(DT_SYMTAB);
+        // SAFETY: the index comes from one of the object's relocations.
+        self.relocations().any(|it| unsafe {
+            let symbol = &*symbols.add((it.r_info >> 32) as usize);
+            symbol.st_shndx == 0 && is_wanted(self.name_of(symbol))
+        })
     }
 
     fn value(self, tag: i64) -> Option<usize> {
@@ -206,11 +228,47 @@ impl<'a> Object<'a> {
     /// # Safety
     /// The index must come from one of this object's own tables.
     pub unsafe fn symbol_name(self, index: usize) -> &'a [u8] {
-        // SAFETY: the index is within the symbol table, and each name lies in the string table.
+        // SAFETY: the index is within the symbol table.
+        unsafe { self.name_of(&*self.table::<Elf64_Sym>(DT_SYMTAB).add(index)) }
+    }
+
+    /// # Safety
+    /// The symbol must be one of this object's.
+    unsafe fn name_of(self, symbol: &Elf64_Sym) -> &'a [u8] {
+        // SAFETY: each name lies in the string table.
+        unsafe { CStr::from_ptr(self.table::<c_char>(DT_STRTAB).add(symbol.st_name as usize)) }
+            .to_bytes()
+    }
+
+    /// Whether the object leaves a symbol of this name for another to define. Unlike
+    /// [`Self::refers_to`], this reads no more than the loader has.
+    pub fn imports(self, name: &CStr) -> bool {
+        let (gnu, sysv) = (self.table::<u32>(DT_GNU_HASH), self.table::<u32>(DT_HASH));
+        let (symbols, strings) = (self.table::<Elf64_Sym>(DT_SYMTAB), self.table::<u8>(DT_STRTAB));
+        // SAFETY: the second word of one table is the number of symbols, and of the other the number
+        // of those that are not hashed, which come first. A name is read up to its first difference.
         unsafe {
-            let symbol = &*self.table::<Elf64_Sym>(DT_SYMTAB).add(index);
-            CStr::from_ptr(self.table::<c_char>(DT_STRTAB).add(symbol.st_name as usize)).to_bytes()
+            let table = [gnu, sysv].into_iter().find(|table| !table.is_null());
+            let count = table.map_or(0, |table| *table.add(1) as usize);
+            // GNU ld gives 1 where no symbol is hashed.
+            if count <= 1 {
+                return self.imports_any(&|it| it == name.to_bytes());
+            }
+            (0..count).map(|index| &*symbols.add(index)).any(|symbol| {
+                let mut letters = name.to_bytes_with_nul().iter().zip(symbol.st_name as usize..);
+                symbol.st_shndx == 0 && letters.all(|(&letter, at)| *strings.add(at) == letter)
+            })
         }
+    }
+
+    /// Whether the symbol at this index may stay undefined.
+    ///
+    /// # Safety
+    /// The index must be one of the object's.
+    pub unsafe fn is_weak(self, index: usize) -> bool {
+        const STB_WEAK: u8 = 2;
+        // SAFETY: the table has that entry.
+        unsafe { (*self.table::<Elf64_Sym>(DT_SYMTAB).add(index)).st_info >> 4 == STB_WEAK }
     }
 
     /// The relocations that may name a symbol.
@@ -233,7 +291,7 @@ impl<'a> Object<'a> {
     }
 
     pub fn is_libc(self) -> bool {
-        self.define(glibc::LIBC_MARKER.as_bytes()).is_some()
+        self.define(c_library::marker().as_bytes()).is_some()
     }
 
     /// Whether the object asks for versions of symbols, and `version` is not among them.

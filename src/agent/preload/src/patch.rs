@@ -1,6 +1,7 @@
 //! Changing words of the loader's tables, which are mostly read-only.
 
 use core::ffi::{c_int, c_void};
+use core::ops::Range;
 
 use crate::arch::holds_address;
 use crate::object::{Definition, Object};
@@ -57,6 +58,33 @@ impl Patcher {
                 let name = || object.symbol_name((relocation.r_info >> 32) as usize);
                 if let Some(wrapper) = (bound != 0).then(|| choose(bound, &name)).flatten() {
                     self.write(word, wrapper)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes null again each weak reference in `object` whose address is `among` some, and `is_unwanted`.
+    ///
+    /// # Safety
+    /// None of the object's code may have run.
+    pub unsafe fn clear_weak_references(
+        &mut self,
+        object: Object<'_>,
+        among: &Range<usize>,
+        is_unwanted: impl Fn(usize) -> bool,
+    ) -> Result<(), Refused> {
+        for relocation in object.relocations().filter(|entry| holds_address(entry.r_info as u32)) {
+            let word = object.bias().wrapping_add(relocation.r_offset as usize);
+            // SAFETY: the loader has written this word, and the index is one of the object's. Code
+            // tests a weak reference before it calls.
+            unsafe {
+                let bound = (word as *const usize).read_unaligned();
+                if among.contains(&bound)
+                    && object.is_weak((relocation.r_info >> 32) as usize)
+                    && is_unwanted(bound)
+                {
+                    self.write(word, 0)?;
                 }
             }
         }

@@ -6,16 +6,16 @@
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use crate::arch;
+use crate::{arch, c_library};
 
-/// The pointer guard of libc's threads, or 0 while every thread is taken for one of those.
-static POINTER_GUARD: AtomicUsize = AtomicUsize::new(0);
+/// The mark of libc's threads, or 0 while every thread is taken for one of those.
+static MARK: AtomicUsize = AtomicUsize::new(0);
 /// A thread may have no control block at all, and the thread register can tell.
 static MAY_LACK_BLOCK: AtomicBool = AtomicBool::new(false);
 
 /// Notes that the calling thread is one of libc's.
 pub fn note_native() {
-    POINTER_GUARD.store(arch::pointer_guard(), Relaxed);
+    MARK.store(c_library::mark_of_threads(), Relaxed);
 }
 
 /// Notes that a child is about to get the control block at this address.
@@ -32,6 +32,6 @@ pub fn is_foreign() -> bool {
     if MAY_LACK_BLOCK.load(Relaxed) && unsafe { arch::thread_register() } == 0 {
         return true;
     }
-    let native = POINTER_GUARD.load(Relaxed);
-    arch::pointer_guard() != native && native != 0
+    let native = MARK.load(Relaxed);
+    c_library::mark_of_threads() != native && native != 0
 }

@@ -29,7 +29,6 @@ pub struct Wrapper {
     name: Offset,
     function: Offset,
     next: Offset,
-    is_exported: u32,
 }
 
 impl Wrapper {
@@ -67,17 +66,12 @@ impl Wrapper {
         // SAFETY: `wrapper_row!` points the field at a static of this type.
         unsafe { &*(self.next.target() as *const Next) }
     }
-
-    /// Whether the loader binds to the wrapper. If not, only a patched reference reaches it.
-    pub fn is_exported(&self) -> bool {
-        self.is_exported != 0
-    }
 }
 
 /// Defines `$name::NEXT`, and lists the function `$name` as its wrapper.
 #[macro_export]
 macro_rules! register {
-    ($name:ident, $failure:expr, exported: $is_exported:literal) => {
+    ($name:ident, $failure:expr) => {
         #[allow(dead_code, non_snake_case, unused_imports)]
         mod $name {
             use super::*;
@@ -87,7 +81,7 @@ macro_rules! register {
 
             pub static NEXT: $crate::next::Next =
                 $crate::next::Next::new(stringify!($name), $failure);
-            $crate::wrapper_row!($name, super::$name, NEXT, $is_exported);
+            $crate::wrapper_row!($name, super::$name, NEXT);
         }
     };
 }
@@ -114,8 +108,7 @@ macro_rules! wrap_unless {
     ($forwards:expr; $(fn $name:ident($($arg:ident: $type:ty),* $(,)?) $(-> $result:ty $(, fails $failure:ident)?)? = |$real:pat_param| $body:expr;)*) => {$(
         $crate::register!(
             $name,
-            [$($($crate::next::Failure::$failure,)? <$result as $crate::next::Returned>::FAILURE,)? $crate::next::Failure::Null][0],
-            exported: true
+            [$($($crate::next::Failure::$failure,)? <$result as $crate::next::Returned>::FAILURE,)? $crate::next::Failure::Null][0]
         );
 
         #[cfg_attr(panic = "abort", unsafe(no_mangle))]
@@ -151,7 +144,7 @@ macro_rules! next {
 #[macro_export]
 macro_rules! intercept {
     ($(fn $name:ident, fails $failure:ident = |$call:pat_param, $next:pat_param| $body:expr;)*) => {$(
-        $crate::register!($name, $crate::next::Failure::$failure, exported: true);
+        $crate::register!($name, $crate::next::Failure::$failure);
         $crate::trampoline!($name, $name::Hook::run);
 
         impl $name::Hook {
@@ -171,7 +164,7 @@ macro_rules! intercept {
 #[macro_export]
 macro_rules! wrap_list {
     ($name:ident, $body:path) => {
-        $crate::register!($name, $crate::next::Failure::MinusOne, exported: true);
+        $crate::register!($name, $crate::next::Failure::MinusOne);
         $crate::list_trampoline!($name, $body);
     };
 }
@@ -180,7 +173,7 @@ macro_rules! wrap_list {
 mod tests {
     use core::ffi::c_void;
 
-    use crate::glibc::{errno, set_errno};
+    use crate::c_library::{errno, set_errno};
 
     wrap! {
         fn no_such_malloc() -> *mut c_void = |real| real();

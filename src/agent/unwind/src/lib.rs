@@ -29,6 +29,7 @@ mod memory;
 mod previous;
 mod rule_cache;
 
+mod object_table;
 mod segments;
 mod stack_cache;
 
@@ -39,6 +40,7 @@ mod frame_pointer;
 mod stack;
 
 pub use loader::{is_loaded, library, object};
+pub use object_table::set_probe;
 pub use previous::{Capture, MAX_FRAMES};
 pub use segments::Library;
 pub use stack::{Here, Stack, forget_rules};

@@ -1,26 +1,21 @@
 //! Which loaded object holds an address, found without the loader's lock.
 //!
-//! If the C library has no [`FindObject`], only the objects that were loaded at start-up are known.
+//! If the C library has no [`FindObject`], an [`object_table`] stands in.
 
-use core::ffi::{CStr, c_int, c_void};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::ffi::{CStr, c_void};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use libc::{AT_BASE, AT_PHDR, AT_PHNUM, Elf64_Ehdr, Elf64_Phdr, dl_phdr_info, getauxval};
-use preload::glibc::FindObject;
+use libc::{AT_BASE, AT_PHDR, AT_PHNUM, Elf64_Ehdr, Elf64_Phdr, getauxval};
+use preload::c_library::{self, FindObject};
 use preload::object::Object;
 use preload::page;
 
+use crate::object_table;
 use crate::segments::{Library, Segments};
 
 /// The address of the [`FindObject`] function, `ABSENT`, or 0 before it has been looked for.
 static FINDER: AtomicUsize = AtomicUsize::new(0);
 const ABSENT: usize = 1;
-
-/// Without a finder: the bias, path, program headers and their number of each object.
-#[unsafe(link_section = ".bss.tables")]
-static AT_START: [[AtomicU64; 4]; 1024] = [const { [const { AtomicU64::new(0) }; 4] }; 1024];
-static AT_START_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 /// The loaded object that holds `address`.
 ///
@@ -37,27 +32,23 @@ pub unsafe fn library<'a>(address: u64) -> Option<Library<'a>> {
 /// # Safety
 /// That object, if there is one, must stay loaded for `'a`.
 pub unsafe fn object<'a>(address: u64) -> Option<Object<'a>> {
-    // SAFETY: the object stays loaded. Without a finder it was there at start-up, as were all
-    // before it in the loader's list.
-    unsafe {
-        let Some(finder) = finder() else {
-            let (_, path) = find_at_start(address)?;
-            return Object::all().find(|object| object.path().as_ptr() == path.as_ptr());
-        };
-        Object::from_link_map(finder.find(address)?.1)
-    }
+    // SAFETY: the loader gave the link map, and its object stays loaded.
+    unsafe { Object::from_link_map(locate(address)?.1) }
 }
 
-/// Whether any object holds `address`. No object is read, so one may be unloaded meanwhile.
+/// The start of the mapping that holds `address`, and the `link_map` of its object.
+fn locate(address: u64) -> Option<(u64, *const c_void)> {
+    finder().map_or_else(|| object_table::find(address), |finder| finder.find(address))
+}
+
+/// Whether any object holds `address`. One may be unloaded meanwhile.
 pub fn is_loaded(address: u64) -> bool {
-    finder().is_none_or(|finder| finder.find(address).is_some())
+    locate(address).is_some()
 }
 
-/// Whether [`find`] has an object for `address`. None is read that could be unloaded meanwhile.
+/// The same for any word, and quickly: an object may be missed until a stack has passed through it.
 pub fn is_known(address: u64) -> bool {
-    // SAFETY: the objects of the start-up list stay loaded.
-    let at_start = || unsafe { find_at_start(address) }.is_some();
-    finder().map_or_else(at_start, |finder| finder.find(address).is_some())
+    finder().map_or_else(|| object_table::has(address), |finder| finder.find(address).is_some())
 }
 
 /// The segments and the path of the object that holds `address`.
@@ -66,16 +57,14 @@ pub fn is_known(address: u64) -> bool {
 /// That object, if there is one, must stay loaded for `'a`.
 #[inline(never)]
 pub unsafe fn find<'a>(address: u64) -> Option<(Segments<'a>, &'a CStr)> {
-    // SAFETY: the object stays loaded.
-    let Some(finder) = finder() else { return unsafe { find_at_start(address) } };
-    let (start, link_map) = finder.find(address)?;
+    let (start, link_map) = locate(address)?;
     // SAFETY: the loader gave the link map, and its object stays loaded.
     let object = unsafe { Object::from_link_map(link_map) }?;
     let (bias, path) = (object.bias() as u64, object.path());
     // Where the kernel has left gaps in the program or the loader, `start` is only a segment's.
     // SAFETY: the kernel always passes these values, and a library's first page is mapped.
     let segments = unsafe {
-        if path.is_empty() {
+        if path.is_empty() && !c_library::is_musl() {
             Segments::new(bias, getauxval(AT_PHDR), getauxval(AT_PHNUM))
         } else {
             let is_loader = bias != 0 && bias == getauxval(AT_BASE);
@@ -126,51 +115,9 @@ fn look_for_finder() -> usize {
 /// Does at start-up what would not be safe later.
 pub fn prepare() {
     if finder().is_none() {
-        list_objects();
+        // SAFETY: this is the start of the program.
+        unsafe { object_table::start() };
     }
-}
-
-fn list_objects() {
-    unsafe extern "C" fn note(info: *mut dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        let count = AT_START_COUNT.load(Relaxed);
-        let Some(entry) = AT_START.get(count) else { return 1 };
-        // SAFETY: the loader passes a valid description.
-        let info = unsafe { &*info };
-        let values =
-            [info.dlpi_addr, info.dlpi_name as u64, info.dlpi_phdr as u64, info.dlpi_phnum.into()];
-        entry.iter().zip(values).for_each(|(field, value)| field.store(value, Relaxed));
-        AT_START_COUNT.store(count + 1, Release);
-        0
-    }
-    // SAFETY: the callback has the prototype that is asked for.
-    unsafe { libc::dl_iterate_phdr(Some(note), core::ptr::null_mut()) };
-}
-
-fn at_start() -> impl Iterator<Item = [u64; 4]> {
-    let entries = AT_START.iter().take(AT_START_COUNT.load(Acquire));
-    entries.map(|entry| entry.each_ref().map(|field| field.load(Relaxed)))
-}
-
-/// # Safety
-/// The object that holds `address`, if there is one, must stay loaded for `'a`.
-unsafe fn find_at_start<'a>(address: u64) -> Option<(Segments<'a>, &'a CStr)> {
-    at_start().find_map(|[bias, path, headers, count]| {
-        // SAFETY: the loader gave these values, and `forget_unloaded` drops those that lapse.
-        let segments = unsafe { Segments::new(bias, headers, count) };
-        // SAFETY: the loader gives every object a name, which lasts as long as the object.
-        segments.bytes_at(address).map(|_| (segments, unsafe { CStr::from_ptr(path as *const _) }))
-    })
-}
-
-/// Cuts the start-up list short at an object that has gone, as one may that an earlier
-/// constructor had opened.
-pub fn forget_unloaded() {
-    // SAFETY: the walk stops where the loader's list departs from the start-up list.
-    let loaded =
-        at_start().zip(unsafe { Object::all() }).take_while(|&([bias, path, ..], object)| {
-            bias == object.bias() as u64 && path == object.path().as_ptr() as u64
-        });
-    AT_START_COUNT.fetch_min(loaded.count(), Release);
 }
 
 #[cfg(test)]
@@ -182,11 +129,6 @@ mod tests {
     fn library(address: u64) -> Option<Library<'static>> {
         // SAFETY: the tests unload no library.
         unsafe { super::library(address) }
-    }
-
-    fn find_at_start(address: u64) -> Option<(Segments<'static>, &'static CStr)> {
-        // SAFETY: the tests unload no library.
-        unsafe { super::find_at_start(address) }
     }
 
     /// An address in the program, in libc, in the loader and in the vDSO.
@@ -225,13 +167,13 @@ mod tests {
     }
 
     #[test]
-    fn the_start_up_list_finds_the_same_objects() {
-        list_objects();
-        forget_unloaded();
+    fn the_table_finds_the_same_objects() {
+        // SAFETY: the tests load no library.
+        unsafe { object_table::start() };
         for address in addresses() {
-            let (segments, path) = find_at_start(address).unwrap();
-            assert_eq!(segments.library(path), library(address));
+            let found = object_table::find(address).map(|(_, link_map)| link_map);
+            assert_eq!(found.unwrap(), locate(address).unwrap().1);
         }
-        assert!(find_at_start(8).is_none());
+        assert!(object_table::find(8).is_none());
     }
 }

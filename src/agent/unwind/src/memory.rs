@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use preload::arch::thread_pointer;
-use preload::{glibc, page};
+use preload::{c_library, page};
 
 use crate::arch;
 
@@ -33,7 +33,7 @@ pub fn note_main_thread() {
 /// Whether a frame with this stack pointer is the first of the process. The loader's, from
 /// which the constructors of libraries run, has no unwind table to say so.
 pub fn is_first_frame(sp: u64) -> bool {
-    (glibc::initial_stack_pointer() as u64).wrapping_sub(sp) <= 16
+    (c_library::initial_stack_pointer() as u64).wrapping_sub(sp) <= 16
 }
 
 /// Says whether the page at an address is readable, or `None` if it cannot ask now.
@@ -55,7 +55,7 @@ impl StackBounds {
     fn locate(&mut self, sp: u64) {
         let page_size = page::size() as u64;
         let end_of_page = |address: usize| page_of(address as u64).wrapping_add(page_size);
-        let main_top = end_of_page(glibc::initial_stack_pointer().addr());
+        let main_top = end_of_page(c_library::initial_stack_pointer().addr());
         if main_top.wrapping_sub(sp).wrapping_sub(1) < MAIN_STACK_GAP {
             *self = Self { low: page_of(sp), top: main_top, is_complete: false };
         } else if self.top == 0 {
@@ -63,7 +63,7 @@ impl StackBounds {
             let top = if is_main {
                 main_top
             } else {
-                end_of_page(glibc::thread_stack_top(thread_pointer()))
+                end_of_page(c_library::thread_stack_top(thread_pointer()))
             };
             *self = Self { low: top.wrapping_sub(page_size), top, is_complete: false };
         }

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::slice;
 
 use libc::{Elf64_Phdr, PF_R, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
-use preload::page;
+use preload::{c_library, page};
 
 use crate::arch::{self, Rule};
 use crate::bytes::Bytes;
@@ -96,7 +96,11 @@ impl<'a> Segments<'a> {
         let segment = code.as_ptr() as u64;
         let start = segment.max(gap).max(address.saturating_sub(MAX_FUNCTION_BYTES));
         let code = code.get((start - segment) as usize..)?;
-        arch::has_frame_pointer(code, address.checked_sub(start)? as usize).then_some(Rule::FRAMED)
+        if arch::has_frame_pointer(code, address.checked_sub(start)? as usize) {
+            return Some(Rule::FRAMED);
+        }
+        // musl is built with neither tables nor frame pointers, and `musl-gcc` links no index of them.
+        arch::rule_by_epilogue(self.code(address).filter(|_| c_library::is_musl())?, address)
     }
 
     pub fn library(self, path: &'a CStr) -> Option<Library<'a>> {

@@ -10,7 +10,7 @@ use crate::memory::{self, Pages, Probe, Reader, StackBounds};
 use crate::previous::{Capture, PreviousStack, Program};
 use crate::rule_cache::RULES;
 use crate::stack_cache::StackCache;
-use crate::{frame_pointer, loader};
+use crate::{frame_pointer, loader, object_table};
 
 /// How many times the rules have been forgotten.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
@@ -28,7 +28,7 @@ static CONSTRUCTOR: extern "C" fn() = {
 /// Forgets all that is known of the program's code, and with it the frames of every [`Stack`].
 /// To be called when a library has been unloaded, before other code can run in its place.
 pub fn forget_rules() {
-    loader::forget_unloaded();
+    object_table::forget_unloaded();
     RULES.clear();
     GENERATION.fetch_add(1, Release);
 }

@@ -75,6 +75,10 @@ fn overview(command: &Command) -> String {
                 env::DEFAULT_SAMPLE_BYTES
             ),
         ),
+        (
+            env::LINKED_ALLOCATOR,
+            "What to do about an allocator that is linked in: patch, warn or ignore. The default is warn.",
+        ),
         (env::NAME, "The program name to count under, in place of the command's."),
         (env::KEEP, "If set, programs that are started with a cleared environment keep the agent."),
         (

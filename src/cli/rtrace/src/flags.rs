@@ -3,6 +3,7 @@
 pub use frontend::flags::{Enabled, choice, hex, percent};
 use launch::{Selection, Setup};
 use naming::{Grouping, Marks};
+use resource::env::LinkedAllocator;
 use resource::{Level, Module};
 
 /// How the agent counts.
@@ -18,6 +19,16 @@ pub struct Agent {
     /// Fix the mean number of bytes between samples of the heap [default: it adapts, from 4k to 512k]
     #[arg(long, value_name = "SIZE", value_parser = sample_bytes)]
     sample_bytes: Option<u64>,
+    #[command(flatten)]
+    linked: Linked,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Linked {
+    /// If jemalloc, tcmalloc or mimalloc is linked in: count it by changing its code, say that it is not counted, or do not look [default: patch in check, record and stat; else warn]
+    #[arg(long, value_name = "ACTION", value_parser = choice(LinkedAllocator::ALL, LinkedAllocator::name))]
+    pub linked_allocator: Option<LinkedAllocator>,
 }
 
 fn sample_bytes(text: &str) -> anyhow::Result<u64> {
@@ -32,6 +43,7 @@ impl Agent {
             selection: self.modules,
             level: self.level,
             sample_bytes: self.sample_bytes,
+            linked_allocator: self.linked.linked_allocator,
             ..Setup::default()
         }
     }

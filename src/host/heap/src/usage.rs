@@ -48,7 +48,8 @@ pub fn ranges(pid: HostPid, tables: HeapTables) -> Option<Vec<Range<u64>>> {
 
 impl View {
     fn of(pid: HostPid, tables: HeapTables) -> Option<Self> {
-        let pid = pid.live_thread()?;
+        // What musl maps passes no wrapper, and has no shape by which to know it.
+        let pid = pid.live_thread().filter(|_| tables.allocator != Allocator::Musl)?;
         let (maps, pages, memory) =
             (pid.maps().ok()?, Pages::of(pid)?, pid.memory().ok().map(Memory));
         let mut samples = memory.as_ref().map_or_else(Vec::new, |it| it.samples(tables.samples));

@@ -17,13 +17,7 @@ impl Usage {
 
     /// Such as `glibc's malloc`.
     pub fn allocator_name(&self) -> &'static str {
-        match self.allocator {
-            Allocator::Glibc => "glibc's malloc",
-            Allocator::Jemalloc => "jemalloc",
-            Allocator::Tcmalloc => "tcmalloc",
-            Allocator::Mimalloc => "mimalloc",
-            Allocator::Other => "the allocator",
-        }
+        self.allocator.name()
     }
 
     /// A sentence on how much of `resident` bytes is retained, if that is much. A heap that is known
@@ -64,7 +58,9 @@ impl Usage {
             Allocator::Mimalloc => {
                 "mi_collect(true) gives free pages back, and MIMALLOC_PURGE_DELAY=0 does so at once (before 2.1, MIMALLOC_DECOMMIT_DELAY=0)."
             }
-            Allocator::Other => "Its own settings may make it give free pages back.",
+            Allocator::Musl | Allocator::Other => {
+                "Its own settings may make it give free pages back."
+            }
         }
     }
 

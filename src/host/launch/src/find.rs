@@ -19,6 +19,10 @@ pub enum NotFound {
     /// It was not started under rtrace.
     #[error("process {0} does not have the agent loaded; start it with `rtrace run`")]
     NoAgent(HostPid),
+    #[error(
+        "the ledger of process {0} was removed, as logind's RemoveIPC= does at logout; restart it, with that off or another RTRACE_DIR"
+    )]
+    Removed(HostPid),
     /// It has the agent, and another directory or none.
     #[error("process {0} has the agent but no ledger in {dir}; check its RTRACE_DIR", dir = .1.display())]
     Elsewhere(HostPid, PathBuf),
@@ -37,12 +41,20 @@ pub fn find<'a>(
         let Some(owner) = pid.owner() else { return NotFound::Gone(pid) };
         let user = rustix::process::geteuid();
         let is_agent = |mapping: &Mapping| base_name(mapping.path()) == AGENT.as_bytes();
+        let maps = pid.maps().unwrap_or_default();
         if !user.is_root() && owner != user.as_raw() {
             NotFound::OtherUser(pid)
-        } else if pid.maps().is_ok_and(|maps| maps.iter().any(is_agent)) {
+        } else if maps.iter().any(|it| it.is_deleted() && is_ledger(base_name(it.path()))) {
+            NotFound::Removed(pid)
+        } else if maps.iter().any(is_agent) {
             NotFound::Elsewhere(pid, directory.to_owned())
         } else {
             NotFound::NoAgent(pid)
         }
     })
+}
+
+/// Whether a file with this base name is a ledger.
+pub fn is_ledger(name: &[u8]) -> bool {
+    name.starts_with(b"rtrace-") && name.ends_with(b".ledger")
 }

@@ -13,9 +13,9 @@ use symbols::Executable;
 /// How many interpreters the kernel follows.
 const MAX_INTERPRETERS: usize = 5;
 
-/// The machine that the agent is built for, and the name of glibc's loader there.
+/// The machine that the agent is built for, and the names of the loaders there.
 #[cfg(target_arch = "x86_64")]
-const NATIVE: (u16, &[u8]) = (libc::EM_X86_64, b"ld-linux-x86-64.so.2");
+const NATIVE: (u16, [&str; 2]) = (libc::EM_X86_64, ["ld-linux-x86-64.so.2", "ld-musl-x86_64.so.1"]);
 
 /// Why the agent cannot count in a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,9 +29,7 @@ pub enum Obstacle {
     )]
     Privileged,
     /// The agent does not fit it.
-    #[error(
-        "is not an x86-64 glibc program, so it runs without the agent and nothing in it can be seen"
-    )]
+    #[error("is not an x86-64 program, so it runs without the agent and nothing in it can be seen")]
     Foreign,
     /// It has a runtime that must come first.
     #[error(
@@ -41,9 +39,17 @@ pub enum Obstacle {
     /// Its own `malloc` comes before the agent's.
     #[error("has its own malloc, so its heap cannot be seen")]
     OwnAllocator,
+    /// It has an allocator that the agent could count.
+    #[error("has {0} linked in, so its heap cannot be seen without --linked-allocator patch")]
+    LinkedAllocator(&'static str),
 }
 
 impl Obstacle {
+    /// Whether the agent still loads, and counts all else.
+    pub fn hides_only_heap(self) -> bool {
+        matches!(self, Self::OwnAllocator | Self::LinkedAllocator(_))
+    }
+
     /// Whether even trying to preload would disturb the program.
     pub(crate) fn forbids_preloading(self) -> bool {
         matches!(self, Self::Foreign | Self::Sanitized)
@@ -80,25 +86,31 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
 }
 
 fn in_elf(path: &Path) -> Option<Obstacle> {
-    let (native_machine, loader_name) = NATIVE;
+    let (native_machine, loaders) = NATIVE;
     let Executable::Elf64 { machine, interpreter } = Executable::read(path)? else {
         return Some(Obstacle::Foreign);
     };
     match interpreter {
         _ if machine != native_machine => return Some(Obstacle::Foreign),
         // The loader, run as a command, has no interpreter itself.
-        None if path.as_os_str().as_bytes().ends_with(loader_name) => return None,
+        None if loaders.iter().any(|name| path.ends_with(name)) => return None,
         None => return Some(Obstacle::Static),
-        Some(loader) if loader.contains_str("musl") => return Some(Obstacle::Foreign),
         Some(_) => {}
     }
-    let names = [&resource::SANITIZERS[..], &["malloc"]].concat();
-    let (malloc, sanitizers): (Vec<_>, Vec<_>) = symbols::dynamic_symbols(path, &names)
-        .ok()?
-        .into_iter()
-        .partition(|symbol| symbol.name == "malloc");
-    if sanitizers.iter().any(|symbol| !symbol.is_weak) {
+    let names = [&resource::SANITIZERS[..], &["malloc", "madvise"]].concat();
+    let found = symbols::dynamic_symbols(path, &names).ok()?;
+    let named = |name| found.iter().find(|symbol| symbol.name == name);
+    if resource::SANITIZERS.into_iter().filter_map(named).any(|symbol| !symbol.is_weak) {
         return Some(Obstacle::Sanitized);
     }
-    malloc.iter().any(|symbol| symbol.is_defined).then_some(Obstacle::OwnAllocator)
+    let linked = named("madvise").and_then(|_| {
+        let constants = symbols::constants(path).ok()?;
+        allocators::signature::allocator_in(&constants, &mut |bytes, text| bytes.find(text))
+    });
+    let own = named("malloc").filter(|symbol| symbol.is_defined).map(|_| Obstacle::OwnAllocator);
+    match linked {
+        Some(ledger::private::Allocator::Other) => Some(Obstacle::OwnAllocator),
+        Some(allocator) => Some(Obstacle::LinkedAllocator(allocator.name())),
+        None => own,
+    }
 }

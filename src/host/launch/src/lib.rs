@@ -14,7 +14,7 @@ mod warning;
 
 pub use census::{Absence, Missing};
 pub use child::{Child, Ending, StartError, exec};
-pub use find::{NotFound, find};
+pub use find::{NotFound, find, is_ledger};
 pub use inspect::{Obstacle, obstacle};
 pub use killed::{Killed, age};
 pub use libraries::{AGENT, LibraryError, MODULE_RUNTIME, library_directory, write_libraries};

@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use resource::env::LinkedAllocator;
 use resource::{Level, Module, Modules, env};
 use rustix::process::{Resource, getrlimit};
 
 use crate::libraries::{AGENT, LSAN, LibraryError, library_directory};
-use crate::{Obstacle, Selection, Warning, obstacle};
+use crate::{Selection, Warning, obstacle};
 
 /// The length of a ledger's file, most of which stays a hole.
 const LEDGER_BYTES: u64 = size_of::<ledger::layout::LedgerMemory>().next_multiple_of(4096) as u64;
@@ -30,6 +31,7 @@ pub struct Setup {
     pub scan: bool,
     /// Whether libraries are told to use `malloc`, and not pools of their own.
     pub no_pools: bool,
+    pub linked_allocator: Option<LinkedAllocator>,
 }
 
 /// A command that is ready to run.
@@ -57,15 +59,26 @@ impl Setup {
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < LEDGER_BYTES) {
             warnings.push(Warning::FileSizeLimit { kib: LEDGER_BYTES / 1024 });
         }
-        let counts_heap = self.selection().modules.contains(Module::Memory);
-        let obstacle = obstacle(program)
-            .filter(|&(_, obstacle)| counts_heap || obstacle != Obstacle::OwnAllocator);
+        // The agent tells of an allocator that it is to patch, and cannot.
+        let warns_of_heap = self.selection().modules.contains(Module::Memory)
+            && self
+                .linked_allocator
+                .or_else(linked_allocator_from_env)
+                .is_none_or(|it| it == LinkedAllocator::Warn);
+        let obstacle =
+            obstacle(program).filter(|&(_, obstacle)| warns_of_heap || !obstacle.hides_only_heap());
         warnings.extend(obstacle.clone().map(|(path, obstacle)| Warning::Obstacle(path, obstacle)));
         if !obstacle.is_some_and(|(_, obstacle)| obstacle.forbids_preloading()) {
             self.set_variables(&mut command)?;
             command.envs((directory != given).then_some((env::DIR, &directory)));
         }
         Ok(Prepared { command, directory, warnings })
+    }
+
+    /// For a command that starts a program for one measurement, which may change its code.
+    pub fn for_measurement(self) -> Self {
+        let chosen = self.linked_allocator.or_else(linked_allocator_from_env);
+        Self { linked_allocator: chosen.or(Some(LinkedAllocator::Patch)), ..self }
     }
 
     fn selection(&self) -> Selection {
@@ -87,6 +100,7 @@ impl Setup {
         command.envs(self.level.map(|level| (env::LEVEL, level.name())));
         command.envs(self.sample_bytes.map(|mean| (env::SAMPLE_BYTES, mean.to_string())));
         command.envs(self.name.as_ref().map(|name| (env::NAME, name)));
+        command.envs(self.linked_allocator.map(|it| (env::LINKED_ALLOCATOR, it.name())));
         command.envs(self.keep.then_some((env::KEEP, "1")));
         for (name, word) in env::POOL_SWITCHES.into_iter().filter(|_| self.no_pools) {
             let theirs = std::env::var_os(name).filter(|value| !value.is_empty());
@@ -96,6 +110,10 @@ impl Setup {
         command.env_remove(env::OFF);
         Ok(())
     }
+}
+
+fn linked_allocator_from_env() -> Option<LinkedAllocator> {
+    LinkedAllocator::from_name(std::env::var_os(env::LINKED_ALLOCATOR)?.as_bytes())
 }
 
 /// The value of `LD_PRELOAD`. An allocator that came before the agent would hide the heap, so

@@ -80,6 +80,7 @@ pub struct Landmarks {
     pub control_block_bytes: u64,
     pub allocator_tls_offset: u64,
     pub allocator_tls_bytes: u64,
+    pub allocator_variables: u64,
     pub suppressions: u64,
 }
 
@@ -265,6 +266,7 @@ impl RingReader {
         let all =
             read(&*self.handle.file()?, self.head() + offset_of!(Head, exit_pause), &mut buffer)?;
         Ok(Landmarks {
+            allocator_variables: field!(all, ExitPause, allocator_variables).word(),
             objects: field!(all, ExitPause, objects).word(),
             program_headers_offset: field!(all, ExitPause, program_headers_offset).word(),
             first_stack_pointer: field!(all, ExitPause, first_stack_pointer).word(),

@@ -112,6 +112,11 @@ impl HostPid {
         words.as_chunks().0.iter().any(|&[key, value]| key == libc::AT_SECURE && value != 0)
     }
 
+    /// What a security module, such as SELinux, knows it as.
+    pub fn security_context(self) -> Option<String> {
+        Some(self.read_text("attr/current")?.trim_end_matches(['\0', '\n']).to_owned())
+    }
+
     /// The systemd service that it belongs to.
     pub fn service(self) -> Option<String> {
         let groups = self.read_text("cgroup")?;

@@ -197,6 +197,11 @@ pub fn build_id_of_file(file: &File) -> Result<Vec<u8>, Error> {
     Ok(Elf::new(file.try_clone()?, MEMORY_LIMIT)?.build_id)
 }
 
+/// The section of a file that has its texts and other constants: empty if it has none.
+pub fn constants(path: &Path) -> Result<Vec<u8>, Error> {
+    Elf::open(path)?.named(".rodata")
+}
+
 /// The segments of a library, in ascending order.
 pub fn segments(path: &Path) -> Result<Vec<Segment>, Error> {
     Elf::open(path)?.segments()

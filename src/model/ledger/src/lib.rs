@@ -5,6 +5,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod detour;
 pub mod hold;
 pub mod killed;
 pub mod layout;

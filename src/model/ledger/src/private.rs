@@ -11,12 +11,24 @@ pub enum Allocator {
     Jemalloc = 3,
     Tcmalloc = 4,
     Mimalloc = 5,
+    Musl = 6,
 }
 
 impl Allocator {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Glibc => "glibc's malloc",
+            Self::Jemalloc => "jemalloc",
+            Self::Tcmalloc => "tcmalloc",
+            Self::Mimalloc => "mimalloc",
+            Self::Musl => "musl's malloc",
+            Self::Other => "the allocator",
+        }
+    }
+
     /// `None` for 0, which an agent writes that does not count the heap.
     pub fn from_number(number: u64) -> Option<Self> {
-        let known = [Self::Glibc, Self::Jemalloc, Self::Tcmalloc, Self::Mimalloc];
+        let known = [Self::Glibc, Self::Jemalloc, Self::Tcmalloc, Self::Mimalloc, Self::Musl];
         let found = known.into_iter().find(|&allocator| allocator as u64 == number);
         found.or((number != 0).then_some(Self::Other))
     }

@@ -55,13 +55,22 @@ pub enum Hint {
     Watch,
     /// The process has paused at what was not its end, as when `daemon` cannot fork.
     Resume,
+    /// The mapping that begins at the id is that of an allocator that is linked in, and is no root.
+    AllocatorsMapping,
 }
 
 impl Hint {
     pub fn from_number(number: u16) -> Option<Self> {
-        [Self::Ignore, Self::AddRoot, Self::RemoveRoot, Self::Watch, Self::Resume]
-            .get(usize::from(number))
-            .copied()
+        [
+            Self::Ignore,
+            Self::AddRoot,
+            Self::RemoveRoot,
+            Self::Watch,
+            Self::Resume,
+            Self::AllocatorsMapping,
+        ]
+        .get(usize::from(number))
+        .copied()
     }
 }
 

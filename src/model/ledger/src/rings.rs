@@ -56,6 +56,8 @@ const _: () = assert!(size_of::<Head>() == 4096);
 /// How many registers a call preserves: rbx, rbp and r12 to r15.
 pub const SAVED_REGISTERS: usize = 6;
 
+pub const ALLOCATOR_VARIABLES: usize = 4;
+
 /// Under [`flags::PAUSE_AT_EXIT`], a process stands still after its last destructor, or in `_exit`.
 ///
 /// The exiting thread fills this in, `waiting` last. It sleeps until the recorder answers, dies or
@@ -97,6 +99,9 @@ pub struct ExitPause {
     /// The recorder writes its token here in answer to [`Hint::Watch`](crate::record::Hint::Watch).
     /// All that describes the process, and not the thread, has been filled in before that hint.
     pub watched: Word,
+    /// The address of [`ALLOCATOR_VARIABLES`] pairs of words, or 0. Each is the start and the end of
+    /// a variable in which an allocator that is linked in lists its blocks.
+    pub allocator_variables: Word,
 }
 
 /// The bits of [`Head::flags`].

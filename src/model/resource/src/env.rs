@@ -34,3 +34,32 @@ pub const KEEP: &str = "RTRACE_KEEP";
 /// word to add: GLib's slices before 2.76, and libstdc++'s pooling allocators.
 pub const POOL_SWITCHES: [(&str, &str); 2] =
     [("G_SLICE", "always-malloc"), ("GLIBCXX_FORCE_NEW", "1")];
+/// What to do about an allocator that is linked in: the name of a [`LinkedAllocator`].
+pub const LINKED_ALLOCATOR: &str = "RTRACE_LINKED_ALLOCATOR";
+
+/// What the agent does about an allocator that is linked into the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkedAllocator {
+    /// Counts its blocks, by jumps that are written into its code.
+    Patch,
+    /// Says that its blocks are not counted.
+    Warn,
+    /// Does not look for one.
+    Ignore,
+}
+
+impl LinkedAllocator {
+    pub const ALL: [Self; 3] = [Self::Patch, Self::Warn, Self::Ignore];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Patch => "patch",
+            Self::Warn => "warn",
+            Self::Ignore => "ignore",
+        }
+    }
+
+    pub fn from_name(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.name().as_bytes() == name)
+    }
+}

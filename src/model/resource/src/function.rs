@@ -31,6 +31,7 @@ const NAMES: &[&str] = &[
     "thrd_detach",
     "fork", "vfork", "posix_spawn", "wait", "waitpid", "wait3", "wait4", "waitid", "sigaction",
     "inotify_add_watch", "inotify_rm_watch", "read",
+    "pidfd_spawn", "openat2",
 ];
 
 impl Function {

@@ -27,9 +27,9 @@ macro_rules! gaps {
 
 gaps! {
     0 OwnAllocator "own-allocator"
-        "the program has its own malloc, or an allocator was preloaded before the agent, so its heap cannot be seen";
+        "the program has its own allocator, or one was preloaded before the agent, so its heap cannot be seen";
     1 AllocatorEntries "allocator-entries"
-        "the allocator's C++ operators or extended functions could not be wrapped, so their blocks are missed";
+        "the allocator's own functions could not be wrapped, or one freed a whole heap, so some events are missed";
     2 DeepBind "deep-bind"
         "a library was loaded with RTLD_DEEPBIND or dlmopen, so its calls bypass the agent";
     3 Negative "negative"
@@ -44,6 +44,20 @@ gaps! {
         "the agent had no memory for a table or found it busy, or was interrupted, so some events are not counted";
     8 BadSetting "bad-setting"
         "an RTRACE_ variable has a value that the agent does not know, and was ignored";
+    9 AllocatorNotPatched "allocator-not-patched"
+        "an allocator is linked in, and is counted only with --linked-allocator patch or RTRACE_LINKED_ALLOCATOR=patch";
+    10 AllocatorStripped "allocator-stripped"
+        "an allocator is linked in, and cannot be counted without the symbols of its file or a debug file";
+    11 AllocatorInlined "allocator-inlined"
+        "an allocator is linked in, and cannot be counted since the compiler has merged its code with its callers'";
+    12 AllocatorUnpatchable "allocator-unpatchable"
+        "an allocator is linked in, and cannot be counted since one of its functions has a breakpoint or no room for a jump";
+    13 CodeProtected "code-protected"
+        "an allocator is linked in, and cannot be counted since the process may not change its code";
+    14 AllocatorUnsupported "allocator-unsupported"
+        "an allocator is linked in that cannot be counted: it is an unknown one, a second one, or in a library from dlopen";
+    15 NoDetour "no-detour"
+        "an allocator is linked in, and cannot be counted since librtrace-detour.so is not beside the agent";
 }
 
 /// The functions by which a sanitizer is known. Each has an allocator that must be left alone.
@@ -54,6 +68,16 @@ pub const SANITIZERS: [&str; 4] = ["__asan_init", "__tsan_init", "__msan_init", 
 pub struct Gaps(pub u64);
 
 impl Gaps {
+    /// The reasons for which an allocator that is linked in is not counted.
+    pub const OF_LINKED_ALLOCATOR: Self = Self(0)
+        .with(Gap::AllocatorNotPatched)
+        .with(Gap::AllocatorStripped)
+        .with(Gap::AllocatorInlined)
+        .with(Gap::AllocatorUnpatchable)
+        .with(Gap::CodeProtected)
+        .with(Gap::AllocatorUnsupported)
+        .with(Gap::NoDetour);
+
     /// This set and `gap`.
     pub const fn with(self, gap: Gap) -> Self {
         Self(self.0 | 1 << gap as u32)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use launch::{AGENT, NotFound, Obstacle};
 use ledgers::{FullTable, Snapshot, Watcher};
 use processes::{HostPid, Mapping, Status};
-use resource::{Gap, Level, env};
+use resource::{Gap, Gaps, Level, env};
 use text::{ProcessName, base_name, escape};
 
 use crate::host::examine_pmcd;
@@ -60,18 +60,21 @@ fn why_no_agent(process: HostPid) -> Finding {
         _ if process.is_secure_execution() => Some(Obstacle::Privileged),
         // The loader, run as a command, looks like a static program.
         Some((_, Obstacle::Static))
-            if find_mapping(process, |name| name == b"libc.so.6").is_some() =>
+            if find_mapping(process, |name| {
+                name.starts_with(b"libc.so") || name.starts_with(b"ld-musl")
+            })
+            .is_some() =>
         {
             None
         }
-        Some((_, Obstacle::Privileged | Obstacle::OwnAllocator)) => None,
+        Some((_, found)) if found == Obstacle::Privileged || found.hides_only_heap() => None,
         found => found.map(|(_, obstacle)| obstacle),
     };
     if let Some(obstacle) = obstacle {
         let change = match obstacle {
             Obstacle::Privileged => "run a copy without those privileges, as the user it needs",
             Obstacle::Sanitized => "build it without the sanitizer",
-            _ => "link it dynamically with glibc, for x86-64",
+            _ => "link it dynamically, for x86-64",
         };
         return Finding::problem(
             format!("{title} {obstacle}"),
@@ -110,9 +113,7 @@ fn why_no_agent(process: HostPid) -> Finding {
 }
 
 fn why_no_ledger(process: HostPid, ours: &Path) -> Finding {
-    let Some(ledger) =
-        find_mapping(process, |name| name.starts_with(b"rtrace-") && name.ends_with(b".ledger"))
-    else {
+    let Some(ledger) = find_mapping(process, launch::is_ledger) else {
         return why_none_was_made(process);
     };
     let theirs = as_path(ledger.path()).parent().unwrap_or(as_path(ledger.path()));
@@ -164,6 +165,16 @@ fn why_none_was_made(process: HostPid) -> Finding {
             "restart it with a writable RTRACE_DIR (see ReadWritePaths= in a unit)",
         );
     }
+    let domain = process.security_context().filter(|_| is_selinux_enforcing());
+    if let Some(domain) = domain.filter(|it| it.contains("_r:") && !it.contains(":unconfined_")) {
+        return Finding::problem(
+            format!("it has no ledger, and SELinux confines it as {}", escape(domain.as_bytes())),
+            format!(
+                "if `ausearch -m avc` shows a denial, let that domain create and map files in {}, or give it an RTRACE_DIR with a type of its own",
+                escape_path(&directory)
+            ),
+        );
+    }
     match process.file_size_limit() {
         Some(limit) => Finding::problem(
             format!("it has no ledger, and may not make a file of over {limit} bytes"),
@@ -174,6 +185,10 @@ fn why_none_was_made(process: HostPid) -> Finding {
             "restart it; RTRACE_DIR must be writable then, also after chroot or under seccomp",
         ),
     }
+}
+
+fn is_selinux_enforcing() -> bool {
+    std::fs::read("/sys/fs/selinux/enforce").is_ok_and(|state| state.starts_with(b"1"))
 }
 
 /// By the mode alone, for the process's file-system user and its groups.
@@ -203,7 +218,21 @@ fn as_path(bytes: &[u8]) -> &Path {
 
 /// What a working agent leaves out.
 fn limits(snapshot: &Snapshot) -> Vec<Finding> {
+    let is_linked = snapshot.gaps.0 & Gaps::OF_LINKED_ALLOCATOR.0 != 0;
     let remedy = |gap| match gap {
+        Gap::OwnAllocator if is_linked => "",
+        Gap::AllocatorNotPatched => {
+            "restart it with `rtrace run --linked-allocator patch`, or with that variable"
+        }
+        Gap::AllocatorStripped => "run a build that is not stripped, or install its debug file",
+        Gap::AllocatorInlined => "compile the allocator without -flto, or link it dynamically",
+        Gap::AllocatorUnpatchable | Gap::AllocatorUnsupported => {
+            "link the allocator dynamically, or build the program with libc's"
+        }
+        Gap::NoDetour => "give the process the whole directory of rtrace's libraries",
+        Gap::CodeProtected => {
+            "turn MemoryDenyWriteExecute= off in its unit, or allow execmod in SELinux"
+        }
         Gap::OwnAllocator => "put the agent first in LD_PRELOAD, or link the allocator dynamically",
         Gap::DeepBind => "if the program allows it, load that library without RTLD_DEEPBIND",
         Gap::Sandboxed => "allow the calls of systemd's @system-service in the filter",

@@ -8,6 +8,7 @@ use gimli::{
 };
 
 use crate::arch::{self, Registers};
+use crate::glibc;
 use crate::memory::Memory;
 use crate::objects::Object;
 
@@ -165,7 +166,14 @@ impl<'a> Unwinder<'a> {
                 .unwind_info_for_address(entries, bases, &mut self.context.borrow_mut(), address)
                 .ok()
                 .cloned()
-        })?;
+        });
+        let Some(row) = row else {
+            // musl is built without tables. A signal handler returns to code that has no caller.
+            frame.object.filter(|it| glibc::is_musl(&it.name))?;
+            return arch::before_signal(self.memory, own)
+                .is_none()
+                .then(|| arch::caller_by_epilogue(self.memory, *own))?;
+        };
         let value = |register| match register {
             arch::STACK_POINTER => Some(own.stack_pointer),
             _ => Some(own.saved[arch::SAVED.iter().position(|&it| it == register)?]),

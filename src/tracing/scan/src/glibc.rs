@@ -6,7 +6,8 @@ use crate::memory::Memory;
 
 /// How the base names of the dynamic loader and the C library begin.
 pub const LOADER_NAME: &str = "ld-linux";
-pub const LIBC_NAME: &str = "libc.so";
+/// musl is its own loader, and its file may have either name.
+pub const LIBC_NAMES: [&str; 2] = ["libc.so", "ld-musl"];
 
 /// Where a `struct link_map` has its object's bias, name and dynamic section, and the next entry.
 pub const LINK_MAP_BIAS: u64 = 0;
@@ -68,4 +69,10 @@ pub fn main_arena(memory: &Memory, data: &Range<u64>) -> Option<Range<u64>> {
 /// chunks and to the top chunk would keep that block alive.
 pub fn is_next_chunk_header(pointer: u64, block: Range<u64>) -> bool {
     pointer.is_multiple_of(16) && pointer > block.start && pointer + 8 == block.end
+}
+
+/// Whether a file is the other C library, by its name on Debian or on Alpine.
+pub fn is_musl(path: &[u8]) -> bool {
+    let name = text::base_name(path);
+    name == b"libc.so" || name.starts_with(b"ld-musl")
 }

@@ -29,7 +29,7 @@ impl Role {
             Self::Allocator
         } else if is_named(glibc::LOADER_NAME) {
             Self::Loader
-        } else if is_named(glibc::LIBC_NAME) {
+        } else if glibc::LIBC_NAMES.into_iter().any(is_named) {
             Self::Libc
         } else if RUNTIME_NAMES.into_iter().any(is_named) {
             Self::Runtime

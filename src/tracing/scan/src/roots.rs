@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ledger::layout::is_own_library;
+use ledger::rings::ALLOCATOR_VARIABLES;
 use ledgers::Landmarks;
 use rangemap::RangeSet;
 
@@ -39,6 +40,14 @@ pub fn find(memory: &Memory, objects: &[Object], process: &Process) -> Roots {
     process.mappings.iter().for_each(|mapping| finder.add_mapping(mapping));
     objects.iter().for_each(|object| finder.add_object(object));
     finder.add_threads(&Unwinder::new(memory, objects), process);
+    let variables = process.landmarks.allocator_variables;
+    let length = if variables == 0 { 0 } else { 16 * ALLOCATOR_VARIABLES as u64 };
+    for &[start, end] in
+        memory.read_words(variables..variables.saturating_add(length)).as_chunks().0
+    {
+        finder.set(start..end, false);
+        finder.roots.allocator.push(start..end);
+    }
     process.regions.iter().for_each(|region| finder.add_mapping(region));
     let Finder { mut roots, data, .. } = finder;
     roots.ranges.extend(data);

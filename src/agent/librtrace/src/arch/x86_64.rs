@@ -18,6 +18,9 @@ pub const HIGH_BREAK: u64 = 0x55d3_9e37_0000;
 /// How far below the libraries the agent puts its mappings.
 pub const MMAP_HINT_DISTANCE: usize = 16 << 40;
 
+/// The relocation that adds a library's bias to a number, and names no symbol.
+pub const RELATIVE_RELOCATION: u64 = 8;
+
 /// A value that is aligned to, and padded to, the largest page of this processor's kernels.
 #[repr(C, align(4096))]
 pub struct OwnPage<T>(pub T);
@@ -344,7 +347,14 @@ macro_rules! vfork_trampoline {
                 "call {after}",
                 "pop rax",
                 ".cfi_adjust_cfa_offset -8",
+                // The child has left the parent's return addresses on the shadow stack, if there is one.
+                "test eax, eax",
+                "jz 2f",
                 "ret",
+                "2: pop rcx",
+                ".cfi_adjust_cfa_offset -8",
+                ".cfi_register rip, rcx",
+                "jmp rcx",
                 ".cfi_endproc",
                 real = sym $real,
                 saved = sym $saved,
@@ -354,3 +364,6 @@ macro_rules! vfork_trampoline {
     };
 }
 pub(crate) use vfork_trampoline;
+
+// For order.ld.
+core::arch::global_asm!(".pushsection .before_eh_frame, \"a\", @progbits", ".popsection");

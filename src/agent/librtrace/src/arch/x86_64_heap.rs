@@ -175,7 +175,7 @@ macro_rules! piece {
     };
     (try_acquire) => {
         concat!(
-            piece!(gate 4 else "9f"),
+            piece!(gate "{gate}" else "9f"),
             "mov %rdi, %rax\n",
             piece!(granted_size),
             piece!(test_acquire "9f"),
@@ -183,19 +183,90 @@ macro_rules! piece {
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
     };
-    (try_release) => {
+
+    // The shims of an allocator's own entry points, which get their entry in `r11`.
+    (own_acquire) => { piece!(acquire_entry piece!(granted_size)) };
+    (own_release) => { piece!(release_entry piece!(paged_size), "") };
+    (own_acquire_kept) => {
+        piece!(acquire_entry concat!(
+            piece!(place "%rax" "%r8"),
+            "mov %rsi, %rdx\n lea 1(%rsi), %ecx\n cmp ${long} - 1, %rsi\n jb 2f\n",
+            "mov %rsi, 1(%r8)\n mov ${long}, %ecx\n 2: mov %cl, (%r8)\n",
+        ))
+    };
+    (own_release_kept) => {
+        piece!(
+            release_entry concat!(
+                piece!(place "%rdi" "%rsi"),
+                "movzbl (%rsi), %edx\n sub $1, %edx\n jb 9f\n",
+                "cmp ${long} - 1, %edx\n cmovz 1(%rsi), %rdx\n",
+            ),
+            "cmpb ${long}, (%rsi)\n movb $0, (%rsi)\n jne 2f\n movq $0, 1(%rsi)\n 2:\n"
+        )
+    };
+    // As `block_sizes::place`. Null has no leaf.
+    (place $block:literal $place:literal) => {
         concat!(
-            piece!(gate 4 else "9f"),
-            piece!(paged_size),
+            "lea 0b(%rip), %r10\n",
+            "mov ", $block, ", %rcx\n shr ${leaf_bits} + {branch_bits}, %rcx\n and $(1 << {branch_bits}) - 1, %ecx\n",
+            "mov {kept} - 0b(%r10, %rcx, 8), %r8\n test %r8, %r8\n jz 9f\n",
+            "mov ", $block, ", %rcx\n shr ${leaf_bits}, %rcx\n and $(1 << {branch_bits}) - 1, %ecx\n",
+            "mov (%r8, %rcx, 8), ", $place, "\n test ", $place, ", ", $place, "\n jz 9f\n",
+            "mov ", $block, ", %rcx\n and $(1 << {leaf_bits}) - 1, %ecx\n shr $3, %ecx\n add %rcx, ", $place, "\n",
+        )
+    };
+    // As `in_allocator`, on a thread that is armed.
+    (marked_call) => {
+        concat!(
+            "mov rtrace_local@gottpoff(%rip), %rax\n mov %rsp, %fs:(%rax)\n movq $0, %fs:{armed}(%rax)\n",
+            "call *16(%r11)\n",
+            "mov rtrace_local@gottpoff(%rip), %rcx\n movq $0, %fs:(%rcx)\n",
+            "mov %fs:{own_slot}(%rcx), %rdx\n mov %rdx, %fs:{armed}(%rcx)\n",
+        )
+    };
+    (save) => { "push %r11\n push %rsi\n push %rdx\n .cfi_adjust_cfa_offset 24\n" };
+    (drop_saved) => { "add $24, %rsp\n .cfi_adjust_cfa_offset -24\n" };
+    (restore) => { "mov (%rsp), %rdx\n mov 8(%rsp), %rsi\n mov 16(%rsp), %r11\n" };
+    (acquire_entry $find_size:expr) => {
+        concat!(
+            piece!(gate "{gate}" else "{general}"),
+            "mov rtrace_local@gottpoff(%rip), %rax\n cmpq $0, %fs:{armed}(%rax)\n je {general}\n",
+            "push %r11\n push %rdi\n push %rdi\n .cfi_adjust_cfa_offset 24\n",
+            piece!(marked_call),
+            "mov (%rsp), %rsi\n",
+            $find_size,
+            piece!(test_acquire "9f"),
+            piece!(acquire),
+            ".cfi_remember_state\n",
+            piece!(drop_saved),
+            "ret\n .cfi_restore_state\n",
+            "9: mov %rax, %rdi\n mov 16(%rsp), %rdx\n",
+            piece!(drop_saved),
+            "jmp {late}\n",
+        )
+    };
+    (release_entry $find_size:expr, $forget_size:expr) => {
+        concat!(
+            piece!(gate "{gate}" else "{general}"),
+            piece!(save),
+            $find_size,
             piece!(test_release "9f"),
             piece!(release),
-            "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
+            $forget_size,
+            piece!(restore),
+            piece!(marked_call),
+            ".cfi_remember_state\n",
+            piece!(drop_saved),
+            "ret\n .cfi_restore_state\n 9:\n",
+            piece!(restore),
+            piece!(drop_saved),
+            "jmp {general}\n",
         )
     };
 }
 pub(crate) use piece;
 
-/// The body of a naked function: `malloc`, `calloc`, `free`, `try_acquire` or `try_release`.
+/// The body of a naked function: `malloc`, `calloc`, `free`, `try_acquire` or a shim.
 /// The caller must have `piece` and `probe_sites` in scope.
 macro_rules! fast_path {
     ($function:ident, $($operands:tt)*) => {

@@ -2,6 +2,7 @@
 
 use core::cell::UnsafeCell;
 
+#[repr(transparent)]
 pub struct Once<T>(UnsafeCell<T>);
 
 // SAFETY: `get_mut` requires that the value is not shared while it is written.

@@ -183,6 +183,11 @@ pub fn map_private(length: usize) -> Result<usize> {
     Ok(address)
 }
 
+/// Maps private, zeroed memory at an address if that is free, and else anywhere.
+pub fn map_private_at(hint: usize, length: usize) -> Result<usize> {
+    call!(Mmap, hint, length, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1i32)
+}
+
 /// Puts private, zeroed memory in the place of a mapping.
 ///
 /// # Safety
@@ -318,7 +323,14 @@ pub fn ignores_advice() -> bool {
 /// # Safety
 /// The protection must allow every access that the page gets until it is changed again.
 pub unsafe fn protect(start: usize, protection: i32) -> Result<()> {
-    call!(Mprotect, start, page::size(), protection).map(drop)
+    // SAFETY: the contracts are the same.
+    unsafe { protect_all(start, page::size(), protection) }
+}
+
+/// # Safety
+/// As for [`protect`], of each page.
+pub unsafe fn protect_all(start: usize, length: usize, protection: i32) -> Result<()> {
+    call!(Mprotect, start, length, protection).map(drop)
 }
 
 /// Gives the page of an unused word its memory, and zeroes the word. On a full file system the

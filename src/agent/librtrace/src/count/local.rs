@@ -21,7 +21,7 @@ pub struct Local {
     /// The thread's counters, once it has claimed a slot.
     counters: Cell<Option<OwnCounters>>,
     /// Then the offset of the next slot in their list, or else 0.
-    slot_end: Cell<usize>,
+    pub slot_end: Cell<usize>,
     /// The same, but 0 too while the thread must keep off the fast path.
     pub armed: Cell<usize>,
     /// The stack pointer in the allocator's `operator new`, or 0. An exception leaves it set.

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use ledger::layout::{LedgerMemory, SLOTS};
 use preload::arch::thread_pointer;
-use preload::{glibc, page};
+use preload::{c_library, page};
 
 use super::local::local;
 use super::thread_counters::{OwnCounters, ThreadCounters};
@@ -47,7 +47,7 @@ pub fn start(on_thread_exit: extern "C" fn(*mut c_void)) {
     let mut key = 0;
     // SAFETY: `key` is writable, and the destructor stays loaded for good.
     if unsafe { libc::pthread_key_create(&raw mut key, Some(on_thread_exit)) } == 0
-        && key < glibc::FIRST_ALLOCATING_KEY
+        && key < c_library::FIRST_ALLOCATING_KEY
     {
         KEY.store(key + 1, Relaxed);
     }

@@ -1,20 +1,21 @@
 //! What the loader calls: the library's constructor and destructor.
 
 use ledger::layout::Header;
+use ledger::private::Allocator;
 use ledger::rings::flags;
-use preload::thread;
+use preload::{c_library, thread};
 use resource::{Gap, Module, Resource};
 
-use super::{exit_pause, heap_extended, sanitizer, scan_start};
+use super::{absent, exit_pause, heap_binding, sanitizer, scan_start};
 use crate::base::strings::Strings;
 use crate::base::{sys, syscall_policy};
 use crate::count::shared;
 use crate::event::watches;
 use crate::image::{current, ending, scan_mode, settings, sweep};
-use crate::lifecycle;
 use crate::store::libraries;
-use crate::store::live::descriptors;
+use crate::store::live::{descriptors, heap_sizes, linked_heap};
 use crate::store::rings::recording;
+use crate::{lifecycle, linked};
 
 /// The agent is linked with `-z initfirst`, so this runs before any other constructor.
 ///
@@ -22,14 +23,27 @@ use crate::store::rings::recording;
 /// Only the loader may call this, as it starts the program.
 unsafe extern "C" fn on_load(_: i32, _: Strings, environment: Strings) {
     thread::note_native();
+    // SAFETY: the kernel answers the probe.
+    unsafe { unwind::set_probe(sys::is_readable) };
     // SAFETY: the loader passes the environment, and no code has run that could start a thread.
     unsafe {
-        settings::offer_environment(environment);
+        // musl passes no arguments.
+        if !c_library::is_musl() {
+            settings::offer_environment(environment);
+        }
         sanitizer::let_runtime_start();
+        absent::hide();
         if let Some(ledger) = lifecycle::ledger().filter(|ledger| recording::is_on(ledger)) {
             libraries::name_all(ledger);
         }
-        if lifecycle::counts(Module::Memory) && heap_extended::rebind().is_err() {
+        if linked_heap::allocator().is_some() {
+            heap_binding::arm_linked();
+        }
+        let other =
+            heap_sizes::kind().filter(|kind| !matches!(kind, Allocator::Glibc | Allocator::Musl));
+        if let Some(allocator) = other.and_then(|_| heap_sizes::allocator())
+            && heap_binding::bind_shared(allocator).is_err()
+        {
             lifecycle::flag(Gap::AllocatorEntries);
         }
     }
@@ -56,7 +70,9 @@ extern "C" fn on_exit() {
     }
     // A vfork child that calls `exit` gets here too.
     if sys::pid() == Ok(identity.pid.get()) {
-        exit_pause::schedule();
+        if linked::is_in_later_library() {
+            lifecycle::flag(Gap::AllocatorUnsupported);
+        }
         watches::check_all();
         let kept = !sweep::remove_own(identity.id.get());
         if kept
@@ -66,6 +82,7 @@ extern "C" fn on_exit() {
             status.counted_at_exit.set(shared::live(Resource::FD).count);
             status.descriptors_at_exit.set(listed + 1);
         }
+        exit_pause::schedule();
     }
 }
 

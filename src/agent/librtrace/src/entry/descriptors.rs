@@ -49,6 +49,7 @@ descriptor_openers! {
     fn openat64(dir: c_int, path: Path, flags: c_int, mode: c_uint) = "openat", "file", text("path", path), hex("flags", flags);
     fn __openat_2(dir: c_int, path: Path, flags: c_int) = "openat", "file", text("path", path), hex("flags", flags);
     fn __openat64_2(dir: c_int, path: Path, flags: c_int) = "openat", "file", text("path", path), hex("flags", flags);
+    fn openat2(dir: c_int, path: Path, how: Any, size: usize) = "openat2", "file", text("path", path);
     fn creat(path: Path, mode: c_uint) = "creat", "file", text("path", path), hex("mode", mode);
     fn creat64(path: Path, mode: c_uint) = "creat", "file", text("path", path), hex("mode", mode);
     fn open_by_handle_at(mount: c_int, handle: Any, flags: c_int) = "open_by_handle_at", "file", hex("flags", flags);

@@ -8,16 +8,18 @@ use core::ptr::null;
 
 use libc::pid_t;
 use preload::object::Object;
-use preload::{glibc, thread, wrap, wrap_list};
+use preload::{c_library, thread, wrap, wrap_list};
+use resource::Arg;
 
 use super::args::text;
 use super::versions::wrap_versions;
+use crate::base::buffer::Buffer;
 use crate::base::strings::{self, Strings};
 use crate::base::{sys, syscall_policy};
-use crate::event::children;
+use crate::event::{children, descriptors};
 use crate::image::child_env::{unpreload_for_shell, with_environment};
 use crate::image::types::function;
-use crate::image::{directory, ending, settings};
+use crate::image::{current, directory, ending, settings};
 use crate::lifecycle;
 use crate::store::live::children::Moment;
 
@@ -130,10 +132,56 @@ unsafe fn spawn(
     }
 }
 
+/// As [`spawn`], for a call that gives a descriptor of the child in place of its pid.
+///
+/// # Safety
+/// The arguments must be valid for `pidfd_spawn`.
+unsafe fn spawn_with_descriptor(
+    pidfd: *mut c_int,
+    path: *const c_char,
+    environment: Strings,
+    call: impl FnOnce(Strings) -> c_int,
+) -> c_int {
+    let (function, began) = (function!("pidfd_spawn"), Moment::now());
+    // SAFETY: the path and the environment are valid, and a call that works writes the descriptor.
+    unsafe {
+        let error = launch(path, environment, call, |error| error != 0);
+        if error != 0 {
+            children::failed(function, error);
+            return error;
+        }
+        let (args, fd) =
+            ([text("path", path), Arg::text("type", b"pidfd")], pidfd.as_ref().copied());
+        fd.inspect(|&fd| descriptors::opened(function, fd, &args));
+        match fd.filter(|_| children::counts()).and_then(pid_behind) {
+            Some(pid) => children::started(function, pid, began, &args[..1]),
+            None if children::counts() => current::miss(),
+            None => {}
+        }
+    }
+    0
+}
+
+/// The process that a descriptor stands for.
+fn pid_behind(pidfd: c_int) -> Option<pid_t> {
+    let (mut path, mut buffer) = (Buffer::<48>::new(), [0; 512]);
+    path.text(b"/proc/thread-self/fdinfo/").number::<10>(pidfd as u32).text(b"\0");
+    let file = sys::Fd::path(strings::c_string(path.bytes()), libc::O_RDONLY).ok()?;
+    let mut lines = file.read(&mut buffer).ok()?.split(|&byte| byte == b'\n');
+    strings::parse_number(lines.find_map(|line| line.strip_prefix(b"Pid:\t"))?)?.try_into().ok()
+}
+
+wrap! {
+    fn pidfd_spawn(pidfd: *mut c_int, path: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, fails ErrorNumber =
+        |real| spawn_with_descriptor(pidfd, path, envp, |envp| real(pidfd, path, actions, attributes, argv, envp));
+    fn pidfd_spawnp(pidfd: *mut c_int, file: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, fails ErrorNumber =
+        |real| spawn_with_descriptor(pidfd, file, envp, |envp| real(pidfd, file, actions, attributes, argv, envp));
+}
+
 wrap_versions! {
-    fn posix_spawn(pid: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, fails ErrorNumber, since glibc::POSIX_SPAWN_VERSION =
+    fn posix_spawn(pid: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, fails ErrorNumber, since c_library::POSIX_SPAWN_VERSION =
         |real| spawn(pid, path, envp, |pid, envp| real(pid, path, actions, attributes, argv, envp));
-    fn posix_spawnp(pid: *mut pid_t, file: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, fails ErrorNumber, since glibc::POSIX_SPAWN_VERSION =
+    fn posix_spawnp(pid: *mut pid_t, file: *const c_char, actions: *const c_void, attributes: *const c_void, argv: Strings, envp: Strings) -> c_int, fails ErrorNumber, since c_library::POSIX_SPAWN_VERSION =
         |real| spawn(pid, file, envp, |pid, envp| real(pid, file, actions, attributes, argv, envp));
 }
 

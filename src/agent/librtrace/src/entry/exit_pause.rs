@@ -9,15 +9,16 @@ use ledger::layout::{LedgerMemory, Word};
 use ledger::record::Hint;
 use ledger::rings::{Head, flags};
 use preload::arch::thread_pointer;
-use preload::{glibc, intercept};
+use preload::{c_library, intercept};
+use resource::Gap;
 
 use super::landmarks;
 use super::versions::wrap_versions;
-use crate::arch;
 use crate::base::{sys, syscall_policy};
 use crate::event::scan;
 use crate::image::{current, directory, ending};
 use crate::store::rings::recording;
+use crate::{arch, lifecycle, linked};
 
 /// How long to wait for a recorder that lives and shows no sign of work.
 const IDLE_RECORDER_TIMEOUT_NANOSECONDS: u64 = 20_000_000_000;
@@ -37,15 +38,17 @@ extern "C" fn handler(_: *mut c_void) {
 pub fn start() {
     if wanted().is_some() {
         // SAFETY: the agent is never unloaded.
-        unsafe { glibc::at_quick_exit(handler) };
+        unsafe { c_library::at_quick_exit(handler) };
     }
 }
 
 /// From a destructor, arranges the pause for after all the other destructors.
 pub fn schedule() {
-    if wanted().is_some() {
+    if c_library::is_musl() {
+        pause_in(true);
+    } else if wanted().is_some() {
         // SAFETY: the agent is never unloaded.
-        unsafe { glibc::after_destructors(handler) };
+        unsafe { c_library::after_destructors(handler) };
     }
 }
 
@@ -70,6 +73,10 @@ fn pause_in(is_handler: bool) -> bool {
     let paused = &head.exit_pause;
     // A second thread that exits meanwhile only waits.
     if paused.thread.0.compare_exchange(0, sys::thread_id().into(), AcqRel, Relaxed).is_ok() {
+        // SAFETY: this takes the same chance as the next line, since `_exit` may not wait for a lock.
+        if !is_handler && unsafe { linked::is_in_later_library_now() } {
+            lifecycle::flag(Gap::AllocatorUnsupported);
+        }
         landmarks::describe(paused);
         let (stack_pointer, instruction_pointer) = arch::save_registers(&paused.registers);
         paused.exit.set(is_handler.into());
@@ -144,7 +151,7 @@ intercept! {
 }
 
 wrap_versions! {
-    fn quick_exit(status: c_int) -> (), fails Null, since glibc::QUICK_EXIT_VERSION = |real| {
+    fn quick_exit(status: c_int) -> (), fails Null, since c_library::QUICK_EXIT_VERSION = |real| {
         ending::mark();
         real(status)
     };

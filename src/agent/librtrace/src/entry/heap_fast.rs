@@ -25,8 +25,10 @@ use crate::event::heap;
 use crate::event::sample_and_trace::{trace_acquisition, trace_release};
 use crate::image::current;
 use crate::image::types::function;
+use crate::store::entries::Entry;
+use crate::store::heaps::{Heap, Shared};
 use crate::store::live::heap_sizes::{self, Block, Request};
-use crate::store::live::page_sizes;
+use crate::store::live::{block_sizes, page_sizes};
 use crate::store::sites::samples;
 
 /// Where a slot would lie before the first.
@@ -64,9 +66,9 @@ macro_rules! fast_path {
     };
 }
 
-register!(malloc, Failure::Null, exported: true);
-register!(calloc, Failure::Null, exported: true);
-register!(free, Failure::Null, exported: true);
+register!(malloc, Failure::Null);
+register!(calloc, Failure::Null);
+register!(free, Failure::Null);
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 #[allow(dead_code)]
@@ -89,23 +91,57 @@ unsafe extern "C" fn free(block: Block) {
     fast_path!(free, next = sym heap_sizes::FREE, general = sym general_free, recorded = sym record_free,)
 }
 
-/// Counts what a request with no alignment has given, if the path of pages can.
-#[unsafe(naked)]
-pub extern "C" fn try_acquire(block: Block, requested: usize) -> bool {
-    fast_path!(try_acquire,)
+const fn gate<H: Heap>() -> usize {
+    if H::IS_LINKED {
+        offset_of!(current::Gates, linked)
+    } else {
+        offset_of!(current::Gates, paged)
+    }
 }
 
-/// Counts the release of a block, if the path of pages can.
+/// Counts what a request with no alignment has given, if the path of pages can.
 #[unsafe(naked)]
-pub extern "C" fn try_release(block: Block) -> bool {
-    fast_path!(try_release,)
+pub extern "C" fn try_acquire<H: Heap>(block: Block, requested: usize) -> bool {
+    fast_path!(try_acquire, gate = const gate::<H>(),)
+}
+
+/// Defines a [shim](arch::entry) that counts a plain event by itself, and else goes on to the usual one.
+macro_rules! own_shim {
+    ($name:ident $($operands:tt)*) => {
+        #[unsafe(naked)]
+        pub unsafe extern "C" fn $name<H: Heap>() {
+            fast_path!(
+                $name,
+                gate = const gate::<H>(),
+                own_slot = const offset_of!(Local, slot_end),
+                general = sym arch::entry::shim,
+                $($operands)*
+            )
+        }
+    };
+}
+
+own_shim!(own_acquire late = sym after_entry::<H>,);
+own_shim!(own_release);
+own_shim!(
+    own_acquire_kept late = sym after_entry::<H>, kept = sym block_sizes::TOP, long = const block_sizes::LONG,
+    leaf_bits = const block_sizes::LEAF_BITS, branch_bits = const block_sizes::BRANCH_BITS,
+);
+own_shim!(
+    own_release_kept kept = sym block_sizes::TOP, long = const block_sizes::LONG,
+    leaf_bits = const block_sizes::LEAF_BITS, branch_bits = const block_sizes::BRANCH_BITS,
+);
+
+unsafe extern "C" fn after_entry<H: Heap>(block: Block, requested: usize, entry: &Entry) -> Block {
+    // SAFETY: the entry's function has just returned the block.
+    unsafe { heap::count_late::<H>(entry.point.function, Request::Plain, requested, block) }
 }
 
 unsafe extern "C" fn general_malloc(size: usize) -> Block {
     // SAFETY: this is the function's prototype, and the argument is the program's.
     unsafe {
         let call = move || next!(malloc: unsafe extern "C" fn(usize) -> Block)(size);
-        heap::allocate(function!("malloc"), Request::Plain, size, call)
+        heap::allocate::<Shared>(function!("malloc"), Request::Plain, size, call)
     }
 }
 
@@ -113,14 +149,19 @@ unsafe extern "C" fn general_calloc(count: usize, size: usize) -> Block {
     // SAFETY: this is the function's prototype, and the arguments are the program's.
     unsafe {
         let call = move || next!(calloc: unsafe extern "C" fn(usize, usize) -> Block)(count, size);
-        heap::allocate(function!("calloc"), Request::Zeroed, count.saturating_mul(size), call)
+        heap::allocate::<Shared>(
+            function!("calloc"),
+            Request::Zeroed,
+            count.saturating_mul(size),
+            call,
+        )
     }
 }
 
 unsafe extern "C" fn general_free(block: Block) {
     // SAFETY: this is the function's prototype, and the argument is the program's.
     unsafe {
-        heap::deallocate(function!("free"), block, |it| {
+        heap::deallocate::<Shared>(function!("free"), block, true, |it| {
             next!(free: unsafe extern "C" fn(Block))(it)
         });
     }
@@ -128,12 +169,16 @@ unsafe extern "C" fn general_free(block: Block) {
 
 unsafe extern "C" fn after_malloc(block: Block, requested: usize) -> Block {
     // SAFETY: `malloc` has just returned the block.
-    unsafe { heap::count_unless_nested(function!("malloc"), Request::Plain, requested, block) }
+    unsafe {
+        heap::count_unless_nested::<Shared>(function!("malloc"), Request::Plain, requested, block)
+    }
 }
 
 unsafe extern "C" fn after_calloc(block: Block, requested: usize) -> Block {
     // SAFETY: `calloc` has just returned the block.
-    unsafe { heap::count_unless_nested(function!("calloc"), Request::Zeroed, requested, block) }
+    unsafe {
+        heap::count_unless_nested::<Shared>(function!("calloc"), Request::Zeroed, requested, block)
+    }
 }
 
 extern "C" fn record_malloc(block: u64, requested: u64, size: u64) -> u64 {

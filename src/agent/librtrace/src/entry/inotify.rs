@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-use preload::glibc::errno;
+use preload::c_library::errno;
 use preload::wrap;
 use resource::{Arg, Function};
 

@@ -8,9 +8,9 @@ use core::ffi::{c_int, c_void};
 use preload::{intercept, wrap};
 use resource::Gap;
 
-use crate::lifecycle;
 use crate::store::rings::recording;
 use crate::store::{libraries, sites};
+use crate::{lifecycle, linked};
 
 intercept! {
     fn dlopen, fails Null = |call, next| {
@@ -31,6 +31,10 @@ intercept! {
 
 wrap! {
     fn dlclose(handle: *mut c_void) -> c_int = |real| {
+        let is_measured = lifecycle::ledger().is_some_and(|it| it.header.identity.session.get() != 0);
+        if is_measured && linked::is_in_later_library() {
+            lifecycle::flag(Gap::AllocatorUnsupported);
+        }
         let result = real(handle);
         if let Some(ledger) = lifecycle::ledger() {
             libraries::forget_unloaded(ledger);

@@ -1,6 +1,7 @@
 //! Noticing a jump out of a signal handler that has interrupted a wrapper.
 
-use preload::arch::{Call, jump_target};
+use preload::arch::Call;
+use preload::c_library::jump_target;
 use preload::intercept;
 use preload::next::Next;
 

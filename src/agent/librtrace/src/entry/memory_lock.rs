@@ -10,7 +10,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::{MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT};
-use preload::glibc::{errno, set_errno};
+use preload::c_library::{errno, set_errno};
 use preload::{page, wrap};
 
 use crate::base::{maps, sys, syscall_policy};

@@ -1,5 +1,6 @@
 //! What the program and the loader call: the wrappers, the C API, and the constructor.
 
+mod absent;
 mod annotations;
 mod api;
 mod args;
@@ -10,6 +11,8 @@ mod exec;
 mod exit_pause;
 mod fork;
 mod heap;
+mod heap_aliases;
+mod heap_binding;
 mod heap_extended;
 mod heap_fast;
 mod inotify;

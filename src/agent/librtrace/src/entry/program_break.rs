@@ -7,7 +7,8 @@ use preload::{intercept, next, wrap};
 use crate::arch;
 use crate::base::program_break;
 use crate::count::local::local;
-use crate::store::live::{breaks, heap_sizes};
+use crate::store::heaps;
+use crate::store::live::breaks;
 
 unsafe extern "C" fn noting_sbrk(change: isize) -> *mut c_void {
     // SAFETY: this is `sbrk`'s prototype, and the argument is the program's.
@@ -20,7 +21,7 @@ unsafe extern "C" fn noting_sbrk(change: isize) -> *mut c_void {
 
 intercept! {
     fn sbrk, fails MinusOne = |call, next|
-        if local().is_in_allocator() || heap_sizes::is_allocators_code(call.return_address) { next.address() } else { noting_sbrk as *const () as usize };
+        if local().is_in_allocator() || heaps::is_allocators_code(call.return_address) { next.address() } else { noting_sbrk as *const () as usize };
 }
 
 wrap! {

@@ -2,7 +2,7 @@
 
 use ledger::layout::LedgerMemory;
 use ledger::private::Allocator;
-use preload::glibc;
+use preload::c_library;
 use preload::object::Object;
 use resource::{Gap, Gaps};
 
@@ -10,7 +10,7 @@ use super::{annotations, exit_pause, landmarks, program_break};
 use crate::arch;
 use crate::event::scan;
 use crate::image::scan_mode;
-use crate::store::live::heap_sizes;
+use crate::store::live::{heap_sizes, linked_heap};
 use crate::store::quarantine;
 
 /// A larger program is not searched for a system call that ends it.
@@ -23,7 +23,7 @@ const SANITIZER_MARKER: &[u8] = b"__sanitizer_set_report_path";
 /// No other thread may be running, and the program must not have begun.
 pub unsafe fn prepare(ledger: &LedgerMemory) {
     landmarks::note();
-    if !heap_sizes::are_known() {
+    if !heap_sizes::are_known() && linked_heap::allocator().is_none() {
         return;
     }
     // SAFETY: the objects that have been loaded so far all stay, as the agent does.
@@ -32,16 +32,21 @@ pub unsafe fn prepare(ledger: &LedgerMemory) {
             program_break::raise_if_low();
         }
         annotations::find_hooks();
-        let allocator = Allocator::from_number(ledger.header.identity.allocator.get());
-        allocator.into_iter().for_each(scan::expect_allocator);
-        // The wrappers that close it must be in place.
-        let is_bound =
-            !Gaps(ledger.header.status.gaps.get()).iter().any(|gap| gap == Gap::AllocatorEntries);
-        if scan_mode::scrubs() && is_bound && allocator.is_some_and(|it| it != Allocator::Other) {
-            quarantine::open();
+        // The wrappers that close a quarantine must be in place.
+        let is_bound = !Gaps(ledger.header.status.gaps.get()).contains(Gap::AllocatorEntries);
+        let heaps = [
+            (heap_sizes::kind(), &quarantine::SHARED),
+            (linked_heap::allocator(), &quarantine::LINKED),
+        ];
+        for (allocator, quarantine) in heaps {
+            allocator.into_iter().for_each(scan::expect_allocator);
+            if scan_mode::scrubs() && is_bound && allocator.is_some_and(|it| it != Allocator::Other)
+            {
+                quarantine.open();
+            }
         }
         if Object::all().next().is_some_and(may_exit_by_itself) {
-            glibc::on_fork_in_child(exit_pause::ask_to_be_watched);
+            c_library::on_fork_in_child(exit_pause::ask_to_be_watched);
             exit_pause::ask_to_be_watched();
         }
     }

@@ -4,7 +4,7 @@ use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::ops::Range;
 
 use ledger::layout::LedgerMemory;
-use preload::glibc::errno;
+use preload::c_library::errno;
 use preload::page;
 use preload::{intercept, next, wrap};
 use resource::{Arg, Function, Module, Resource};
@@ -16,6 +16,7 @@ use crate::event::descriptors::opened_shared_memory;
 use crate::event::{by_id, mappings, report};
 use crate::image::types::{Event, function};
 use crate::lifecycle;
+use crate::store::heaps;
 use crate::store::live::descriptors::is_shared_memory;
 use crate::store::live::heap_sizes;
 
@@ -100,7 +101,7 @@ unsafe extern "C" fn counted_mmap<const IS_64: bool, const IS_ALLOCATORS: bool>(
 }
 
 fn mmap_for<const IS_64: bool>(caller: usize) -> usize {
-    match !local().in_allocator.is_set() && heap_sizes::is_allocators_code(caller) {
+    match !local().in_allocator.is_set() && heaps::is_allocators_code(caller) {
         true => counted_mmap::<IS_64, true> as *const () as usize,
         false => counted_mmap::<IS_64, false> as *const () as usize,
     }

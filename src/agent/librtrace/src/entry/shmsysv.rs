@@ -7,7 +7,7 @@
 use core::ffi::{c_int, c_void};
 
 use ledger::layout::{LedgerMemory, SEGMENTS};
-use preload::glibc::errno;
+use preload::c_library::errno;
 use preload::wrap;
 use resource::{Arg, Function, Module, Resource};
 

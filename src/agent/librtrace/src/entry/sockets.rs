@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_uint, c_void};
 
 use libc::{msghdr, socklen_t};
-use preload::glibc::errno;
+use preload::c_library::errno;
 use preload::wrap;
 use resource::{Arg, Function};
 

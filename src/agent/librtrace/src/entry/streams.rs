@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_int, c_void};
 
 use libc::FILE;
-use preload::glibc::{self, errno, set_errno};
+use preload::c_library::{self, errno, set_errno};
 use preload::wrap;
 use resource::{Arg, Function, Module, Resource};
 
@@ -91,7 +91,7 @@ stream_openers! {
 }
 
 wrap_versions! {
-    fn fmemopen(buffer: Any, size: usize, mode: Text) -> *mut FILE, fails Null, since glibc::FMEMOPEN_VERSION = |real| {
+    fn fmemopen(buffer: Any, size: usize, mode: Text) -> *mut FILE, fails Null, since c_library::FMEMOPEN_VERSION = |real| {
         let stream = real(buffer, size, mode);
         if stream.is_null() {
             failed(Resource::STREAM, function!("fmemopen"));
@@ -168,7 +168,7 @@ wrap! {
             children::failed(function!("popen"), errno());
         } else {
             if children::counts() {
-                let pid = glibc::child_of_popen(stream);
+                let pid = c_library::child_of_popen(stream);
                 add_stream(stream.addr(), pid);
                 children::started(function!("popen"), pid, began, &[text("path", command)]);
             }

@@ -10,7 +10,7 @@ use preload::wrap;
 use resource::{Function, Module};
 
 use crate::arch::Continuation;
-use crate::event::threads::{Request, create, let_go};
+use crate::event::threads::{Request, create, create_uncounted, let_go};
 use crate::image::types::function;
 use crate::lifecycle;
 use crate::store::live::threads::Step::{Detached, Joined};
@@ -63,14 +63,14 @@ unsafe fn request(
 wrap! {
     fn pthread_create(result: *mut pthread_t, attributes: *const pthread_attr_t, function: usize, argument: usize) -> c_int, fails ErrorNumber = |real| {
         if !lifecycle::counts(Module::Thread) {
-            return real(result, attributes, function, argument);
+            return create_uncounted(Continuation { function, argument }, |start| real(result, attributes, start.function, start.argument));
         }
         let request = request(function!("pthread_create"), result, attributes, Continuation { function, argument });
         create(request, |result, start| real(result, attributes, start.function, start.argument), |error| error)
     };
     fn thrd_create(result: *mut pthread_t, function: usize, argument: usize) -> c_int = |real| {
         if !lifecycle::counts(Module::Thread) {
-            return real(result, function, argument);
+            return create_uncounted(Continuation { function, argument }, |start| real(result, start.function, start.argument));
         }
         let request = request(function!("thrd_create"), result, null(), Continuation { function, argument });
         let errno_of = |status| if status == THRD_NOMEM { libc::ENOMEM } else { libc::EAGAIN };

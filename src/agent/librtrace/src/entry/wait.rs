@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_void};
 use core::mem::MaybeUninit;
 
 use libc::{id_t, idtype_t, pid_t, siginfo_t};
-use preload::glibc::errno;
+use preload::c_library::errno;
 use preload::{intercept, wrap};
 use resource::Function;
 

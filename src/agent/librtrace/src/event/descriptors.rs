@@ -3,7 +3,7 @@
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
-use preload::glibc::errno;
+use preload::c_library::errno;
 use resource::{Arg, Function, Module, Resource};
 
 use super::{report, watches};

@@ -1,6 +1,6 @@
-//! The events of the heap: making and counting calls to whichever allocator comes after the agent.
+//! The events of the heap: making and counting calls to an allocator.
 
-use preload::glibc::errno;
+use preload::c_library::errno;
 use preload::thread;
 use resource::{Function, Resource};
 
@@ -10,10 +10,11 @@ use crate::count::local::local;
 use crate::image::types::{Event, function};
 use crate::image::{current, scan_mode};
 use crate::lifecycle;
+use crate::store::heaps::Heap;
 use crate::store::live::heap_sizes::{self, Block, Request, in_allocator};
 
-/// Whether the heap is being counted.
-pub fn is_seen() -> bool {
+/// Whether the shared heap is being counted.
+fn is_seen() -> bool {
     lifecycle::ledger().is_some() && heap_sizes::are_known()
 }
 
@@ -24,8 +25,8 @@ fn block_event(function: Function, block: Block, size: usize) -> Event {
 
 /// Whether to just forward a call that did not take the fast path.
 #[inline(always)]
-pub fn is_unseen() -> bool {
-    if heap_sizes::are_unguarded() {
+pub fn is_unseen<H: Heap>() -> bool {
+    if H::IS_LINKED || heap_sizes::are_unguarded() {
         local().in_allocator.is_set() || lifecycle::ledger().is_none()
     } else {
         is_unseen_guarded()
@@ -49,18 +50,18 @@ fn is_unseen_guarded() -> bool {
 /// # Safety
 /// `block` must be null, or just returned by `function`.
 #[inline(always)]
-unsafe fn count_allocation(
+unsafe fn count_allocation<H: Heap>(
     function: Function,
     request: Request,
     requested: usize,
     block: Block,
 ) -> Block {
     if block.is_null() {
-        count_failure(function, requested);
+        count_failure::<H>(function, requested);
         return block;
     }
     // SAFETY: `function` has just returned the block.
-    let Some(size) = (unsafe { heap_sizes::measure(function, request, requested, block) }) else {
+    let Some(size) = (unsafe { H::measure(function, request, requested, block) }) else {
         return block;
     };
     local().last_block.set((block as usize).wrapping_neg());
@@ -69,11 +70,11 @@ unsafe fn count_allocation(
     if scan_mode::is_on() {
         let kept = match request {
             Request::Zeroed => requested,
-            Request::Resize(kept) => kept,
+            Request::Resize(kept) | Request::SpecialResize(kept) => kept,
             Request::Plain | Request::Special => 0,
         };
         // SAFETY: the block has that size, and the program does not have it yet.
-        unsafe { scan::after_acquisition(block, kept, size) };
+        unsafe { scan::after_acquisition::<H>(block, kept, size) };
     }
     block
 }
@@ -83,14 +84,14 @@ unsafe fn count_allocation(
 /// # Safety
 /// `block` must be null, or just returned by `function`.
 #[inline(never)]
-pub unsafe fn count_late(
+pub unsafe fn count_late<H: Heap>(
     function: Function,
     request: Request,
     requested: usize,
     block: Block,
 ) -> Block {
     // SAFETY: that is the caller's promise.
-    core::hint::black_box(unsafe { count_allocation(function, request, requested, block) })
+    core::hint::black_box(unsafe { count_allocation::<H>(function, request, requested, block) })
 }
 
 /// As [`count_late`], for a call that the allocator itself may have made.
@@ -98,7 +99,7 @@ pub unsafe fn count_late(
 /// # Safety
 /// As for that.
 #[inline(always)]
-pub unsafe fn count_unless_nested(
+pub unsafe fn count_unless_nested<H: Heap>(
     function: Function,
     request: Request,
     requested: usize,
@@ -108,13 +109,13 @@ pub unsafe fn count_unless_nested(
         return block;
     }
     // SAFETY: that is the caller's promise.
-    unsafe { count_allocation(function, request, requested, block) }
+    unsafe { count_allocation::<H>(function, request, requested, block) }
 }
 
 #[cold]
-fn count_failure(function: Function, requested: usize) {
+fn count_failure<H: Heap>(function: Function, requested: usize) {
     // An allocator may answer a request for nothing with null, but glibc never does.
-    if requested != 0 || heap_sizes::allocator_is_glibc() {
+    if requested != 0 || H::is_glibc() {
         local().last_block.set(FAILED.wrapping_neg());
         report::fail(Resource::MEMORY, function, requested as u64, errno());
     }
@@ -128,59 +129,91 @@ pub const FAILED: usize = 1;
 /// # Safety
 /// `call` must be such a call to the allocator, and must not throw.
 #[inline(never)]
-pub unsafe fn allocate(
+pub unsafe fn allocate<H: Heap>(
     function: Function,
     request: Request,
     requested: usize,
     call: impl FnOnce() -> Block,
 ) -> Block {
     // SAFETY: `call` allocates, and does not throw.
-    let allocate = move |call| unsafe { allocate_and_count(function, request, requested, call) };
+    let allocate =
+        move |call| unsafe { allocate_and_count::<H>(function, request, requested, call) };
     match scan_mode::is_on() {
         true => scan::wipe_after(Depth::Acquisition, scan::in_own_frame(move || allocate(call))),
         false => allocate(call),
     }
 }
 
+/// As [`allocate`], with no call between the wrapper and the count unless there is to be a scan.
+///
+/// # Safety
+/// As for that.
 #[inline(always)]
-unsafe fn allocate_and_count(
+pub unsafe fn allocate_inline<H: Heap>(
     function: Function,
     request: Request,
     requested: usize,
     call: impl FnOnce() -> Block,
 ) -> Block {
-    if is_unseen() {
+    // SAFETY: `call` allocates, and does not throw.
+    unsafe {
+        if scan_mode::is_on() || is_unseen::<H>() {
+            return allocate::<H>(function, request, requested, call);
+        }
+        count_allocation::<H>(function, request, requested, in_allocator(call))
+    }
+}
+
+#[inline(always)]
+unsafe fn allocate_and_count<H: Heap>(
+    function: Function,
+    request: Request,
+    requested: usize,
+    call: impl FnOnce() -> Block,
+) -> Block {
+    if is_unseen::<H>() {
         return call();
     }
     // SAFETY: `call` has just returned the block.
-    unsafe { count_late(function, request, requested, in_allocator(call)) }
+    unsafe { count_late::<H>(function, request, requested, in_allocator(call)) }
 }
 
-/// Counts and makes a call that frees `block`.
+/// Counts and makes a call that frees `block`. If `may_hold`, a scan may have another function free
+/// it later.
 ///
 /// # Safety
 /// `call` must be such a call to the allocator, and must not throw.
 #[inline(always)]
-pub unsafe fn deallocate(function: Function, block: Block, call: impl FnOnce(Block)) {
-    if block.is_null() || is_unseen() {
+pub unsafe fn deallocate<H: Heap>(
+    function: Function,
+    block: Block,
+    may_hold: bool,
+    call: impl FnOnce(Block),
+) {
+    if block.is_null() || is_unseen::<H>() {
         return call(block);
     }
     if scan_mode::is_on() {
         // SAFETY: `call` frees the block, and does not throw.
-        return unsafe { deallocate_for_scan(function, block, call) };
+        return unsafe { deallocate_for_scan::<H>(function, block, may_hold, call) };
     }
     // SAFETY: the program is giving the block back, so it is a live one of the allocator's.
-    unsafe { count_release(function, block) };
+    unsafe { count_release::<H>(function, block) };
     in_allocator(|| call(block));
 }
 
 #[inline(never)]
-unsafe fn deallocate_for_scan(function: Function, block: Block, call: impl FnOnce(Block)) {
+unsafe fn deallocate_for_scan<H: Heap>(
+    function: Function,
+    block: Block,
+    may_hold: bool,
+    call: impl FnOnce(Block),
+) {
     let nothing = scan::in_own_frame(move || {
         // SAFETY: the program is giving the block back, and `call` frees it.
         unsafe {
-            let size = count_release(function, block).unwrap_or(0);
-            in_allocator(|| scan::release(function, block, size, call));
+            let size = count_release::<H>(function, block).unwrap_or(0);
+            in_allocator(|| scan::release::<H>(block, size, may_hold, call));
         }
         core::ptr::null_mut()
     });
@@ -188,10 +221,32 @@ unsafe fn deallocate_for_scan(function: Function, block: Block, call: impl FnOnc
 }
 
 #[inline(always)]
-unsafe fn count_release(function: Function, block: Block) -> Option<usize> {
+unsafe fn count_release<H: Heap>(function: Function, block: Block) -> Option<usize> {
     // SAFETY: the caller gives a live block of the allocator's.
-    let size = unsafe { heap_sizes::take(block) };
+    let size = unsafe { H::take(block) };
     size.inspect(|&size| _ = report::release_block(function, block as u64, size as u64))
+}
+
+/// How a function resizes a block.
+#[derive(Clone, Copy)]
+pub struct Resize {
+    pub function: Function,
+    /// Whether it may be given an alignment.
+    pub is_special: bool,
+    /// Whether it frees the old block even if it fails.
+    pub always_releases: bool,
+}
+
+impl Resize {
+    /// As `realloc` does.
+    pub const fn plain(function: Function) -> Self {
+        Self { function, is_special: false, always_releases: false }
+    }
+
+    #[inline(always)]
+    fn request(self, kept: usize) -> Request {
+        if self.is_special { Request::SpecialResize(kept) } else { Request::Resize(kept) }
+    }
 }
 
 /// Makes and counts a call that resizes `old`: if it works, one release and one acquisition.
@@ -199,67 +254,68 @@ unsafe fn count_release(function: Function, block: Block) -> Option<usize> {
 /// # Safety
 /// `call` must be such a call to the allocator, and must not throw.
 #[inline(always)]
-pub unsafe fn reallocate(
-    function: Function,
+pub unsafe fn reallocate<H: Heap>(
+    how: Resize,
     old: Block,
     requested: usize,
     call: impl FnOnce() -> Block,
 ) -> Block {
     if old.is_null() {
         // SAFETY: resizing null is allocating.
-        return unsafe { allocate(function, Request::Resize(0), requested, call) };
+        return unsafe { allocate::<H>(how.function, how.request(0), requested, call) };
     }
     // SAFETY: `call` resizes the block, and does not throw.
     unsafe {
         match scan_mode::is_on() {
             true => {
-                scan::wipe_after(Depth::Resize, resize_in_own_frame(function, old, requested, call))
+                scan::wipe_after(Depth::Resize, resize_in_own_frame::<H>(how, old, requested, call))
             }
-            false => resize_and_count(function, old, requested, call),
+            false => resize_and_count::<H>(how, old, requested, call),
         }
     }
 }
 
 /// A closure would leave `old` in its caller's frame, and that is often the new block too.
 #[inline(never)]
-unsafe fn resize_in_own_frame(
-    function: Function,
+unsafe fn resize_in_own_frame<H: Heap>(
+    how: Resize,
     old: Block,
     requested: usize,
     call: impl FnOnce() -> Block,
 ) -> Block {
     // SAFETY: `call` resizes the block, and does not throw.
-    unsafe { resize_and_count(function, old, requested, call) }
+    unsafe { resize_and_count::<H>(how, old, requested, call) }
 }
 
 #[inline(always)]
-unsafe fn resize_and_count(
-    function: Function,
+unsafe fn resize_and_count<H: Heap>(
+    how: Resize,
     old: Block,
     requested: usize,
     call: impl FnOnce() -> Block,
 ) -> Block {
-    if is_unseen() {
+    if is_unseen::<H>() {
         return call();
     }
     // SAFETY: the program is giving the block back, so it is a live one of the allocator's.
-    let size = unsafe { heap_sizes::take(old) };
+    let (function, size) = (how.function, unsafe { H::take(old) });
     let pending = size.map(|size| report::begin_release(block_event(function, old, size)));
     let block = in_allocator(call);
     // Null for a size of zero means that the block was freed.
-    let released = !block.is_null() || requested == 0;
+    let released = !block.is_null() || requested == 0 || how.always_releases;
     if let Some(pending) = pending {
         pending.finish(released);
     }
-    if !released {
-        heap_sizes::restore(old, size);
+    if let Some(size) = size.filter(|_| !released) {
+        // SAFETY: the block is still live.
+        unsafe { H::restore(old, size) };
     }
     if !block.is_null() || requested != 0 {
         // `xallocx` is given the least that it must keep.
         let most = if function == function!("xallocx") { usize::MAX } else { requested };
-        let kept = size.filter(|_| !heap_sizes::are_as_requested()).map_or(most, |it| it.min(most));
+        let kept = size.filter(|_| !H::has_hidden_room()).map_or(most, |it| it.min(most));
         // SAFETY: `call` has just returned the block.
-        return unsafe { count_late(function, Request::Resize(kept), requested, block) };
+        return unsafe { count_late::<H>(function, how.request(kept), requested, block) };
     }
     block
 }

@@ -9,14 +9,16 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use ledger::layout::LedgerMemory;
-use ledger::record::Kind;
+use ledger::record::{Hint, Kind};
 use resource::{Amount, Arg, Function, Resource};
 
 use super::sample_and_trace::{self, Trace};
+use super::scan;
 use crate::count::local::local;
 use crate::count::shared;
 use crate::image::current;
 use crate::image::types::{Event, Site};
+use crate::store::live::linked_heap;
 use crate::store::live::mappings::{ARRIVALS, MAPPINGS, Mapping, Piece, Ranges};
 use crate::store::sites::totals;
 
@@ -131,6 +133,10 @@ pub fn map(
     if steps.find(|&has_more| has_more != Some(true)) != Some(Some(false)) {
         // No release will ever name this site.
         totals::release(ledger, site, weight);
+    }
+    // The scan knows any other allocator by its file.
+    if linked_heap::allocator().is_some() && local().in_allocator.is_set() {
+        scan::hint(Hint::AllocatorsMapping, range.start as usize, 0);
     }
 }
 

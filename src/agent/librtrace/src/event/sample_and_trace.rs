@@ -3,7 +3,7 @@
 use ledger::layout::LedgerMemory;
 use ledger::record::Kind;
 use ledger::rings::flags;
-use preload::glibc;
+use preload::c_library;
 use resource::{Amount, Arg, Function, Resource};
 use unwind::Here;
 
@@ -164,7 +164,7 @@ pub fn release_slow_path(function: Function, id: u64, size: u64) -> u64 {
 /// same ring, so a thread that has no ring of its own writes none either.
 #[inline(never)]
 pub fn announce(ledger: &'static LedgerMemory, event: &Event) -> bool {
-    let announces = !glibc::is_single_threaded()
+    let announces = !c_library::is_single_threaded()
         && slots::counters(ledger).is_some()
         && !capture::is_interrupted();
     if announces {

@@ -4,8 +4,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ledger::private::Allocator;
 use ledger::record::{Hint, Kind};
-use preload::glibc;
-use preload::next::{Failure, Next};
+use preload::c_library;
 use resource::{Function, Resource};
 
 use super::sample_and_trace;
@@ -13,9 +12,10 @@ use crate::arch;
 use crate::base::zero;
 use crate::count::local::local;
 use crate::image::scan_mode;
-use crate::image::types::{Event, function};
+use crate::image::types::Event;
 use crate::lifecycle;
-use crate::store::live::heap_sizes::{self, Block};
+use crate::store::heaps::Heap;
+use crate::store::live::heap_sizes::Block;
 use crate::store::quarantine;
 
 /// How far down the stack a recorded call leaves pointers. Each can use this much anyway.
@@ -30,7 +30,7 @@ pub enum Depth {
 static ALLOCATORS_DEPTH: AtomicUsize = AtomicUsize::new(0);
 
 pub fn expect_allocator(allocator: Allocator) {
-    ALLOCATORS_DEPTH.store(if allocator == Allocator::Jemalloc { 3584 } else { 0 }, Relaxed);
+    ALLOCATORS_DEPTH.fetch_max(if allocator == Allocator::Jemalloc { 3584 } else { 0 }, Relaxed);
 }
 
 pub fn hint(hint: Hint, start: usize, size: usize) {
@@ -46,12 +46,10 @@ pub fn hint(hint: Hint, start: usize, size: usize) {
 /// # Safety
 /// The block must have `size` bytes, and the program must not have it yet.
 #[inline(always)]
-pub unsafe fn after_acquisition(block: Block, kept: usize, size: usize) {
+pub unsafe fn after_acquisition<H: Heap>(block: Block, kept: usize, size: usize) {
     // SAFETY: the rest of the block holds nothing, and glibc's blocks have headers.
     unsafe {
-        if scan_mode::scrubs()
-            && !(heap_sizes::allocator_is_glibc() && glibc::is_mapped_chunk(block))
-        {
+        if scan_mode::scrubs() && !(H::is_glibc() && c_library::is_mapped_chunk(block)) {
             zero::clear(block.addr().wrapping_add(kept)..block.addr().wrapping_add(size));
         }
     }
@@ -65,24 +63,25 @@ pub unsafe fn after_acquisition(block: Block, kept: usize, size: usize) {
 /// # Safety
 /// `call` must free the block, which has `size` bytes.
 #[inline(always)]
-pub unsafe fn release(function: Function, block: Block, size: usize, call: impl FnOnce(Block)) {
-    static FREE: Next = Next::new("free", Failure::Null);
-    // jemalloc's own functions can name a cache, which the program may destroy.
-    if function == function!("dallocx") || function == function!("sdallocx") {
+pub unsafe fn release<H: Heap>(
+    block: Block,
+    size: usize,
+    may_hold: bool,
+    call: impl FnOnce(Block),
+) {
+    if !may_hold {
         return call(block);
     }
-    // SAFETY: this is `free`'s prototype. Each allocator for which the quarantine is open takes the
-    // blocks of its C++ operators there too.
+    // SAFETY: the block is of this heap, as are those that its quarantine gives back.
     unsafe {
-        let free = core::mem::transmute::<usize, unsafe extern "C" fn(usize)>(FREE.address());
-        let [first, second] = quarantine::admit(block.addr(), size);
+        let [first, second] = quarantine::admit(H::quarantine(), block.addr(), size);
         if second != 0 {
-            free(second);
+            H::free(second as Block);
         }
         match first {
             0 => {}
             _ if first == block.addr() => call(block),
-            _ => free(first),
+            _ => H::free(first as Block),
         }
     }
 }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use ledger::record::Hint;
 use libc::pthread_t;
 use preload::arch::thread_pointer;
-use preload::{glibc, page};
+use preload::{c_library, page};
 use resource::{Arg, Function, Module, Resource};
 
 use super::{report, scan};
@@ -15,8 +15,8 @@ use crate::count::slots;
 use crate::image::types::{Event, function};
 use crate::image::{current, scan_mode};
 use crate::lifecycle;
-use crate::store::libraries;
 use crate::store::live::threads::{Record, Released, Step, Ticket, own};
+use crate::store::{heaps, libraries};
 
 /// What a program asks of a new thread.
 pub struct Request {
@@ -58,7 +58,7 @@ fn prepare_for_scan(record: &'static Record) {
     let start = [first_function as *const () as usize, (&raw const *record).addr()];
     // SAFETY: libc has made this thread, which has no result yet.
     unsafe {
-        if let Some(offset) = glibc::thread_result_offset(thread_pointer(), start) {
+        if let Some(offset) = c_library::thread_result_offset(thread_pointer(), start) {
             RESULT_OFFSET.store(offset, Relaxed);
             ((thread_pointer() + offset) as *mut usize).write(0);
         }
@@ -78,11 +78,12 @@ arch::thread_trampoline!(fn first_function = begin);
 /// Runs in a new thread, before the program's start function.
 extern "C" fn begin(record: &'static Record) -> Continuation {
     // SAFETY: the creator is still in its call, or has named the thread itself.
-    report_release(unsafe { record.name(glibc::handle_of(thread_pointer())) });
+    report_release(unsafe { record.name(c_library::handle_of(thread_pointer())) });
     own().at_end.set(Some(end));
     if slots::expect_exit().is_none() {
         current::miss();
     }
+    heaps::meet_allocator();
     if scan_mode::is_on() {
         prepare_for_scan(record);
     }
@@ -91,9 +92,37 @@ extern "C" fn begin(record: &'static Record) -> Continuation {
     start
 }
 
+arch::thread_trampoline!(fn first_of_uncounted = begin_uncounted);
+
+extern "C" fn begin_uncounted(record: &'static Record) -> Continuation {
+    heaps::meet_allocator();
+    let start = record.begin();
+    hint_at_argument(Hint::RemoveRoot, record);
+    own().record.take().inspect(|record| record.discard());
+    start
+}
+
+/// Creates a thread that is not counted, by a `call` that gives 0 if it works.
+#[inline(always)]
+pub fn create_uncounted(start: Continuation, call: impl FnOnce(Continuation) -> c_int) -> c_int {
+    let record =
+        heaps::must_meet_threads().then(|| Record::new(start, core::ptr::null_mut(), 0, false));
+    let Some((record, _)) = record.flatten() else { return call(start) };
+    hint_at_argument(Hint::AddRoot, record);
+    let status = call(Continuation {
+        function: first_of_uncounted as *const () as usize,
+        argument: (&raw const *record).expose_provenance(),
+    });
+    if status != 0 {
+        hint_at_argument(Hint::RemoveRoot, record);
+        record.discard();
+    }
+    status
+}
+
 fn end() {
     if let Some(record) = own().record.take() {
-        hint_at_result(Hint::AddRoot, glibc::handle_of(thread_pointer()));
+        hint_at_result(Hint::AddRoot, c_library::handle_of(thread_pointer()));
         report_release(record.step(Step::Ended, function!("pthread_exit")));
     }
 }

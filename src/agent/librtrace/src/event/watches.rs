@@ -6,7 +6,7 @@
 
 use core::ffi::c_int;
 
-use preload::glibc::{self, errno};
+use preload::c_library::{self, errno};
 use resource::{Arg, Function, Module, Resource};
 
 use super::report;
@@ -75,7 +75,7 @@ pub fn added<'a>(fd: c_int, watch: c_int, args: impl FnOnce() -> [Arg<'a>; 2]) {
         release(function)(id, site);
     }
     // The check holds a descriptor, whose number another thread could expect or `dup2` over.
-    if is_check_due && glibc::is_single_threaded() {
+    if is_check_due && c_library::is_single_threaded() {
         check(instance, fd);
     }
 }

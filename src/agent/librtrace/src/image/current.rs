@@ -16,6 +16,8 @@ use crate::base::sys;
 pub struct Gates {
     pub header: AtomicU32,
     pub paged: AtomicU32,
+    /// The path of pages, for an allocator that is linked in.
+    pub linked: AtomicU32,
 }
 
 #[repr(C)]
@@ -33,7 +35,7 @@ pub struct Current {
 pub static CURRENT: OwnPage<Current> = OwnPage(Current {
     ledger: AtomicPtr::new(null_mut()),
     is_claimed: AtomicBool::new(false),
-    gates: Gates { header: AtomicU32::new(0), paged: AtomicU32::new(0) },
+    gates: Gates { header: AtomicU32::new(0), paged: AtomicU32::new(0), linked: AtomicU32::new(0) },
     entries: [const { AtomicU16::new(0) }; SITES],
 });
 static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
@@ -101,6 +103,7 @@ pub fn wipe() {
     if !is_wiped_on_fork() {
         gates().header.store(0, Relaxed);
         gates().paged.store(0, Relaxed);
+        gates().linked.store(0, Relaxed);
         CURRENT.0.entries.iter().for_each(|entry| entry.store(0, Relaxed));
         CURRENT.0.ledger.store(null_mut(), Relaxed);
         CURRENT.0.is_claimed.store(false, Relaxed);

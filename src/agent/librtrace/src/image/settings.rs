@@ -4,8 +4,9 @@ use core::ffi::c_char;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
-use preload::glibc;
+use preload::c_library;
 use preload::object::Object;
+use resource::env::LinkedAllocator;
 use resource::{Gap, Gaps, Level, Module, Modules, env};
 
 use crate::base::strings::{Strings, base_name, bytes, members, parse_number, preloads, variable};
@@ -28,6 +29,7 @@ pub struct Settings<'a> {
     pub modules: Modules,
     pub session: u64,
     pub sample_bytes: Option<u64>,
+    pub linked_allocator: LinkedAllocator,
     pub recorder: Option<&'a [u8]>,
     pub command: &'a [u8],
     pub program: &'a [u8],
@@ -59,7 +61,9 @@ impl Settings<'_> {
         let session = get(env::SESSION).map(parse_number);
         let in_range = |bytes: &u64| (1..=env::MAX_SAMPLE_BYTES).contains(bytes);
         let sample_bytes = get(env::SAMPLE_BYTES).map(|text| parse_number(text).filter(in_range));
+        let linked_allocator = get(env::LINKED_ALLOCATOR).map(LinkedAllocator::from_name);
         let bad = sample_bytes == Some(None)
+            || linked_allocator == Some(None)
             || level == Some(None)
             || modules == Some(None)
             || session == Some(None);
@@ -76,6 +80,7 @@ impl Settings<'_> {
             modules: replaced.fold(modules.flatten().unwrap_or(Modules::DEFAULT), Modules::without),
             session: session.flatten().unwrap_or(0),
             sample_bytes: sample_bytes.flatten(),
+            linked_allocator: linked_allocator.flatten().unwrap_or(LinkedAllocator::Warn),
             recorder: get(env::RECORDER),
             command,
             program: get(env::NAME).unwrap_or(command),
@@ -106,7 +111,7 @@ pub fn current_environment() -> Strings {
 }
 
 fn environment() -> Strings {
-    let argc = glibc::initial_stack_pointer();
+    let argc = c_library::initial_stack_pointer();
     // SAFETY: the stack that the kernel made has argc, the arguments, a null, the environment.
     let first = unsafe { argc.add(*argc + 2).cast() };
     let known = [current_environment(), OFFERED.load(Relaxed).cast_const()];
@@ -132,7 +137,7 @@ unsafe fn command<'a>() -> &'a [u8] {
 /// The program must not overwrite its arguments during `'a`, as many do once they run.
 pub unsafe fn arguments<'a>() -> impl Iterator<Item = &'a [u8]> {
     // SAFETY: the kernel put the list after argc on the first stack.
-    unsafe { members(glibc::initial_stack_pointer().add(1).cast()).map(|word| bytes(word)) }
+    unsafe { members(c_library::initial_stack_pointer().add(1).cast()).map(|word| bytes(word)) }
 }
 
 /// # Safety

@@ -39,8 +39,8 @@ static IDENTITIES: [AtomicU64; LIBRARIES] = [const { AtomicU64::new(0) }; LIBRAR
 static KNOWN: [AtomicPtr<Library>; LIBRARIES] = [const { AtomicPtr::new(null_mut()) }; LIBRARIES];
 /// How many entries have ever been used.
 static USED: AtomicUsize = AtomicUsize::new(0);
-/// Whether the ledger has each entry.
-static PUBLISHED: [AtomicBool; LIBRARIES] = [const { AtomicBool::new(false) }; LIBRARIES];
+/// A bit for each entry that the ledger has.
+static PUBLISHED: [AtomicU64; LIBRARIES / 64] = [const { AtomicU64::new(0) }; LIBRARIES / 64];
 /// Guards the list, and holds the path that is being put together.
 static NAMING: Lock<[u8; MAX_PATH]> = Lock::new([0; MAX_PATH]);
 
@@ -105,6 +105,10 @@ pub fn identity(frame: Frame) -> u64 {
     frame.library().map_or(0, |number| IDENTITIES[number % LIBRARIES].load(Relaxed))
 }
 
+fn is_published(number: usize) -> bool {
+    PUBLISHED[number % LIBRARIES / 64].load(Acquire) >> (number % 64) & 1 != 0
+}
+
 fn known(number: usize) -> Option<&'static Library> {
     // SAFETY: the pointer is null or to the arena, which is never unmapped.
     unsafe { KNOWN.get(number)?.load(Acquire).as_ref() }
@@ -132,7 +136,7 @@ unsafe fn look_up(ledger: &LedgerMemory, address: u64) -> Option<usize> {
     let is_same = |&(number, known): &(usize, &Library)| {
         known.start.0.load(Acquire) == library.start
             && has_build_id(known, library.build_id)
-            && PUBLISHED[number % LIBRARIES].load(Acquire)
+            && is_published(number)
     };
     let number = named().find(is_same).map(|(number, _)| number).or_else(|| name(ledger, &library));
     let Some(number) = number else {
@@ -228,7 +232,7 @@ fn add(path: &[u8], build_id: &[u8]) -> Option<(usize, &'static Library)> {
 fn publish(ledger: &LedgerMemory, number: usize, start: u64) -> Option<()> {
     let (from, to) = (known(number)?, ledger.libraries.get(number)?);
     // Reserving overwrites a word, which a reader of a published entry must not see.
-    if !PUBLISHED.get(number)?.load(Relaxed) {
+    if !is_published(number) {
         reserve::all(core::slice::from_ref(to)).ok()?;
     }
     to.path.copy(&from.path);
@@ -240,13 +244,13 @@ fn publish(ledger: &LedgerMemory, number: usize, start: u64) -> Option<()> {
     to.start.set(start);
     ledger.header.status.libraries.raise(number as u64 + 1);
     ledger.header.status.library_changes.add(1);
-    PUBLISHED.get(number)?.store(true, Release);
+    PUBLISHED[number % LIBRARIES / 64].fetch_or(1 << (number % 64), Release);
     Some(())
 }
 
 /// Makes sure that the ledger names the library of a frame, which a forked child's may not.
 pub fn publish_for(ledger: &LedgerMemory, frame: Frame) {
-    let is_missing = |&number: &usize| !PUBLISHED[number % LIBRARIES].load(Acquire);
+    let is_missing = |&number: &usize| !is_published(number);
     if let Some(number) = frame.library().filter(is_missing)
         && let _blocked = sys::SignalsBlocked::new()
         && let Some(_guard) = NAMING.lock()
@@ -281,7 +285,7 @@ pub fn forget_unloaded(ledger: &LedgerMemory) {
     for (number, library) in named() {
         if library.start.get() != 0 && !unwind::is_loaded(library.start.get()) {
             library.start.set(0);
-            if PUBLISHED[number % LIBRARIES].load(Acquire) {
+            if is_published(number) {
                 ledger.libraries[number % LIBRARIES].start.set(0);
                 ledger.header.status.library_changes.add(1);
             }
@@ -348,9 +352,8 @@ pub fn release(unneeded: &LibrarySet) -> Option<()> {
 /// so this must come before the first.
 pub fn publish_all(ledger: &LedgerMemory) {
     let guard = NAMING.lock();
-    let is_missing = |&(number, library): &(usize, &Library)| {
-        library.start.get() != 0 && !PUBLISHED[number % LIBRARIES].load(Acquire)
-    };
+    let is_missing =
+        |&(number, library): &(usize, &Library)| library.start.get() != 0 && !is_published(number);
     let publish =
         |(number, library): (usize, &Library)| publish(ledger, number, library.start.get());
     if guard.is_none() || !named().filter(is_missing).map(publish).all(|done| done.is_some()) {
@@ -361,5 +364,5 @@ pub fn publish_all(ledger: &LedgerMemory) {
 /// A forked child's ledger gains each library when a site or a recorder needs it.
 pub fn after_fork() {
     NAMING.after_fork();
-    PUBLISHED.iter().take(USED.load(Relaxed)).for_each(|flag| flag.store(false, Relaxed));
+    PUBLISHED.iter().for_each(|bits| bits.store(0, Relaxed));
 }

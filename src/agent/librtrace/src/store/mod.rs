@@ -3,6 +3,8 @@
 //! Nothing here reports an event.
 
 pub mod capture;
+pub mod entries;
+pub mod heaps;
 pub mod libraries;
 pub mod live;
 pub mod quarantine;

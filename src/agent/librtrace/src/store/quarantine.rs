@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use preload::glibc;
+use preload::c_library;
 
 use crate::arch;
 use crate::base::arena::{self, Zeroed};
@@ -28,16 +28,23 @@ struct Queues {
 // SAFETY: the fields are integers.
 unsafe impl Zeroed for Queues {}
 
-static ALL: AtomicPtr<Queues> = AtomicPtr::new(core::ptr::null_mut());
+/// The blocks that are held of one allocator's.
+pub struct Quarantine(AtomicPtr<Queues>);
 
-/// Until this is called, no block is held.
-pub fn open() {
-    arena::one::<Queues>().into_iter().for_each(|queues| ALL.store(queues, Release));
-}
+/// For the allocator that comes after the agent, and for one that is linked in.
+pub static SHARED: Quarantine = Quarantine(AtomicPtr::new(core::ptr::null_mut()));
+pub static LINKED: Quarantine = Quarantine(AtomicPtr::new(core::ptr::null_mut()));
 
-/// No further block is held. Those that are stay so.
-pub fn close() {
-    ALL.store(core::ptr::null_mut(), Release);
+impl Quarantine {
+    /// Until this is called, no block is held.
+    pub fn open(&self) {
+        arena::one::<Queues>().into_iter().for_each(|queues| self.0.store(queues, Release));
+    }
+
+    /// No further block is held. Those that are stay so.
+    pub fn close(&self) {
+        self.0.store(core::ptr::null_mut(), Release);
+    }
 }
 
 /// What to give back to the allocator now, of which either may be 0.
@@ -49,9 +56,9 @@ pub type Due = [usize; 2];
 /// # Safety
 /// `block` must be a block of the allocator's, of `size` bytes.
 #[inline(always)]
-pub unsafe fn admit(block: usize, size: usize) -> Due {
+pub unsafe fn admit(quarantine: &Quarantine, block: usize, size: usize) -> Due {
     // SAFETY: the queues lie in the arena for good.
-    let Some(Queues { turns, places }) = (unsafe { ALL.load(Acquire).as_ref() }) else {
+    let Some(Queues { turns, places }) = (unsafe { quarantine.0.load(Acquire).as_ref() }) else {
         return [block, 0];
     };
     let mut first = 0;
@@ -80,7 +87,7 @@ pub unsafe fn admit(block: usize, size: usize) -> Due {
 /// An atomic swap waits for every store before it, and a single thread needs none.
 #[inline(always)]
 fn exchange(place: &AtomicUsize, block: usize) -> usize {
-    if !glibc::is_single_threaded() {
+    if !c_library::is_single_threaded() {
         return place.swap(block, AcqRel);
     }
     let old = place.load(Relaxed);

@@ -11,14 +11,20 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// The word of the thread's control block in which glibc keeps its pointer guard: a random number
-/// that all the threads of a process share.
+/// Where a control block has two random numbers that all the threads of a process share. Only
+/// glibc has the second, and some programs change its first.
+pub(crate) const STACK_GUARD: usize = 0x28;
+pub(crate) const POINTER_GUARD: usize = 0x30;
+
+/// One of those words of the calling thread's.
 #[inline(always)]
-pub(crate) fn pointer_guard() -> usize {
-    let guard;
-    // SAFETY: the control block's header is longer than this offset.
-    unsafe { asm!("mov {0}, fs:0x30", out(reg) guard, options(nomem, nostack)) };
-    guard
+pub(crate) fn control_word(offset: usize) -> usize {
+    let word;
+    // SAFETY: the control block's header is longer than either offset.
+    unsafe {
+        asm!("mov {0}, fs:[{1}]", lateout(reg) word, in(reg) offset, options(nomem, nostack))
+    };
+    word
 }
 
 /// Whether the kernel lets a program execute [`thread_register`].
@@ -40,14 +46,18 @@ pub(crate) unsafe fn thread_register() -> usize {
     base
 }
 
-/// The stack pointer that `longjmp` will restore. glibc stores it rotated, and xored with the
-/// pointer guard.
+/// The word of a `jmp_buf` that has the stack pointer.
 ///
 /// # Safety
 /// `buffer` must be the address of a `jmp_buf`.
-pub unsafe fn jump_target(buffer: usize) -> usize {
+pub(crate) unsafe fn stack_pointer_in(buffer: usize) -> usize {
     // SAFETY: a `jmp_buf` begins with eight words, of which the seventh is the stack pointer.
-    unsafe { (buffer as *const usize).add(6).read() }.rotate_right(17) ^ pointer_guard()
+    unsafe { (buffer as *const usize).add(6).read() }
+}
+
+/// glibc stores such a pointer xored with its guard, and rotated.
+pub(crate) fn unmangle(stored: usize) -> usize {
+    stored.rotate_right(17) ^ control_word(POINTER_GUARD)
 }
 
 /// Asks the resolver of an indirect function (`STT_GNU_IFUNC`) for the function's address.
@@ -111,6 +121,7 @@ macro_rules! private_mem_functions {
 macro_rules! weak_address {
     ($name:ident) => {{
         let address: usize;
+        #[allow(unused_unsafe)]
         // SAFETY: this reads one word of the GOT, which the loader has filled in.
         unsafe {
             core::arch::asm!(
@@ -131,7 +142,7 @@ macro_rules! weak_address {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! wrapper_row {
-    ($name:ident, $wrapper:path, $next:path, $is_exported:literal) => {
+    ($name:ident, $wrapper:path, $next:path) => {
         #[cfg(panic = "abort")]
         core::arch::global_asm!(
             concat!(".set .Lwrapper_", stringify!($name), ", {wrapper}"),
@@ -143,11 +154,9 @@ macro_rules! wrapper_row {
             concat!(".long .Lname_", stringify!($name), " - ."),
             concat!(".long .Lwrapper_", stringify!($name), " - ."),
             ".long {next} - .",
-            ".long {is_exported}",
             ".popsection",
             wrapper = sym $wrapper,
             next = sym $next,
-            is_exported = const $is_exported as u32,
         );
     };
 }

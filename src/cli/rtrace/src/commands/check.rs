@@ -64,6 +64,8 @@ pub struct Args {
     /// Do not clear new blocks, delay frees or turn pools off; stale pointers may then hide leaks
     #[arg(long)]
     no_scrub: bool,
+    #[command(flatten)]
+    linked: flags::Linked,
     /// Keep the trace in this file, for `rtrace report`
     #[arg(short, long, value_name = "TRACE")]
     output: Option<PathBuf>,
@@ -163,8 +165,15 @@ fn check(args: Args) -> anyhow::Result<ExitCode> {
     let mut outputs = open_outputs(&args)?;
     let new_baseline = args.write_baseline.as_deref().map(Output::create).transpose()?;
     let (selection, scrub) = (args.modules.map(for_scan), !args.no_scrub);
-    let setup = Setup { selection, keep: true, scan: true, no_pools: scrub, ..Setup::default() };
-    let prepared = setup.prepare(&args.command[0], &args.command[1..])?;
+    let setup = Setup {
+        selection,
+        keep: true,
+        scan: true,
+        no_pools: scrub,
+        linked_allocator: args.linked.linked_allocator,
+        ..Setup::default()
+    };
+    let prepared = setup.for_measurement().prepare(&args.command[0], &args.command[1..])?;
     let file = create_trace(args.output.as_deref(), args.force)?;
     let options = record::Options { scan: true, scrub, ..record::Options::default() };
     let recording = Recording::for_command(&prepared, &options, file.try_clone()?)?;

@@ -47,11 +47,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let setup = args.agent.setup();
-    let has_settings =
-        setup.selection.is_some() || setup.level.is_some() || setup.sample_bytes.is_some();
+    let has_settings = setup.selection.is_some()
+        || setup.level.is_some()
+        || setup.sample_bytes.is_some()
+        || setup.linked_allocator.is_some();
     output::require(
         !has_settings || !args.command.is_empty(),
-        "-e, --level and --sample-bytes need a command: a process keeps the settings that it started with",
+        "-e, --level, --sample-bytes and --linked-allocator need a command: a process keeps the settings that it started with",
     )?;
     let watch = Watch::new(args.marks.naming(), Suppression::read_all(&args.suppressions)?);
     let json = args.json.as_deref().map(Output::create).transpose()?;

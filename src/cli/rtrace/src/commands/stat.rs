@@ -37,10 +37,10 @@ pub struct Args {
     #[arg(short, long)]
     all: bool,
     /// A running or killed process. Without the agent, it is shown as /proc knows it
-    #[arg(short, long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes"])]
+    #[arg(short, long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes", "linked_allocator"])]
     pid: Option<u32>,
     /// List the killed processes; with -p, show that one even if another has its pid now
-    #[arg(long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes"])]
+    #[arg(long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes", "linked_allocator"])]
     dead: bool,
     /// The command and its arguments
     #[arg(value_name = "COMMAND", group = "subject", trailing_var_arg = true)]
@@ -62,7 +62,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             report => (None, report?),
         },
         None => {
-            let prepared = args.agent.setup().prepare(&args.command[0], &args.command[1..])?;
+            let prepared = args
+                .agent
+                .setup()
+                .for_measurement()
+                .prepare(&args.command[0], &args.command[1..])?;
             let (ending, report) = StatReport::of_command(prepared, wanted)?;
             (Some(ending), report)
         }

@@ -209,6 +209,7 @@ impl Holdings {
             },
             Hint::AddRoot => self.regions.add(range),
             Hint::RemoveRoot => self.regions.remove(range, time),
+            Hint::AllocatorsMapping => _ = self.mappings.live.remove(range.start),
             Hint::Watch | Hint::Resume => {}
         }
     }

@@ -7,9 +7,8 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicUsize};
 
-use ledger::layout::Identity;
 use ledger::private::Allocator;
-use preload::glibc::{self, size_in_chunk_header};
+use preload::c_library::{self, size_in_chunk_header};
 use preload::next::{Failure, Next};
 use preload::object::{Definition, Object};
 use resource::{Function, Gap, Gaps, Resource};
@@ -52,8 +51,8 @@ static SIZES: AtomicU8 = AtomicU8::new(NONE);
 static PROVEN: AtomicU32 = AtomicU32::new(0);
 /// A bit for each function, by number, that the allocator lacks and so leaves to glibc.
 static LEFT_TO_LIBC: AtomicUsize = AtomicUsize::new(0);
-/// mimalloc aligns a block by starting within a larger one, and then gives only the size of the rest.
-static ALIGNS_WITHIN: AtomicBool = AtomicBool::new(false);
+static KIND: AtomicU8 = AtomicU8::new(0);
+static HAS_ALIASES: AtomicBool = AtomicBool::new(false);
 /// Where sizes are [`PAGED`], the request alone decides them: what was granted for each, or 0.
 #[unsafe(link_section = ".bss.tables")]
 pub static GRANTED: [AtomicU16; SMALL_REQUESTS] = [const { AtomicU16::new(0) }; SMALL_REQUESTS];
@@ -69,14 +68,8 @@ pub fn allocator() -> Option<Object<'static>> {
     unsafe { Next::new("malloc", Failure::Null).find() }.map(Definition::object)
 }
 
-/// Whether a call from this address is the allocator's. It takes memory from the kernel with no
-/// mark on the thread as it starts, and under the fast path.
-pub fn is_allocators_code(address: usize) -> bool {
-    allocator().is_some_and(|it| it.code().any(|code| code.contains(&address)))
-}
-
 /// Finds out which allocator serves the program, and whether it can be seen.
-pub fn start(identity: &Identity) -> Gaps {
+pub fn start() -> Gaps {
     // SAFETY: the agent defines the name, and it and all objects before it stay loaded.
     if unsafe { Object::define_globally(b"malloc") }.map(Definition::object) != Object::own() {
         return Gaps(0).with(Gap::OwnAllocator);
@@ -87,7 +80,7 @@ pub fn start(identity: &Identity) -> Gaps {
     if resource::SANITIZERS.into_iter().any(defines) {
         return Gaps(0).with(Gap::OwnAllocator);
     }
-    let sizes = if defines(glibc::LIBC_MARKER) {
+    let sizes = if defines(c_library::MARKER_OF_GLIBC) {
         UNPROVEN
     } else if defines("malloc_usable_size") {
         let optional = const {
@@ -107,16 +100,29 @@ pub fn start(identity: &Identity) -> Gaps {
     };
     let kind = match () {
         () if sizes == UNPROVEN => Allocator::Glibc,
+        () if allocator.is_some_and(Object::is_libc) => Allocator::Musl,
         () if defines("mallctl") => Allocator::Jemalloc,
         () if defines("tc_malloc") => Allocator::Tcmalloc,
         () if defines("mi_malloc") => Allocator::Mimalloc,
         () => Allocator::Other,
     };
-    let has_pages = sizes == ASKED && kind != Allocator::Other && !scan_mode::is_on();
-    ALIGNS_WITHIN.store(kind == Allocator::Mimalloc, Relaxed);
+    let has_pages = sizes == ASKED
+        && !matches!(kind, Allocator::Other | Allocator::Musl)
+        && !scan_mode::is_on();
     SIZES.store(if has_pages { UNROUNDED } else { sizes }, Relaxed);
-    identity.allocator.set(kind as u64);
+    KIND.store(kind as u8, Relaxed);
+    HAS_ALIASES.store(defines(c_library::MALLOC_ALIAS), Relaxed);
     Gaps(0)
+}
+
+/// Which allocator that is, if it can be seen.
+pub fn kind() -> Option<Allocator> {
+    Allocator::from_number(KIND.load(Relaxed).into())
+}
+
+/// Whether the allocator also defines glibc's second names for `malloc` and its kin.
+pub fn has_aliases() -> bool {
+    HAS_ALIASES.load(Relaxed)
 }
 
 /// Whether there is a way to size blocks, so that the heap can be counted.
@@ -201,6 +207,12 @@ unsafe fn ask(block: Block) -> usize {
     })
 }
 
+/// Asks jemalloc for a size, to no other end.
+pub fn ask_about_null() {
+    // SAFETY: jemalloc takes null.
+    (kind() == Some(Allocator::Jemalloc)).then(|| unsafe { ask(core::ptr::null_mut()) });
+}
+
 /// What a request for no alignment is known to be granted, or 0.
 #[inline(always)]
 fn granted(requested: usize) -> u16 {
@@ -218,6 +230,14 @@ pub enum Request {
     Special,
     /// In the place of another, of which it keeps this many bytes.
     Resize(usize),
+    /// The same, and perhaps with an alignment.
+    SpecialResize(usize),
+}
+
+impl Request {
+    fn may_be_aligned(self) -> bool {
+        matches!(self, Self::Special | Self::SpecialResize(_))
+    }
 }
 
 /// The size of a new block, unless the block cannot be counted.
@@ -239,8 +259,19 @@ pub unsafe fn measure(
             UNROUNDED | PAGED if is_own() => Some(measure_paged(request, requested, block)),
             UNPROVEN => Some(prove(block)),
             TABLE => insert(block, requested).map(|()| requested),
-            _ => Some(size_in_chunk_header(block)),
+            ASKED | UNROUNDED | PAGED => Some(size_in_chunk_header(block)),
+            _ => Some(size_in_glibc(block)),
         }
+    }
+}
+
+/// # Safety
+/// `block` must be a live block of glibc's.
+#[inline(always)]
+unsafe fn size_in_glibc(block: Block) -> usize {
+    // SAFETY: the block has a header. For a mapped one, glibc too reads no more than that.
+    unsafe {
+        if c_library::is_mapped_chunk(block) { ask(block) } else { size_in_chunk_header(block) }
     }
 }
 
@@ -248,23 +279,47 @@ pub unsafe fn measure(
 /// `block` must be a new block of the allocator's.
 #[inline(never)]
 unsafe fn measure_paged(request: Request, requested: usize, block: Block) -> usize {
+    let trusts = |is_rounded| {
+        if is_rounded && SIZES.compare_exchange(UNROUNDED, PAGED, SeqCst, Relaxed).is_ok() {
+            open_fast_path();
+        }
+        SIZES.load(Relaxed) == PAGED
+    };
+    // SAFETY: the block is live.
+    note_paged(kind(), request, requested, block, || unsafe { ask(block) }, trusts)
+}
+
+/// Whether the tables of sizes are in use for the allocator that comes after the agent.
+pub fn are_paged() -> bool {
+    matches!(SIZES.load(Relaxed), UNROUNDED | PAGED)
+}
+
+/// Gives the size of a new block, and brings the tables up to date. `trusts` is told whether the
+/// allocator has rounded a request up, and answers whether it ever has.
+#[inline(always)]
+pub fn note_paged(
+    allocator: Option<Allocator>,
+    request: Request,
+    requested: usize,
+    block: Block,
+    ask: impl FnOnce() -> usize,
+    trusts: impl FnOnce(bool) -> bool,
+) -> usize {
     let is_plain = matches!(request, Request::Plain | Request::Zeroed);
     let known = if is_plain { usize::from(granted(requested)) } else { 0 };
-    // SAFETY: the block is live.
-    let size = if known != 0 { known } else { unsafe { ask(block) } };
-    if request == Request::Special && ALIGNS_WITHIN.load(Relaxed) {
+    let size = if known != 0 { known } else { ask() };
+    // mimalloc aligns a block by starting within a larger one, and then gives only the size of the rest.
+    if request.may_be_aligned() && allocator == Some(Allocator::Mimalloc) {
         page_sizes::bar(block as u64);
     } else {
         page_sizes::note(block as u64, size as u64);
     }
-    if is_plain && known == 0 {
-        let is_rounded = requested >= size_of::<usize>() && size > requested;
-        if is_rounded && SIZES.compare_exchange(UNROUNDED, PAGED, SeqCst, Relaxed).is_ok() {
-            open_fast_path();
-        }
-        if let Some(granted) = GRANTED.get(requested).filter(|_| SIZES.load(Relaxed) == PAGED) {
-            granted.store(size.try_into().unwrap_or(0), Relaxed);
-        }
+    if is_plain
+        && known == 0
+        && trusts(requested >= size_of::<usize>() && size > requested)
+        && let Some(granted) = GRANTED.get(requested)
+    {
+        granted.store(size.try_into().unwrap_or(0), Relaxed);
     }
     size
 }
@@ -285,7 +340,7 @@ fn insert(block: Block, size: usize) -> Option<()> {
 #[cold]
 unsafe fn prove(block: Block) -> usize {
     // SAFETY: the block is glibc's, or that of a tool such as Valgrind that replaces glibc's code.
-    let (size, in_header) = unsafe { (ask(block), size_in_chunk_header(block)) };
+    let (size, in_header) = unsafe { (ask(block), size_in_glibc(block)) };
     if size != in_header {
         SIZES.store(ASKED, Relaxed);
     } else if PROVEN.fetch_add(1, Relaxed) + 1 == PROOFS {
@@ -314,15 +369,15 @@ pub unsafe fn take(block: Block) -> Option<usize> {
                 let info = ids::LIVE.remove(Resource::MEMORY, block as u64);
                 info.inspect_err(|_| current::miss()).ok()?.map(|info| info.size as usize)
             }
-            _ => Some(size_in_chunk_header(block)),
+            _ => Some(size_in_glibc(block)),
         }
     }
 }
 
 /// Undoes [`take`] for a block that stays.
 #[cold]
-pub fn restore(block: Block, size: Option<usize>) {
-    if let Some(size) = size.filter(|_| SIZES.load(Relaxed) == TABLE) {
+pub fn restore(block: Block, size: usize) {
+    if SIZES.load(Relaxed) == TABLE {
         insert(block, size);
     }
 }

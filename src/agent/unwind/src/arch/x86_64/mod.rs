@@ -1,6 +1,7 @@
 //! What is specific to x86-64.
 
 mod code;
+mod epilogue;
 mod expression;
 mod instruction;
 mod registers;
@@ -12,6 +13,7 @@ use core::ops::Range;
 pub use code::{
     CALL_BYTES, SIGNAL_RETURN, ends_with_call, has_frame_pointer, leaves_by_frame_pointer,
 };
+pub use epilogue::rule_by_epilogue;
 pub use expression::{cfa_expression, saved_expression};
 pub use registers::{FRAME_POINTER, Registers, STACK_POINTER};
 pub use rule::Rule;

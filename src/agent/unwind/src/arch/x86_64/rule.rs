@@ -39,6 +39,17 @@ impl Rule {
     /// The code is in no object, and may keep a frame pointer.
     pub const GENERATED: Self = Self(Self::FRAMED.0 | 1 << 9);
 
+    /// The frame is the kernel's, for a signal handler.
+    pub const OF_SIGNAL: Self = Self(SIGNAL);
+
+    /// The rule of a frame of this many bytes, with its return address. It may keep its caller's
+    /// frame pointer so many bytes below its top.
+    pub fn of_frame(bytes: i32, saved_at: Option<i32>) -> Option<Self> {
+        let slot = u32::try_from(saved_at.unwrap_or(0) / 8).ok().filter(|&slot| slot < 1 << 6)?;
+        let words = u32::try_from(bytes / 8).ok().filter(|&words| words < 1 << 23)?;
+        Some(Self(FROM_SP | slot << 3 | words << 9))
+    }
+
     /// The rule that says what `row` does.
     pub fn of(row: Row, is_signal: bool) -> Self {
         let rule = match row {

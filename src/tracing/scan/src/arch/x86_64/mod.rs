@@ -1,5 +1,7 @@
 //! What the scan assumes of x86-64: registers, pointers, thread-local storage and some machine code.
 
+mod epilogue;
+mod registers;
 mod slots;
 
 use std::mem::offset_of;
@@ -11,6 +13,8 @@ use ledgers::PausedThread;
 use processes::ptrace::Tracee;
 use processes::ptrace::arch::RED_ZONE;
 
+pub use self::epilogue::caller_by_epilogue;
+pub use self::registers::Registers;
 pub use self::slots::used_slots;
 use crate::memory::Memory;
 
@@ -26,15 +30,6 @@ pub const RETURN_ADDRESS: Register = X86_64::RA;
 /// The kernel does not tell a signal handler which call it has interrupted.
 const UNKNOWN_CALL: u64 = u64::MAX;
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
-
-/// The registers that can be recovered for each frame of a stack.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Registers {
-    pub instruction_pointer: u64,
-    pub stack_pointer: u64,
-    /// Those that a call preserves.
-    pub saved: [u64; SAVED_REGISTERS],
-}
 
 /// What a thread was doing when it was looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

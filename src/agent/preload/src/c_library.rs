@@ -1,18 +1,34 @@
-//! All that preloaded libraries know of glibc beyond POSIX and ELF. A port to another C library
-//! replaces this file.
+//! All that preloaded libraries know of glibc beyond POSIX and ELF, and the choice between that and
+//! [`musl`]. One build loads under both, so what only one of them defines is a weak reference.
 
 use core::ffi::{c_char, c_int, c_void};
 use core::mem::MaybeUninit;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 #[cfg(not(target_env = "gnu"))]
-compile_error!("the libraries that rtrace preloads have not been ported to this C library");
+compile_error!("the libraries that rtrace preloads are built against glibc");
 
-/// A function that no object but libc defines.
-pub const LIBC_MARKER: &str = "gnu_get_libc_version";
-/// libc's own `clock_gettime`, under a name that libfaketime does not wrap.
+use crate::{arch, musl, weak_address};
+
+pub use musl::is_in_use as is_musl;
+
+/// A function that no object but glibc defines.
+pub const MARKER_OF_GLIBC: &str = "gnu_get_libc_version";
+/// glibc's own `clock_gettime`, under a name that libfaketime does not wrap.
 pub const CLOCK_GETTIME: &str = "__clock_gettime";
+/// One of glibc's second names for `malloc` and its kin.
+pub const MALLOC_ALIAS: &str = "__libc_malloc";
+
+/// Gives a macro those of `malloc`, `calloc`, `memalign`, `valloc`, `pvalloc`, `realloc` and `free`.
+#[macro_export]
+macro_rules! with_heap_aliases {
+    ($then:ident) => {
+        $then!(__libc_malloc __libc_calloc __libc_memalign __libc_valloc __libc_pvalloc __libc_realloc __libc_free);
+    };
+}
+pub use with_heap_aliases;
+
 /// `pthread_setspecific` allocates for a key with this number or a higher one.
 pub const FIRST_ALLOCATING_KEY: u32 = 32;
 
@@ -39,12 +55,12 @@ pub(crate) struct LinkMap {
     pub next: *mut LinkMap,
 }
 
-/// Three fields that follow one another in the private part of `struct link_map`.
+/// Three fields that follow one another in the private part of glibc's `struct link_map`.
 #[repr(C)]
-pub(crate) struct ProgramHeaders {
-    pub first: *const libc::Elf64_Phdr,
+struct ProgramHeaders {
+    first: *const libc::Elf64_Phdr,
     entry: u64,
-    pub count: u16,
+    count: u16,
 }
 
 /// The start of `struct r_debug`.
@@ -52,33 +68,56 @@ pub(crate) struct ProgramHeaders {
 struct Debug {
     version: i32,
     first: *mut LinkMap,
+    breakpoint: usize,
+    /// 0 unless objects are being added to the list or taken out.
+    state: AtomicI32,
 }
 
 type ForkHandler = Option<extern "C" fn()>;
 
-unsafe extern "C" {
-    static _r_debug: Debug;
-    safe static __libc_stack_end: *const usize;
-    safe static __libc_single_threaded: AtomicU8;
+type Handler = extern "C" fn(*mut c_void);
 
-    fn __register_atfork(
-        prepare: ForkHandler,
-        parent: ForkHandler,
-        child: ForkHandler,
-        owner: *mut c_void,
-    ) -> c_int;
-    fn __cxa_atexit(
-        handler: extern "C" fn(*mut c_void),
-        argument: *mut c_void,
-        owner: *mut c_void,
-    ) -> c_int;
-    fn __cxa_at_quick_exit(handler: extern "C" fn(*mut c_void), owner: *mut c_void) -> c_int;
+unsafe extern "C" {
+    fn __cxa_atexit(handler: Handler, argument: *mut c_void, owner: *mut c_void) -> c_int;
+}
+
+/// A symbol that only the C library that is in use defines.
+pub fn marker() -> &'static str {
+    if is_musl() { musl::MARKER } else { MARKER_OF_GLIBC }
+}
+
+fn debug() -> *const Debug {
+    (if is_musl() { musl::debug() } else { weak_address!(_r_debug) }) as *const Debug
 }
 
 /// The head of the loader's list of objects, which is the program.
 pub(crate) fn first_link_map() -> *mut LinkMap {
-    // SAFETY: the loader fills `_r_debug` in before any other code runs.
-    unsafe { _r_debug.first }
+    // SAFETY: the loader fills the struct in before any other code runs.
+    unsafe { (*debug()).first }
+}
+
+/// Whether the loader is adding objects to its list or taking some out.
+pub fn is_list_changing() -> bool {
+    // SAFETY: the struct is the loader's, and lasts for good.
+    unsafe { &(*debug()).state }.load(Relaxed) != 0
+}
+
+/// The program headers that an entry of the loader's list has, and their number.
+///
+/// # Safety
+/// The entry must be the loader's.
+pub(crate) unsafe fn program_headers(
+    map: *const LinkMap,
+) -> Option<(*const libc::Elf64_Phdr, usize)> {
+    // SAFETY: every entry has these fields at the same offset.
+    unsafe {
+        if is_musl() {
+            return Some(musl::program_headers(map.cast()));
+        }
+        let ProgramHeaders { first, count, .. } =
+            map.byte_add(program_headers_offset()?).cast::<ProgramHeaders>().read();
+        Some((first, count.into()))
+    }
 }
 
 /// The address of the head of the loader's list, for a reader outside the process.
@@ -86,7 +125,7 @@ pub fn list_of_objects() -> usize {
     first_link_map().addr()
 }
 
-/// Where in a `struct link_map` the address of the program headers lies.
+/// Where in a `struct link_map` of glibc's the address of the program headers lies.
 ///
 /// That differs from release to release, and no function gives them without taking the loader's
 /// lock or erasing a pending `dlerror`. So the program's own entry is searched for what the kernel
@@ -108,7 +147,7 @@ pub fn program_headers_offset() -> Option<usize> {
         })
     };
     let known = Some(FOUND.load(Relaxed)).filter(|&offset| offset != 0);
-    known.or_else(|| search().inspect(|&offset| FOUND.store(offset, Relaxed)))
+    known.or_else(|| (!is_musl()).then(search)?.inspect(|&offset| FOUND.store(offset, Relaxed)))
 }
 
 /// The calling thread's `errno`.
@@ -128,11 +167,32 @@ pub fn set_errno(errno: i32) {
 /// arguments, a null and the environment.
 #[inline]
 pub fn initial_stack_pointer() -> *const usize {
-    __libc_stack_end
+    match weak_address!(__libc_stack_end) {
+        0 => musl::initial_stack_pointer(),
+        // SAFETY: the loader sets this variable before any other code runs.
+        variable => unsafe { *(variable as *const *const usize) },
+    }
 }
 
-/// An address in the top page of the stack of a thread other than the main one. glibc puts the
-/// thread's control block there, even in a stack that the program provides.
+/// A word of the calling thread's control block that is the same in all of the library's threads,
+/// and that no program changes.
+#[inline(always)]
+pub fn mark_of_threads() -> usize {
+    arch::control_word(if is_musl() { arch::STACK_GUARD } else { arch::POINTER_GUARD })
+}
+
+/// The stack pointer that `longjmp` will restore.
+///
+/// # Safety
+/// `buffer` must be the address of a `jmp_buf`.
+pub unsafe fn jump_target(buffer: usize) -> usize {
+    // SAFETY: the contracts are the same.
+    let stored = unsafe { arch::stack_pointer_in(buffer) };
+    if is_musl() { stored } else { arch::unmangle(stored) }
+}
+
+/// An address in the top page of the stack of a thread other than the main one. Both libraries put
+/// the thread's control block there, as a rule even in a stack that the program provides.
 #[inline]
 pub fn thread_stack_top(thread_pointer: usize) -> usize {
     thread_pointer
@@ -144,21 +204,24 @@ pub fn handle_of(thread_pointer: usize) -> libc::pthread_t {
     thread_pointer as libc::pthread_t
 }
 
-/// The child behind a stream of `popen`'s. Its pid follows the `FILE` and that one's table of
+/// The child behind a stream of `popen`'s. In glibc its pid follows the `FILE` and that one's table of
 /// functions, and no call gives it.
 ///
 /// # Safety
 /// `stream` must have come from `popen`, and be open.
 pub unsafe fn child_of_popen(stream: *mut libc::FILE) -> libc::pid_t {
     const SIZE_OF_FILE: usize = 216;
-    // SAFETY: `popen` allocates the stream as the first field of a larger struct.
-    unsafe { stream.byte_add(SIZE_OF_FILE + size_of::<usize>()).cast::<libc::pid_t>().read() }
+    let offset = if is_musl() { musl::CHILD_OF_STREAM } else { SIZE_OF_FILE + size_of::<usize>() };
+    // SAFETY: glibc allocates the stream as the first field of a larger struct, and musl's has it.
+    unsafe { stream.byte_add(offset).cast::<libc::pid_t>().read() }
 }
 
-/// Whether the process has never started a second thread.
+/// Whether the process is known never to have started a second thread. musl does not tell.
 #[inline]
 pub fn is_single_threaded() -> bool {
-    __libc_single_threaded.load(Relaxed) != 0
+    // SAFETY: the address is 0, or that of glibc's variable.
+    unsafe { (weak_address!(__libc_single_threaded) as *const AtomicU8).as_ref() }
+        .is_some_and(|it| it.load(Relaxed) != 0)
 }
 
 /// Has `fork` call `handler` in the child. `exit` would remove a handler from `pthread_atfork`
@@ -167,12 +230,17 @@ pub fn is_single_threaded() -> bool {
 /// # Safety
 /// The handler's library must never be unloaded.
 pub unsafe fn on_fork_in_child(handler: extern "C" fn()) {
-    // SAFETY: the handler stays loaded, and the other arguments may be null.
-    unsafe { __register_atfork(None, None, Some(handler), null_mut()) };
+    type Register = extern "C" fn(ForkHandler, ForkHandler, ForkHandler, *mut c_void) -> c_int;
+    let address =
+        if is_musl() { weak_address!(pthread_atfork) } else { weak_address!(__register_atfork) };
+    // SAFETY: 0 is `None`. musl's function lacks only the last parameter, and any may be null.
+    let register = unsafe { core::mem::transmute::<usize, Option<Register>>(address) };
+    register.inspect(|register| _ = register(None, None, Some(handler), null_mut()));
 }
 
 /// From a destructor, registers an `atexit` handler. glibc runs it after `_dl_fini`, so after
-/// every destructor, and reuses `_dl_fini`'s slot, so it does not allocate.
+/// every destructor, and reuses `_dl_fini`'s slot, so it does not allocate. musl would never run
+/// it, but runs the destructors of preloaded libraries last.
 ///
 /// # Safety
 /// The handler's library must never be unloaded.
@@ -186,21 +254,28 @@ pub unsafe fn after_destructors(handler: extern "C" fn(*mut c_void)) {
 /// # Safety
 /// The handler's library must never be unloaded.
 pub unsafe fn at_quick_exit(handler: extern "C" fn(*mut c_void)) {
-    // SAFETY: the handler stays loaded.
-    unsafe { __cxa_at_quick_exit(handler, null_mut()) };
+    type Register = extern "C" fn(Handler, *mut c_void) -> c_int;
+    let address =
+        if is_musl() { weak_address!(at_quick_exit) } else { weak_address!(__cxa_at_quick_exit) };
+    // SAFETY: 0 is `None`. musl's function lacks only the last parameter, which may be null.
+    let register = unsafe { core::mem::transmute::<usize, Option<Register>>(address) };
+    register.inspect(|register| _ = register(handler, null_mut()));
 }
 
-/// Where in a thread's control block its result will be kept for whoever joins it. That is two
-/// words before its start function and argument, which are searched for.
+/// Where in a thread's control block its result will be kept for whoever joins it. In glibc that
+/// is two words before its start function and argument, which are searched for.
 ///
 /// # Safety
-/// `thread_pointer` must be that of a running thread of `pthread_create`'s.
+/// `thread_pointer` must be that of the calling thread, which `pthread_create` has just started.
 pub unsafe fn thread_result_offset(thread_pointer: usize, start: [usize; 2]) -> Option<usize> {
     /// The block has been longer than this in every release.
     const SEARCHED_BYTES: usize = 2048;
     // SAFETY: the words lie within the block. Other threads may write some, so the reads are atomic.
     let word =
         |at: usize| unsafe { AtomicUsize::from_ptr((thread_pointer + at) as *mut _) }.load(Relaxed);
+    if is_musl() {
+        return musl::thread_result_offset(word, (&raw const start).addr());
+    }
     (0..SEARCHED_BYTES / 8 - 4)
         .map(|index| 8 * index)
         .find(|at| word(at + 16) == start[0] && word(at + 24) == start[1])
@@ -215,7 +290,8 @@ pub unsafe fn is_mapped_chunk(block: *mut c_void) -> bool {
     unsafe { AtomicUsize::from_ptr(block.cast::<usize>().sub(1)) }.load(Relaxed) & 2 != 0
 }
 
-/// The usable size of a heap block, from its chunk's header.
+/// The usable size of a heap block, from its chunk's header. From glibc 2.43 on, that of a
+/// [mapped](is_mapped_chunk) one is a word more.
 ///
 /// The word before a block holds the chunk's size and three flags. The block may also use the
 /// first word of the next chunk, unless the chunk was mapped by itself (flag 2).

@@ -1,0 +1,4 @@
+#[global_allocator]
+static HEAP: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+include!("../rounds.rs");

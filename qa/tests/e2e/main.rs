@@ -38,6 +38,7 @@ mod moved_headers;
 mod musl;
 mod names;
 mod numbers;
+mod other_systems;
 mod overwrite;
 mod own_modules;
 mod packages;

@@ -19,7 +19,8 @@ __attribute__((noinline)) static void pin_the_top(void) { last = malloc(40); }
 /* A page map that is taken too early still has this block. */
 __attribute__((destructor)) static void clean_up(void) { free(late); }
 
-/* 5 pages with data, 3 written with zeroes, 2 only read, 6 untouched. */
+/* 5 pages with data, 3 written with zeroes, 2 only read, 6 untouched. Where the kernel has guard
+ * pages, as glibc 2.42 uses for stacks, the last two are such. */
 static void lay_out_pages(void) {
     volatile char *pages = (char *)0x200000000000;
     if (mmap((void *)pages, 16 * PAGE, PROT_READ | PROT_WRITE,
@@ -27,6 +28,8 @@ static void lay_out_pages(void) {
         exit(1);
     for (int page = 0; page < 8; page++) pages[page * PAGE] = page < 5;
     for (int page = 8; page < 10; page++) (void)pages[page * PAGE];
+    enum { GUARD_INSTALL = 102 };
+    madvise((void *)(pages + 14 * PAGE), 2 * PAGE, GUARD_INSTALL);
 }
 
 int main(int argc, char **argv) {

@@ -51,6 +51,16 @@ APART static void switch_to(void *stack) {
 
 static void *work(void *unused) {
     char inner[STACK] = {0};
+    /* From glibc 2.42 a guard is no mapping of its own, and a stack merges with its neighbours. */
+    if (IS("unguarded-fiber")) {
+        enum { GUARD_INSTALL = 102 };
+        pthread_attr_t own;
+        void *bottom;
+        pthread_getattr_np(pthread_self(), &own);
+        pthread_attr_getstack(&own, &bottom, &(size_t){0});
+        pthread_attr_destroy(&own);
+        madvise(bottom, 4096, GUARD_INSTALL);
+    }
     if (IS("result"))
         return sem_post(&parked), malloc(10);
     if (IS("own-stack"))

@@ -39,8 +39,9 @@ impl PageEntry {
         self.0 & 1 << 63 != 0
     }
 
+    /// A guard page, as glibc 2.42 puts below a thread's stack, has that bit too.
     pub fn is_swapped(self) -> bool {
-        self.0 & 1 << 62 != 0
+        self.0 & (1 << 62 | 1 << 58) == 1 << 62
     }
 
     pub fn is_file_or_shared(self) -> bool {

@@ -31,10 +31,20 @@ struct Server {
 }
 
 impl Debuginfod {
-    /// The servers in `urls`, which are separated by spaces.
+    /// The servers in `urls`, which are separated by spaces. Those whose files must have a good
+    /// signature are left out: none is checked here, and other clients trust the cache.
     pub fn new(urls: &str, cache: PathBuf) -> Self {
-        let servers = urls.split_whitespace().filter(|url| !url.starts_with("ima:")).map(|url| {
-            Server { url: url.trim_end_matches('/').into(), is_down: AtomicBool::new(false) }
+        let mut is_enforcing = false;
+        let urls = urls.split_whitespace().filter(|word| match word.strip_prefix("ima:") {
+            Some(policy) => {
+                is_enforcing = policy == "enforcing";
+                false
+            }
+            None => !is_enforcing,
+        });
+        let servers = urls.map(|url| Server {
+            url: url.trim_end_matches('/').into(),
+            is_down: AtomicBool::new(false),
         });
         Self { servers: servers.collect(), cache }
     }

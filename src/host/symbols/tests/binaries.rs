@@ -211,7 +211,9 @@ fn debuginfod_is_asked_once_and_its_answer_is_checked() {
             request[0].clone()
         })
     });
-    let debuginfod = Some(Debuginfod::new(&urls.join(" "), library.dir.path().join("cache")));
+    // A server whose files need a signature is not asked.
+    let urls = format!("ima:enforcing {}/signed ima:ignore {}", urls[0], urls.join(" "));
+    let debuginfod = Some(Debuginfod::new(&urls, library.dir.path().join("cache")));
     let options = Options { debuginfod, ..Options::default() };
     assert_eq!(library.names(&options), WITH_LINES);
     let id = symbols::hex(&library.build_id);

@@ -76,6 +76,7 @@ fn the_package_and_the_scripts_register_the_pmda_and_remove_it() {
     // Without cargo, make packs what has been built, and disturbs no other test.
     let make = scratch.command("make").env("MAKEFLAGS", "").arg("-C").arg(source(""));
     make.args(["deb", "CARGO=no-cargo", &format!("DEB_DIR={}", scratch.dir().display())]).succeed();
+    scratch.shell("lintian --allow-root --fail-on error rtrace_*.deb").succeed();
     let (program, puppet) = (every_module(&scratch), scratch.program("puppet.c", &[]));
     let machine = Machine::boot(&scratch);
     let install = "dpkg --no-triggers -i rtrace_*.deb";

@@ -1,6 +1,7 @@
 //! Fills in the `{{PLACES}}` of a bpftrace script, since bpftrace has no tapsets.
 
 use std::fs;
+use std::process::Command;
 
 use pcp::pdu::KINDS;
 use resource::{Function, Resource};
@@ -25,6 +26,7 @@ pub fn fill(template: &str, probed: &Probed) -> String {
         ("NAME_RESOURCES", map("@resource", resources.collect())),
         ("NAME_FUNCTIONS", map("@function", functions.collect())),
         ("NAME_PDUS", map("@pdu", KINDS.iter().map(|kind| (kind.number, kind.name)).collect())),
+        ("DISCARD", if warns_of_unused_results() { "_ = " } else { "" }.into()),
         ("DECIMAL_IDS", has_decimal_ids("arg0")),
         ("IS_FLOW", is_flow("arg0")),
         ("PRINT_RECV", print_pdu("Recv")),
@@ -33,6 +35,14 @@ pub fn fill(template: &str, probed: &Probed) -> String {
     places
         .iter()
         .fold(text, |text, (place, value)| text.replace(&format!("{{{{{place}}}}}"), value))
+}
+
+/// Whether the bpftrace that is installed does. Old ones refuse an assignment from `delete`.
+fn warns_of_unused_results() -> bool {
+    let said = Command::new("bpftrace").arg("--version").output().map(|it| it.stdout);
+    let said = String::from_utf8_lossy(said.as_deref().unwrap_or_default());
+    let numbers = said.split(['v', '.']).skip(1).map_while(|it| it.trim().parse::<u32>().ok());
+    numbers.ge([0, 27])
 }
 
 /// Whether a pmcd has the note of its probe `pmcd:recv_pdu`.

@@ -111,6 +111,51 @@ fn a_process_in_a_container_appears_under_its_host_pid() {
     scratch.stat_pid(pid).complete().only().has("memory", &[("live.count", 31)]);
 }
 
+#[test]
+#[ignore = "needs podman"]
+fn podman_runs_a_container_with_the_drop_in_under_its_default_filter() {
+    let scratch = Scratch::with_install("stage");
+    require!(qa::is_root() && can_unshare(&scratch), "it takes root and namespaces");
+    scratch.shell("mkdir root; cp -L --parents /lib/x86_64-linux-gnu/libc.so.6 /lib64/ld-linux-x86-64.so.2 root").succeed();
+    scratch.compile("puppet.c", "root/puppet", &[]);
+    let script = r#"mount -t tmpfs none /run; mkdir /run/rtrace; mount --bind "$RTRACE_DIR" /run/rtrace
+        mount -t tmpfs none /dev/shm; mount -t tmpfs none /var/lib; mount -t cgroup2 none /sys/fs/cgroup
+        exec podman --storage-driver vfs --runtime crun --cgroup-manager cgroupfs --events-backend none \
+            run -i --rm --cgroups=disabled --network=none --ulimit nofile=1024 --ulimit nproc=1024 \
+            --pidfile "$PWD/pid" "$@" --rootfs "$PWD/root" /puppet"#;
+    let flags = |key, flag| {
+        drop_in(&scratch, "container.conf", key).into_iter().map(move |it| format!("{flag}={it}"))
+    };
+    let podman = scratch.command("unshare").args(["-m", "sh", "-ec", script, "sh"]);
+    let podman = podman.args(flags("Volume=", "--volume")).args(flags("Environment=", "--env"));
+    let (pmcd, container) = (Pmcd::start(&scratch), start_puppet(&podman, &["leak 31 56"]));
+
+    let pid = wait_for("the pid", || fs::read_to_string(scratch.path("pid")).ok()?.parse().ok());
+    assert!(fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("Seccomp:\t2"));
+    assert_eq!(pmcd.of_process("rtrace.memory.live.count", pid), Some(31));
+    let stat = scratch.report(&["stat", "-p", &pid.to_string()], None);
+    stat.complete().only().has("memory", &[("live.bytes", 31 * 56)]);
+    assert!(container.finish().status.success());
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn systemd_runs_a_hardened_unit_with_the_drop_in() {
+    let scratch = Scratch::with_install("stage");
+    scratch.compile("puppet.c", "puppet", &[]);
+    let guest =
+        scratch.command(qa::source("qa/guest")).arg("run").arg(qa::source("qa/systemd-scenario"));
+    let output = guest.timeout(3 * qa::DEADLINE).succeed();
+    assert!(
+        fs::read_to_string(scratch.path("status")).unwrap().contains("Seccomp:\t2"),
+        "{output}"
+    );
+    let stat = qa::Report::read(&scratch.path("stat.json"), output);
+    let service =
+        stat.complete().only().has("memory", &[("live.count", 31), ("live.bytes", 31 * 56)]);
+    assert_eq!(service.name(), "puppet");
+}
+
 fn only_child(scratch: &Scratch, parent: u32) -> u32 {
     let children = scratch.command("pgrep").args(["-P", &parent.to_string()]).succeed();
     children.stdout.trim().parse().unwrap()

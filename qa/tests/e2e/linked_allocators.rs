@@ -2,7 +2,7 @@
 
 use qa::allocators::{Archive, rust_program};
 use qa::graphs::Graph;
-use qa::{Cmd, Pmcd, Report, Scratch, marked_line};
+use qa::{Cmd, Pmcd, Report, Scratch, Terminal, marked_line};
 
 use crate::allocators::Allocator;
 use crate::pmda::start_puppet;
@@ -105,6 +105,20 @@ fn left_on_it_is_patched_only_if_asked_and_every_reader_says_so() {
         let output = scratch.rtrace(command).output();
         assert!(output.to_string().contains("--linked-allocator patch"), "{command:?}: {output}");
     }
+    scratch.rtrace(&["snapshot", "-p", &pid]).succeed().says("--linked-allocator patch");
+    let mut server = scratch.rtrace(&["serve", "--listen", "0"]).spawn();
+    let url = format!("{}puppet/debug/pprof/heap", server.read_line());
+    let answer = scratch.command("curl").args(["-s", "--noproxy", "*", &url]).succeed().stdout;
+    assert!(answer.contains("--linked-allocator patch"), "{answer}");
+    let tops =
+        format!(r#""$0" top; echo next; read; "$0" top --host 127.0.0.1:{}; cat"#, pmcd.port);
+    let terminal =
+        Terminal::start(&scratch, &scratch.shell(&tops).arg(scratch.installed("usr/bin/rtrace")));
+    terminal.see(1..4, &["not all seen"]);
+    terminal.press(&["q"]);
+    terminal.see(0..2, &["next"]);
+    terminal.press(&["Enter"]);
+    terminal.see(1..4, &["not all seen"]);
     scratch.traced(&program).succeed().says("--linked-allocator patch");
 
     let by_flag = program.under(scratch.rtrace(&["run", "--linked-allocator", "patch", "--"]));

@@ -30,7 +30,8 @@ pub type Programs = BTreeMap<Vec<u8>, BTreeSet<String>>;
 /// Why there is no reading.
 pub enum Missing {
     Program,
-    Resource,
+    /// With the gaps that may be the cause.
+    Resource(resource::Gaps),
 }
 
 type Reply = oneshot::Sender<Result<Reading, Missing>>;
@@ -195,7 +196,9 @@ impl Collector {
             match is_waiting && self.symbolizer.is_busy() && Instant::now() < pull.deadline {
                 true => self.pulls.push(pull),
                 false => {
-                    _ = pull.reply.send(totals.reading(&pull.resource).ok_or(Missing::Resource))
+                    _ = pull.reply.send(
+                        totals.reading(&pull.resource).ok_or(Missing::Resource(totals.gaps())),
+                    )
                 }
             }
         }

@@ -34,6 +34,7 @@ pub fn encode(reading: &Reading, style: Style, naming: &Naming) -> io::Result<Ve
             "figures are estimates from samples, and `other` has what no sample accounts for",
         );
     }
+    reading.gaps.iter().for_each(|gap| profile.comment(gap.meaning()));
     let (mut locations, mut lacks_names) = (HashMap::new(), false);
     for Sample { key, description, alloc, live } in &reading.samples {
         let values = vec![alloc.count, alloc.bytes, live.count, live.bytes];

@@ -188,12 +188,13 @@ impl Routes {
         match answered(self.collector.reading(program, resource).await)? {
             Ok(reading) => Ok(reading),
             Err(Missing::Program) => no_program(program),
-            Err(Missing::Resource) => refuse(
+            Err(Missing::Resource(gaps)) => refuse(
                 StatusCode::NOT_FOUND,
                 format!(
-                    "{} counts no '{}'; / lists the profiles",
+                    "{} counts no '{}'; / lists the profiles{}",
                     escape(program),
-                    escape(resource.as_bytes())
+                    escape(resource.as_bytes()),
+                    String::from_iter(gaps.iter().flat_map(|gap| ["\n", gap.meaning()]))
                 ),
             ),
         }

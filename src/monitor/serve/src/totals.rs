@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 use ledgers::Ledger;
-use resource::{Amount, Resource, Rule, Shape};
+use resource::{Amount, Gaps, Resource, Rule, Shape};
 use sites::{Description, Reader};
 
 /// The most frames that the stacks of one program may have together.
@@ -36,6 +36,7 @@ pub struct Reading {
     /// The largest mean bytes between samples, if its sites are estimates.
     pub period: Option<u64>,
     pub samples: Vec<Sample>,
+    pub gaps: Gaps,
 }
 
 struct Known {
@@ -58,6 +59,7 @@ struct Acquired {
 struct Member {
     uid: u32,
     sample_bytes: u64,
+    gaps: Gaps,
     /// What each site had acquired and held, by its hash.
     sites: HashMap<u64, (Amount, Amount)>,
     /// The same of each resource, exactly.
@@ -111,7 +113,8 @@ impl Totals {
         }
         let (uid, snapshot, mut reader) = (ledger.uid(), ledger.snapshot(), Reader::new(ledger));
         let member = self.members.entry(ledger.serial()).or_default();
-        (member.uid, member.sample_bytes) = (uid, snapshot.sample_bytes);
+        (member.uid, member.sample_bytes, member.gaps) =
+            (uid, snapshot.sample_bytes, snapshot.gaps);
         let before = std::mem::take(&mut member.sites);
         for site in
             sites.iter().filter(|it| !it.is_overflow() && it.live.max(it.alloc) != Amount::ZERO)
@@ -189,8 +192,14 @@ impl Totals {
         self.sites.get_mut(&key)?.description.stack.as_mut()
     }
 
+    /// Those of its running processes.
+    pub fn gaps(&self) -> Gaps {
+        Gaps(self.members.values().fold(0, |all, member| all | member.gaps.0))
+    }
+
     /// `None` if no process of the program has counted that resource.
     pub fn reading(&mut self, resource: &str) -> Option<Reading> {
+        let gaps = self.gaps();
         let acquired = self.resources.get_mut(resource)?;
         let (mut by_site, mut live) = (HashMap::<Key, Amount>::new(), Amount::ZERO);
         for member in self.members.values() {
@@ -218,7 +227,12 @@ impl Totals {
         let mean = self.members.values().map(|member| member.sample_bytes).max();
         let is_sampled = Resource::from_name(resource).is_some_and(Resource::is_sampled);
         let period = is_sampled.then(|| mean.unwrap_or(resource::env::DEFAULT_SAMPLE_BYTES));
-        Some(Reading { shape: acquired.shape, period, samples: samples.chain([rest]).collect() })
+        Some(Reading {
+            shape: acquired.shape,
+            period,
+            gaps,
+            samples: samples.chain([rest]).collect(),
+        })
     }
 }
 

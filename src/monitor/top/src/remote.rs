@@ -7,17 +7,18 @@ use std::time::SystemTime;
 use anyhow::Context as _;
 use pcp::client::{self, Context};
 use pcp::{Desc, Value};
-use resource::{Amount, Resource, Shape};
+use resource::{Amount, Gaps, Resource, Shape};
 use sites::{Figures, Resident};
 use text::escape;
 
-use crate::{Process, Site, Source};
+use crate::source::{Process, Site, Source, hides_heap};
 
 /// `PM_ERR_EOL`.
 const END_OF_ARCHIVE: pcp::Code = pcp::Code(-12370);
 
 /// Every process has it. Like the names that follow, it is below `rtrace`.
 const COMMAND: &str = "process.command";
+const GAPS: &str = "process.gaps";
 const MAPPINGS: [&str; 3] =
     ["mapping.anon.live.count", "mapping.file.live.count", "mapping.shm.live.count"];
 const FIGURES: [&str; 8] = [
@@ -109,7 +110,9 @@ impl Reading {
     fn process(&self, pid: i32) -> Process {
         let [allocations, count, bytes, descriptors, heap, other_anon, file, shared] =
             FIGURES.map(|metric| self.number(metric, pid));
+        let gaps = self.text(GAPS, pid);
         Process {
+            hides_heap: Gaps(!0).iter().any(|gap| hides_heap(gap) && gaps.contains(gap.name())),
             pid: pid.cast_unsigned(),
             command: self.text(COMMAND, pid),
             time: self.time,
@@ -198,8 +201,12 @@ impl Remote {
         lookup(COMMAND)?;
         let sites = site_resources()
             .flat_map(|resource| SITE_LEAVES.map(|leaf| format!("site.{resource}.{leaf}")));
-        let wanted =
-            [COMMAND].into_iter().chain(FIGURES).chain(MAPPINGS).chain(LEAKS).map(str::to_owned);
+        let wanted = [COMMAND, GAPS]
+            .into_iter()
+            .chain(FIGURES)
+            .chain(MAPPINGS)
+            .chain(LEAKS)
+            .map(str::to_owned);
         // No resource has every leaf, and an archive may lack any.
         let known = wanted.chain(sites).filter_map(|name| Some((lookup(&name).ok()?, name)));
         let (metrics, names) = known.unzip();

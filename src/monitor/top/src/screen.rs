@@ -122,7 +122,11 @@ fn processes(frame: &mut Frame, area: Rect, state: &State) {
         let words = [
             right(row.now().pid.to_string()),
             row.now().command.clone().into(),
-            Line::from(trend(row)).cyan(),
+            if row.now().hides_heap {
+                Line::from("not all seen").yellow()
+            } else {
+                Line::from(trend(row)).cyan()
+            },
         ];
         let figures = figures().map(|(_, &(_, sized, value))| {
             right(signed(value(row), if sized { size } else { count }))

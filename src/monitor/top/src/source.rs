@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ledgers::Watcher;
 use naming::{Grouping, Naming};
 use processes::background::{Background, Limits};
-use resource::{Amount, Resource, Shape};
+use resource::{Amount, Gap, Gaps, Resource, Shape};
 use sites::{Figures, HeapMeter, Reader, Resident, SiteStat, Status, Tracker};
 use symbolizer::{Credentials, Symbolizer};
 use verdicts::Watch;
@@ -30,6 +30,8 @@ pub struct Process {
     pub time: f64,
     /// Its live heap.
     pub heap: Amount,
+    /// Whether it has an allocator that is not counted.
+    pub hides_heap: bool,
     /// How many heap blocks it has acquired.
     pub allocations: u64,
     /// Its live descriptors.
@@ -38,6 +40,10 @@ pub struct Process {
     pub mappings: u64,
     /// Its resident memory.
     pub resident: Resident,
+}
+
+pub fn hides_heap(gap: Gap) -> bool {
+    Gaps::OF_LINKED_ALLOCATOR.with(Gap::OwnAllocator).contains(gap)
 }
 
 /// The call sites of one line, with texts that are safe to print.
@@ -137,6 +143,7 @@ impl Source for Local {
                 command: text::escape(&ledger.image().command),
                 time: (now - self.start).as_secs_f64(),
                 heap: counts(Resource::MEMORY).live(),
+                hides_heap: ledger.snapshot().gaps.iter().any(hides_heap),
                 allocations: counts(Resource::MEMORY).alloc.count,
                 descriptors: counts(Resource::FD).live().count,
                 mappings: mappings

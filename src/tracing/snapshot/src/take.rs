@@ -9,7 +9,7 @@ use launch::{Killed, NotFound};
 use ledgers::{Fault, Image, Ledger, Site, Watcher};
 use listing::{Description, Reader};
 use processes::HostPid;
-use resource::{Amount, Function};
+use resource::{Amount, Function, Gaps};
 use symbolizer::{Credentials, Symbolizer};
 use text::{ProcessName, escape};
 use trace::Header;
@@ -155,6 +155,11 @@ impl Snapshot {
 
     pub fn processes(&self) -> usize {
         self.processes.len()
+    }
+
+    /// What keeps any of its processes from being counted whole.
+    pub fn gaps(&self) -> Gaps {
+        Gaps(self.processes.iter().fold(0, |all, process| all | process.counts.gaps.0))
     }
 
     pub fn sites(&self) -> usize {

@@ -63,6 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !snapshot.name(NAMES_TIMEOUT) {
         output::say("some names were too slow to come; `rtrace report` looks for those again");
     }
+    snapshot.gaps().iter().for_each(|gap| output::say(gap.meaning()));
     let mut path = PathBuf::from("-");
     let out: Box<dyn Write> = match is_piped {
         true => Box::new(io::stdout().lock()),

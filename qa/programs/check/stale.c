@@ -1,4 +1,5 @@
 /* stale CASE END: loses 8 blocks, and leaves pointers to them where the program cannot use them. */
+#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
@@ -49,12 +50,29 @@ APART static void dangle(int i) {
 /* Keeps a number of 32 bits, which is a lost block's address if the heap lies low. */
 APART static void keep_number(int i) { kept[i] = (void *)((size_t)malloc(300) & 0xffffffff); }
 
+static pid_t last_idle;
+
 static void *idle(void *unused) {
+    last_idle = gettid();
     drop();
     sem_post(&done);
     for (;;)
         poll(NULL, 0, -1);
 }
+
+#ifdef INLINE_EXIT
+/* Such an exit stops a thread where it is, and one that runs has its dead frames as roots. */
+static void wait_until_idle(void) {
+    char path[64], text[256] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", last_idle);
+    while (last_idle && !strstr(text, ") S ")) {
+        int file = open(path, O_RDONLY);
+        CHECK(read(file, text, sizeof text - 1) > 0 && close(file) == 0);
+    }
+}
+#else
+static void wait_until_idle(void) {}
+#endif
 
 static void *give(void *unused) { return malloc(300); }
 
@@ -110,7 +128,7 @@ int main(int argc, char **argv) {
         if (IS("result") || IS("old-stack"))
             pthread_join(start(IS("result") ? give : drop_deep), NULL);
         if (IS("idle") || IS("result") || IS("old-stack"))
-            start(IS("idle") ? idle : rest), sem_wait(&done);
+            start(IS("idle") ? idle : rest), sem_wait(&done), wait_until_idle();
     }
     /* The signal of a child's end is ignored, and must not end a wait. */
     if (IS("child")) {

@@ -6,7 +6,7 @@ use crate::Bench;
 use crate::compare::{interleave, verdict};
 
 const ROUNDS: usize = 3;
-/// How many times faster than Memcheck it must be on a real program.
+/// How many times faster than Memcheck it must be.
 const FACTOR: f64 = 15.0;
 const BLOCKS: i64 = 10_000_000;
 const SECONDS: f64 = 5.0;
@@ -37,13 +37,9 @@ pub fn check(bench: &Bench) {
         let [bare, ours, theirs] = [0, 1, 2].map(|at| times[at].min * 1e3);
         let sanitized = times.get(3).map_or("-".into(), |time| format!("{:.0}", time.min * 1e3));
         let factor = theirs / ours;
-        let target = if name == "churn" {
-            "-".into()
-        } else {
-            verdict(&format!("{FACTOR}"), factor >= FACTOR)
-        };
+        let target = verdict(&format!("{FACTOR}"), factor >= FACTOR);
         println!(
-            "{name:8} {bare:8.0} {ours:10.0} {theirs:12.0} {factor:7.1}  {target:6}  {sanitized:>8}"
+            "{name:8} {bare:8.0} {ours:10.0} {theirs:12.0} {factor:7.1}  {target}  {sanitized:>8}"
         );
     }
 

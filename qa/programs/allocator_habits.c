@@ -12,12 +12,17 @@ size_t mi_malloc_usable_size(const void *);
 void lose(void) {
     for (int i = 0; i < 100; i++)
         CHECK(mi_malloc(100));
+#ifdef POOL
+    free(malloc(1));
+#endif
 }
 #else
 void lose(void) __attribute__((weak));
 #endif
 
 #ifndef PLUGIN
+int mallctl(const char *, void *, size_t *, void *, size_t) __attribute__((weak));
+
 static pthread_barrier_t barrier;
 
 static void *idle(void *unused) { return pthread_barrier_wait(&barrier), unused; }
@@ -47,12 +52,21 @@ int main(int argc, char **argv) {
         CHECK(tc_free(&argc) == 2);
     if (IS("lose"))
         lose();
-    if (IS("dlclose") || IS("_exit") || IS("return")) {
+    if (IS("dlclose") || IS("_exit") || IS("return") || IS("wait")) {
         void *plugin = dlopen(argv[2], RTLD_NOW);
         ((void (*)(void))dlsym(plugin, "lose"))();
         if (IS("_exit"))
             _exit(0);
-        CHECK(IS("return") || dlclose(plugin) == 0);
+        if (IS("wait"))
+            say("loaded"), getchar();
+        CHECK(!IS("dlclose") || dlclose(plugin) == 0);
+    }
+    if (IS("destroy") || IS("reset") || IS("purge")) {
+        char name[40];
+        unsigned arena;
+        CHECK(mallctl("arenas.create", &arena, &(size_t){sizeof arena}, NULL, 0) == 0);
+        sprintf(name, "arena.%u.%s", arena, argv[1]);
+        CHECK(mallctl(name, NULL, NULL, NULL, 0) == 0);
     }
     if (IS("dlsym"))
         say("%d", !!dlsym(RTLD_DEFAULT, "closefrom"));

@@ -271,4 +271,45 @@ fn the_gate_never_passes_an_allocator_that_serves_beside_another() {
     for end in ["return", "dlclose", "_exit"] {
         assert_eq!(status(&habits(&scratch, &[], end).arg(&plugin)), UNCHECKED, "{end}");
     }
+    let mut left_on = scratch.traced(&habits(&scratch, &[], "wait").arg(&plugin)).spawn();
+    left_on.expect_line("loaded");
+    let stat = scratch.report(&["stat", "-p", &left_on.pid().to_string()], None);
+    assert_eq!(stat.only().gaps(), ["allocator-unsupported"]);
+
+    // A library that calls `malloc` too has it as a pool, which is counted if it can be.
+    let flags = [&beside[..], &["-DPLUGIN", "-DPOOL"]].concat();
+    let pool = scratch.compile("allocator_habits.c", "pool.so", &flags);
+    let user = habits(&scratch, &[&["-Wl,--no-as-needed", pool.to_str().unwrap()]], "lose");
+    assert_eq!(check(&scratch, &user).only().metric("memory.lost.count"), 100);
+}
+
+#[test]
+fn an_unknown_allocator_is_refused_in_a_stripped_file_too() {
+    let scratch = Scratch::new();
+    let rust = |flags: &[&str]| {
+        let rustc = scratch.command("rustc").args(["-Cstrip=symbols", "-Awarnings", "-o", "rust"]);
+        rustc.args(flags).arg(qa::source("qa/programs/linked/unknown.rs")).succeed();
+        scratch.command(scratch.path("rust"))
+    };
+    is_refused(&scratch, &rust(&[]), "allocator-unsupported");
+    is_refused(&scratch, &scratch.program("linked/unknown.c", &["-s"]), "allocator-unsupported");
+    for on_libc in ["plain", "counting"] {
+        assert_eq!(check(&scratch, &rust(&["--cfg", on_libc])).output.status.code(), LEAKS);
+    }
+}
+
+#[test]
+#[ignore = "needs jemalloc"]
+fn an_arena_that_is_freed_whole_is_a_gap() {
+    let scratch = Scratch::new();
+    for link in [&Archive::Jemalloc.flags(&scratch)[..], &["-Wl,--no-as-needed", "-ljemalloc"]] {
+        let program = scratch.program("allocator_habits.c", link);
+        for (order, gaps) in [
+            ("destroy", &["allocator-entries"][..]),
+            ("reset", &["allocator-entries"]),
+            ("purge", &[]),
+        ] {
+            assert_eq!(scratch.stat(&program.clone().arg(order)).only().gaps(), gaps, "{order}");
+        }
+    }
 }

@@ -70,7 +70,7 @@ extern "C" fn on_exit() {
     }
     // A vfork child that calls `exit` gets here too.
     if sys::pid() == Ok(identity.pid.get()) {
-        if linked::is_in_later_library() {
+        if linked::later::is_any_loaded() {
             lifecycle::flag(Gap::AllocatorUnsupported);
         }
         watches::check_all();

@@ -74,7 +74,7 @@ fn pause_in(is_handler: bool) -> bool {
     // A second thread that exits meanwhile only waits.
     if paused.thread.0.compare_exchange(0, sys::thread_id().into(), AcqRel, Relaxed).is_ok() {
         // SAFETY: this takes the same chance as the next line, since `_exit` may not wait for a lock.
-        if !is_handler && unsafe { linked::is_in_later_library_now() } {
+        if !is_handler && unsafe { linked::later::is_any_loaded_now() } {
             lifecycle::flag(Gap::AllocatorUnsupported);
         }
         landmarks::describe(paused);

@@ -41,11 +41,6 @@ fn arm<H: Heap>(entry: &mut Entry) {
     entry.shim = shim as usize;
 }
 
-/// Only a scan cares which heaps a program makes.
-fn is_needed(point: EntryPoint) -> bool {
-    point.shape != Shape::Control || scan_mode::scrubs()
-}
-
 /// Begins to count the allocator that is linked in, if one has been patched.
 ///
 /// # Safety
@@ -54,7 +49,7 @@ pub unsafe fn arm_linked() {
     set_test_of_pointers::<Linked>(linked::test_of_pointers());
     // SAFETY: no handler has been set, so none is running.
     let all = unsafe { entries::used() }.iter_mut();
-    all.filter(|entry| entry.point != NO_POINT && is_needed(entry.point)).for_each(arm::<Linked>);
+    all.filter(|entry| entry.point != NO_POINT).for_each(arm::<Linked>);
 }
 
 /// A function of the allocator's that has been given a stub.
@@ -82,7 +77,7 @@ fn visit_entry_points(
     let unprefixed = Prefix { family: standard.family | JEMALLOC, ..standard };
     let (agent, mut name) = (Object::own().ok_or(Refused)?, Buffer::<64>::new());
     for prefix in [unprefixed, underscores].iter().chain(own) {
-        for (stem, point) in prefix.stems().filter(|&(_, point)| is_needed(point)) {
+        for (stem, point) in prefix.stems() {
             let name = name.clear().text(prefix.text).text(stem).bytes();
             if let Some(found) = allocator.define(name).filter(|_| agent.define(name).is_none()) {
                 visit(found, point)?;

@@ -12,6 +12,7 @@ use crate::base::strings;
 use crate::count::local::{IN_NEW, local};
 use crate::event::heap::{self, FAILED, Resize, allocate, reallocate};
 use crate::event::scan::{self, Depth};
+use crate::image::scan_mode;
 use crate::lifecycle;
 use crate::store::entries::Entry;
 use crate::store::heaps::Heap;
@@ -178,9 +179,8 @@ unsafe extern "C" fn any<H: Heap>(
             Shape::CopyTextInto(unit) => copy_text::<H>(function, unit, call, |error| {
                 if error as c_int == 0 { *(a as *const usize) } else { 0 }
             }),
-            Shape::Control if strings::bytes(a as *const _) != b"arenas.create" => call(),
             Shape::Control => {
-                H::quarantine().close();
+                before_control::<H>(strings::bytes(a as *const _));
                 call()
             }
             Shape::Private => in_allocator(call),
@@ -194,6 +194,17 @@ unsafe extern "C" fn any<H: Heap>(
                 in_allocator(call)
             }
         }
+    }
+}
+
+/// Heeds the name that jemalloc's `mallctl` is given, or is asked for the numbers of.
+fn before_control<H: Heap>(name: &[u8]) {
+    if name == b"arenas.create" && scan_mode::scrubs() {
+        H::quarantine().close();
+    } else if name.starts_with(b"arena.")
+        && (name.ends_with(b".destroy") || name.ends_with(b".reset"))
+    {
+        lifecycle::flag(Gap::AllocatorEntries);
     }
 }
 

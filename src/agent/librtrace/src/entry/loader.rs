@@ -15,6 +15,7 @@ use crate::{lifecycle, linked};
 intercept! {
     fn dlopen, fails Null = |call, next| {
         let [_, flags, ..] = call.arguments;
+        linked::later::before_load();
         if flags as c_int & libc::RTLD_DEEPBIND != 0 {
             lifecycle::flag(Gap::DeepBind);
         }
@@ -32,10 +33,11 @@ intercept! {
 wrap! {
     fn dlclose(handle: *mut c_void) -> c_int = |real| {
         let is_measured = lifecycle::ledger().is_some_and(|it| it.header.identity.session.get() != 0);
-        if is_measured && linked::is_in_later_library() {
+        if is_measured && linked::later::is_any_loaded() {
             lifecycle::flag(Gap::AllocatorUnsupported);
         }
         let result = real(handle);
+        linked::later::after_unload();
         if let Some(ledger) = lifecycle::ledger() {
             libraries::forget_unloaded(ledger);
             // Records that wait in the rings name libraries by their entries.

@@ -101,6 +101,10 @@ unsafe extern "C" fn counted_mmap<const IS_64: bool, const IS_ALLOCATORS: bool>(
 }
 
 fn mmap_for<const IS_64: bool>(caller: usize) -> usize {
+    // SAFETY: the wrapper gives the return address of its own call.
+    if unsafe { crate::linked::later::is_new_mapper(caller) } {
+        lifecycle::flag(resource::Gap::AllocatorUnsupported);
+    }
     match !local().in_allocator.is_set() && heaps::is_allocators_code(caller) {
         true => counted_mmap::<IS_64, true> as *const () as usize,
         false => counted_mmap::<IS_64, false> as *const () as usize,

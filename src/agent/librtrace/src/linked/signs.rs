@@ -1,0 +1,123 @@
+//! The signs by which an object is known to have an allocator: its imports, texts and symbols.
+
+use core::ffi::CStr;
+
+use allocators::entry_points::{self, MIMALLOC_PREFIXES, TCMALLOC_PREFIXES};
+use allocators::signature;
+use allocators::symbols::OTHER_ALLOCATORS;
+use ledger::layout::is_own_library;
+use ledger::private::Allocator;
+use preload::object::Object;
+
+use super::elf;
+use super::files::{self, ObjectFile};
+use crate::store::live::heap_sizes;
+
+/// Each of the known ones has a cache for each thread, and gives pages back.
+pub fn is_like_allocator(object: Object<'_>) -> bool {
+    has_thread_locals(object) && object.imports(c"madvise")
+}
+
+fn has_thread_locals(object: Object<'_>) -> bool {
+    object.program_headers().unwrap_or_default().iter().any(|it| it.p_type == libc::PT_TLS)
+}
+
+/// Whether it takes memory from the kernel, and lacks a function by which it would use libc's heap.
+pub fn takes_own_memory(object: Object<'_>) -> bool {
+    let imports_any = |names: &[&CStr]| names.iter().any(|name| object.imports(name));
+    if object.imports(c"malloc") {
+        // Rust's standard library calls `mmap64`, and `malloc` too whatever the global allocator.
+        has_thread_locals(object) && !object.imports(c"calloc") && imports_any(&[c"mmap", c"sbrk"])
+    } else {
+        imports_any(&[c"mmap", c"mmap64", c"sbrk"])
+    }
+}
+
+/// Whether a library's imports leave that open.
+pub fn may_have_allocator(library: Object<'_>) -> bool {
+    has_thread_locals(library)
+        && !is_own_library(library.path().to_bytes())
+        && (is_like_allocator(library) || takes_own_memory(library))
+}
+
+/// No library may be being unloaded.
+pub fn is_suspect_library(object: Object<'_>) -> bool {
+    may_have_allocator(object)
+        && (object.define(b"malloc").is_none() || is_called_beside_malloc(object))
+}
+
+/// Whether a library that has lost `malloc` to an earlier one is still called by its other names.
+fn is_called_beside_malloc(library: Object<'_>) -> bool {
+    let is_its_own = |name: &[u8]| {
+        let is_entry = [&MIMALLOC_PREFIXES[..], &TCMALLOC_PREFIXES]
+            .iter()
+            .any(|it| entry_points::find(name, it).is_some());
+        // SAFETY: as for `Object::all` in the callers.
+        (is_entry || [&b"mallocx"[..], b"_Znwm"].contains(&name))
+            && unsafe { Object::define_globally(name) }.is_some_and(|it| it.object() == library)
+    };
+    // SAFETY: the callers see to it that no library is being unloaded.
+    let mut all = unsafe { Object::all() };
+    // SAFETY: the same.
+    let is_first =
+        unsafe { Object::define_globally(b"malloc") }.is_some_and(|it| it.object() == library);
+    !is_first
+        && Some(library) != heap_sizes::allocator()
+        && all.any(|object| object.imports_any(&is_its_own))
+}
+
+fn search(bytes: &[u8], text: &[u8]) -> Option<usize> {
+    // SAFETY: `memmem` reads only within the two slices.
+    let found = unsafe {
+        libc::memmem(bytes.as_ptr().cast(), bytes.len(), text.as_ptr().cast(), text.len())
+    };
+    found.addr().checked_sub(bytes.as_ptr().addr())
+}
+
+/// An allocator in an object.
+#[derive(Clone, Copy)]
+pub enum Found {
+    /// It takes the place of `malloc`.
+    Heap(Allocator),
+    /// A library of C or C++ has it beside `malloc`, for a part of its own work.
+    Pool(Allocator),
+}
+
+pub fn allocator_of(
+    object: Object<'_>,
+    is_program: bool,
+    file: Option<&ObjectFile>,
+) -> Option<Found> {
+    let judge = |constants| {
+        let is_rust = || signature::is_rust(constants, &mut search);
+        let Some(known) = signature::allocator_in(constants, &mut search) else {
+            // Rust's default allocator is the only caller of `calloc` in its standard library.
+            let is_replaced = !object.imports(c"calloc") && takes_own_memory(object) && is_rust();
+            return is_replaced.then_some(Found::Heap(Allocator::Other));
+        };
+        let is_pool = !is_program && object.imports(c"malloc") && !is_rust();
+        Some(if is_pool { Found::Pool(known) } else { Found::Heap(known) })
+    };
+    match file.and_then(|file| file.elf().named(b".rodata")) {
+        Some(constants) => judge(constants),
+        None => files::constants_in_memory(object).find_map(judge),
+    }
+}
+
+/// One that is exported has a gap already. A function may only be called `malloc` beside libc's.
+pub fn has_unknown_allocator(object: Object<'_>, is_program: bool, file: &ObjectFile) -> bool {
+    if object.define(b"malloc").is_some() {
+        return false;
+    }
+    let Some(symbols) = file.elf().symbols(elf::SHT_SYMTAB) else {
+        // With no names, the sign is a program that manages pages for its threads and has no heap.
+        let heap_functions =
+            [c"malloc", c"calloc", c"realloc", c"posix_memalign", c"_Znwm", c"_Znam"];
+        return is_program
+            && is_like_allocator(object)
+            && takes_own_memory(object)
+            && !heap_functions.into_iter().any(|name| object.imports(name));
+    };
+    let names = OTHER_ALLOCATORS.iter().skip(object.imports(c"malloc").into());
+    symbols.iter().any(|it| it.is_function() && names.clone().any(|name| it.is_named(name)))
+}

@@ -73,7 +73,9 @@ impl<'a> View<'a> {
                     values.text(id, &escape(name.as_bytes()));
                 }
                 _ if !self.may_see(entry) => {}
-                Detail::Stack => values.text(id, &site.stack_lines().join(" <- ")),
+                Detail::Stack => {
+                    values.text(id, &site.stack_lines(self.model.naming()).join(" <- "))
+                }
                 Detail::Function => values.text(id, &escape(&site.function)),
                 Detail::Kind => values.text(id, &escape(&site.example().kind)),
                 Detail::Example => values.text(id, &escape(&site.example().text)),

@@ -21,6 +21,7 @@ pub mod graphs;
 pub mod growth;
 pub mod memcheck;
 mod pmcd;
+pub mod python;
 mod report;
 mod running;
 mod scratch;

@@ -16,8 +16,7 @@ pub fn churn(path: &Path, pairs: u64) -> u64 {
     let image = writer.start(0, Start { pid: 1, name: b"churn".into(), ..Start::default() });
     let stacks: [_; 256] = std::array::from_fn(|path| {
         (0..20).fold(StackId::NONE, |callers, depth| {
-            let frame = writer
-                .frame(Frame { library: None, address: 2 * depth + (path as u64 >> depth & 1) });
+            let frame = writer.frame(Frame::native(None, 2 * depth + (path as u64 >> depth & 1)));
             writer.stack(callers, frame)
         })
     });

@@ -122,6 +122,10 @@ impl Model {
         }
     }
 
+    pub fn naming(&self) -> &Naming {
+        &self.sites.naming
+    }
+
     /// Takes in the images that have begun, and folds those that have ended into the sums.
     fn update(&mut self) {
         let now = Instant::now();

@@ -54,7 +54,7 @@ pub struct Sites {
     programs: BTreeMap<String, ExportedSites>,
     ids: Ids,
     lines: Lines,
-    naming: Naming,
+    pub naming: Naming,
     symbolizer: Symbolizer,
     /// Finding a process's rights touches its root directory and its namespaces.
     credentials: Background<Namer, Option<Credentials>>,

@@ -86,7 +86,14 @@ fn export(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
     let (report, catalog) = (Report::new(trace, filter, &mut |_| {})?, trace.catalog());
     let (sites, out) = (report.sites.iter().collect::<Vec<_>>(), &mut Discard);
     written(match usize::from(variant % 8) {
-        at @ ..4 => Some(folded::write(out, &Flame::new(catalog, &sites, Measure::ALL[at]))),
+        at @ ..4 => Some(folded::write(
+            out,
+            &Flame::new(
+                &analysis::SiteNames::new(catalog, &Naming::default()),
+                &sites,
+                Measure::ALL[at],
+            ),
+        )),
         4 => Some(pprof::write(out, trace, &sites)),
         5 => Some(csv::write(out, catalog, &report.sites, &NAMING)),
         _ => History::new(trace, filter, &report, &sites, &mut |_| {})?
@@ -113,7 +120,7 @@ fn plot(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
             chart::histogram(&mut sheet, sizes, variant >= 128);
         }),
         _ => {
-            let plot = source.flame(Measure::Live)?;
+            let plot = source.flame(Measure::Live, &Naming::default())?;
             let title = chart::caption(trace.catalog(), &plot.report);
             (plot.figures.total > 0).then(|| chart::flame(&mut sheet, &plot.figures, &title));
         }

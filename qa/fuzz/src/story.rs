@@ -71,7 +71,7 @@ impl Story<'_> {
             writer.note(self.image, self.time, &Note::Load(Load { library, start, end, bias }));
             library
         });
-        let frame = writer.frame(Frame { library, address: script.number() });
+        let frame = writer.frame(Frame::native(library, script.number()));
         let names = (0..script.byte() % 3).map(|_| Location {
             function: script.text().into(),
             file: script.text().into(),

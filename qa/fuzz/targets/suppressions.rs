@@ -25,7 +25,7 @@ fn leak([function, file, path]: [Vec<u8>; 3]) -> Trace {
     let mut writer = Writer::new(Vec::new(), Header { started: 0, time_step: 1 }).unwrap();
     let image = writer.start(0, Start { modules: Modules::DEFAULT, ..Start::default() });
     let library = Some(writer.library(&Library { path, build_id: Vec::new() }));
-    let frame = writer.frame(Frame { library, address: 1 });
+    let frame = writer.frame(Frame::native(library, 1));
     writer.name(frame, vec![Location { function, file, line: 1 }]);
     let stack = writer.stack(StackId::NONE, frame);
     let event = Event::new(image, Resource::MEMORY, Kind::Acquire { requested: 8 }, 16, 8);

@@ -131,7 +131,7 @@ fn write(scratch: &Scratch, names: &[&[u8]]) {
     let (name, command) = (b"=app\n".into(), b"app\n#\xff".into());
     let image = writer.start(0, Start { pid: 1, name, command, ..Start::default() });
     for (name, id) in names.iter().zip(1..) {
-        let frame = writer.frame(Frame { library: None, address: id });
+        let frame = writer.frame(Frame::native(None, id));
         writer.name(frame, vec![Location { function: name.to_vec(), file: Vec::new(), line: 0 }]);
         let stack =
             if name.is_empty() { StackId::NONE } else { writer.stack(StackId::NONE, frame) };

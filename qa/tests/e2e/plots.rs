@@ -19,7 +19,7 @@ fn record(has_events: bool, has_stacks: bool) -> Scratch {
     let mut writer = Writer::new(File::create(scratch.path("t")).unwrap(), Header::now()).unwrap();
     let image = writer.start(0, Start { pid: 42, name: HOSTILE.into(), ..Start::default() });
     let mut call = |callers, function: &[u8], line: u32| {
-        let frame = writer.frame(Frame { library: None, address: line.into() });
+        let frame = writer.frame(Frame::native(None, line.into()));
         writer.name(
             frame,
             vec![Location { function: function.into(), file: b"/s/a.c".into(), line }],

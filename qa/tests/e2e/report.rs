@@ -21,7 +21,7 @@ fn record(scratch: &Scratch, finished: bool) {
     let library = Some(writer.library(&Library { path, build_id }));
     let returns = program.succeed().stdout;
     let stacks = returns.lines().zip([StackId::NONE, StackId::TRUNCATED]).map(|(line, root)| {
-        let frame = writer.frame(Frame { library, address: line.parse::<u64>().unwrap() - 1 });
+        let frame = writer.frame(Frame::native(library, line.parse::<u64>().unwrap() - 1));
         writer.stack(root, frame)
     });
     let [leak, churn] = stacks.collect::<Vec<_>>()[..] else { panic!("{returns}") };

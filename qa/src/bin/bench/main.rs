@@ -13,6 +13,7 @@ mod overhead;
 mod plot;
 mod postproc;
 mod profile;
+mod python;
 mod record;
 mod redis;
 mod report;
@@ -40,6 +41,7 @@ const SECTIONS: &[Section] = &[
     ("snapshot", "A snapshot of 4,000 sites, beside one of a single site", snapshot::snapshot),
     ("record", "The cost of a full trace, beside heaptrack", record::record),
     ("recorder", "The recorder's processor time for an event", record::per_event),
+    ("python", "Python frames and small objects, beside memray", python::beside_memray),
     ("massif", "The same, beside Valgrind's Massif", record::massif),
     ("analysis", "A report on the python trace, beside heaptrack's", report::beside_heaptrack),
     ("report", "Writing and reading a trace", report::synthetic),

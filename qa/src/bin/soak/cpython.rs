@@ -19,7 +19,52 @@ const MODULES: &[&str] = &[
     "test_mmap",
 ];
 
+/// Those of what the agent reads for Python's frames.
+const OF_FRAMES: &[&str] = &[
+    "test_threading",
+    "test_gc",
+    "test_frame",
+    "test_generators",
+    "test_yield_from",
+    "test_genexps",
+    "test_coroutines",
+    "test_asyncgen",
+    "test_contextlib_async",
+    "test_finalization",
+    "test_atexit",
+    "test_code",
+    "test_traceback",
+    "test_sys_settrace",
+    "test_tracemalloc",
+    "test_thread",
+    "test_threading_local",
+];
+
 pub fn compare() {
+    compare_modules(MODULES, &[]);
+}
+
+pub fn compare_frames() {
+    compare_modules(OF_FRAMES, &["--sample-bytes", "256"]);
+}
+
+/// The stacks of seeded programs on each version, against those of `traceback`.
+pub fn versions() {
+    let scratch = Scratch::new();
+    for version in qa::python::VERSIONS {
+        let python =
+            qa::python::from_conda(&scratch, version, &[]).expect("micromamba is installed");
+        // A free-threaded build has no other allocator than its own, which even seeds leave alone.
+        let seeds = if version.ends_with('t') { [10, 12] } else { [10, 11] };
+        let stacks: usize = seeds
+            .map(|seed| qa::python::has_pythons_stacks(&scratch, &python, seed, 40))
+            .iter()
+            .sum();
+        println!("{version:6} {stacks} stacks are the same");
+    }
+}
+
+fn compare_modules(modules: &[&str], stat_flags: &'static [&'static str]) {
     let install = Scratch::unprivileged();
     let driver = install.write("cases.py", include_str!("../../../programs/soak/cases.py"));
     let unit = |name: &&str| Unit {
@@ -27,7 +72,7 @@ pub fn compare() {
         alone: false,
         command: format!("/usr/bin/python3 '{}' {name} \"$HOME/results\"", driver.display()),
     };
-    Suite { units: MODULES.iter().map(unit).collect(), results }.compare(&install);
+    Suite { units: modules.iter().map(unit).collect(), results, stat_flags }.compare(&install);
 }
 
 fn results(scratch: &Scratch, _: &Output) -> Results {

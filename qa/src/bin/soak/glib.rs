@@ -27,7 +27,7 @@ pub fn compare() {
         units.push(Unit { alone: ALONE.contains(&&*name), name, command });
     }
     units.sort_by(|a, b| a.name.cmp(&b.name));
-    Suite { units, results }.compare(&Scratch::unprivileged());
+    Suite { units, results, stat_flags: &[] }.compare(&Scratch::unprivileged());
 }
 
 /// Reads lines such as `ok 7 /array/sort # SKIP reason`.

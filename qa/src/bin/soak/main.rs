@@ -37,6 +37,12 @@ enum Work {
 /// A name to select it by, a heading, and the work.
 const SECTIONS: &[(&str, &str, Work)] = &[
     ("cpython", "CPython's regression tests", Work::Alone(cpython::compare)),
+    (
+        "frames",
+        "CPython's tests of frames, with a sample every 256 bytes",
+        Work::Alone(cpython::compare_frames),
+    ),
+    ("pythons", "Python's stacks on every version", Work::Alone(cpython::versions)),
     ("glib", "GLib's installed tests", Work::Alone(glib::compare)),
     ("gate", "The leak gate on three real test suites", Work::Alone(gate::on_suites)),
     ("graphs", "The leak gate on 1,000 generated programs", Work::Alone(graphs::compare)),

@@ -29,6 +29,8 @@ pub struct Suite {
     pub units: Vec<Unit>,
     /// Finds the results in what a unit printed, or left in its directory.
     pub results: fn(&Scratch, &Output) -> Results,
+    /// More flags for the two levels that are run under `rtrace stat`.
+    pub stat_flags: &'static [&'static str],
 }
 
 /// The cases that one command runs.
@@ -156,14 +158,14 @@ impl Suite {
     fn run(&self, install: &Scratch, unit: &Unit, level: Option<&str>) -> Run {
         let scratch = Scratch::new();
         let rtrace = scratch.command(install.installed("usr/bin/rtrace"));
-        let launcher =
-            match level {
-                None => scratch.command("env"),
-                Some("trace") => rtrace.args(["record", "-q", "-e", "all", "-o", "t", "--"]),
-                Some(level) => rtrace
-                    .args(["stat", "-n", "0", "-e", "all", "--level", level])
-                    .args(["--json", "stat.json", "--"]),
-            };
+        let launcher = match level {
+            None => scratch.command("env"),
+            Some("trace") => rtrace.args(["record", "-q", "-e", "all", "-o", "t", "--"]),
+            Some(level) => rtrace
+                .args(["stat", "-n", "0", "-e", "all", "--level", level])
+                .args(self.stat_flags)
+                .args(["--json", "stat.json", "--"]),
+        };
         let cmd = install.command("sh").args(["-c", &format!("exec {}", unit.command)]);
         let cmd = cmd.input("/dev/null").timeout(2 * TIME_LIMIT);
         let output = cmd.under(launcher).under(sandbox(install, &scratch)).output();

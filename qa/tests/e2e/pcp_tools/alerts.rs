@@ -108,7 +108,7 @@ fn every_released_growth_rule_takes_its_threshold() {
     let scratch = Scratch::new();
     let pmcd = Pmcd::start(&scratch);
     let released = "custom file_fd file_fp gobject mapping_anon mapping_file mapping_shm memory \
-                    qobject shmposix_object shmsysv_address shmsysv_segment thread child inotify";
+                    qobject shmposix_object shmsysv_address shmsysv_segment thread child inotify python";
     let names: Vec<_> = released.split(' ').map(|it| format!("rtrace.{it}_growth")).collect();
     let settings: Vec<_> = names.iter().map(|name| [name, "threshold", "12345"]).collect();
     let rules = scratch.write("rules", configure(&scratch, &pmcd, &settings));

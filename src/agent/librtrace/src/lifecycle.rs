@@ -21,7 +21,7 @@ use crate::store::live::{
 };
 use crate::store::rings::pool;
 use crate::store::rings::recording::{self, Inherited, Request};
-use crate::store::{capture, libraries, sites};
+use crate::store::{capture, libraries, python, sites};
 
 /// The gaps that describe the address space, which a child shares with its parent.
 const HEREDITARY: Gaps = Gaps::OF_LINKED_ALLOCATOR
@@ -117,6 +117,7 @@ fn begin_program() -> Option<&'static LedgerMemory> {
     header.identity.breaks.set(breaks::table_address() as u64);
     header.control.level.set(settings.level as u64);
     header.control.modules.set(settings.modules.0);
+    draft::prepare_far_totals(draft.file());
     header.control.sample_bytes.set(settings.sample_bytes.unwrap_or(0));
     if let Some(request) = request.filter(|_| draft.has_file()) {
         // SAFETY: the program has not begun, so it has not overwritten its arguments.
@@ -129,6 +130,8 @@ fn begin_program() -> Option<&'static LedgerMemory> {
         Gaps(0)
     };
     header.status.gaps.set(settings.gaps.0 | heap.0);
+    // SAFETY: the program has not begun.
+    unsafe { python::interpreter::start(draft.file(), settings.reads_python_frames) };
     if settings.modules.contains(Module::File) {
         let held = Amount { count: descriptors::inherit(draft.descriptor()), bytes: 0 };
         shared::inherit(draft.file(), Resource::FD, held);
@@ -176,6 +179,7 @@ fn begin_child(parent: &'static LedgerMemory) -> Option<(&'static LedgerMemory, 
     header.identity.parent.set(parent_id);
     header.status.gaps.set(gaps);
     copy_settings((&kept.0, &kept.1), (&header.identity, &header.control));
+    draft::prepare_far_totals(draft.file());
     after_fork(Fork { parent, child: draft.file() });
     if let Some(recording) = recording.as_ref().filter(|_| draft.has_file()) {
         recording.begin(draft.file());
@@ -210,6 +214,8 @@ fn after_fork(fork: Fork<'_>) {
     // Declarations come first, since without them no custom resource is counted at all.
     declared::after_fork(fork);
     libraries::after_fork();
+    python::interpreter::after_fork(fork.child);
+    python::memory::after_fork();
     sites::fork::after_fork(fork);
     sites::samples::after_fork();
     mappings::after_fork();

@@ -13,6 +13,8 @@ use crate::rule_cache::RULES;
 
 /// The largest frame that is searched for a return address.
 const MAX_SEARCHED_BYTES: u64 = 4096;
+/// A JVM keeps all its code within this by default.
+const MAX_GENERATED_BYTES: u64 = 256 << 20;
 
 /// The caller of a frame whose rule [needs checks](Rule::needs_checks).
 #[cold]
@@ -24,14 +26,25 @@ pub fn step(rule: Rule, frame: Registers, pages: &mut Pages<'_>) -> Option<Regis
     let mut reader = Reader::new(pages);
     let caller = Rule::follow_frame_pointer(frame, |address| reader.word(address))?;
     let is_own = rule == Rule::FRAMED || generated_code_has_frame(frame, caller, pages);
-    (is_own && is_return_address(caller.pc.wrapping_add(1), pages)).then_some(caller)
+    let returns = is_own
+        && (is_return_address(caller.pc.wrapping_add(1), pages)
+            || rule == Rule::GENERATED && is_pushed_address(frame, caller, pages));
+    returns.then_some(caller)
+}
+
+/// A JVM's interpreter pushes an address in its own generated code and jumps, so no call precedes that.
+fn is_pushed_address(frame: Registers, caller: Registers, pages: &mut Pages<'_>) -> bool {
+    frame.pc.abs_diff(caller.pc) <= MAX_GENERATED_BYTES
+        && pages.is_further_up(caller.sp, caller.fp)
+        && !loader::is_loaded(caller.pc)
+        && pages.code(caller.pc..caller.pc.wrapping_add(1)).is_some()
 }
 
 /// Generated code can be replaced at any time, so it is judged anew, by the cheapest sign first.
 /// Only the page that is running is searched, since another thread may free the next.
 fn generated_code_has_frame(frame: Registers, caller: Registers, pages: &mut Pages<'_>) -> bool {
     let is_calling = follows_generated_call(frame.pc.wrapping_add(1), pages);
-    if is_calling && hides_no_caller(frame, caller, pages) {
+    if hides_no_caller(frame, caller, is_calling, pages) {
         return true;
     }
     let start = page::round_down(frame.pc as usize) as u64;
@@ -43,14 +56,23 @@ fn generated_code_has_frame(frame: Registers, caller: Registers, pages: &mut Pag
 }
 
 /// If the frame pointer is really that of an outer frame, the frames that it skips have no names
-/// unless one is in a loaded object. The return address into that one would lie below it.
-fn hides_no_caller(frame: Registers, caller: Registers, pages: &mut Pages<'_>) -> bool {
+/// unless one is in a loaded object. The return address into that one would lie below it. Only at a call
+/// is the stack known to be aligned.
+fn hides_no_caller(
+    frame: Registers,
+    caller: Registers,
+    is_calling: bool,
+    pages: &mut Pages<'_>,
+) -> bool {
     let is_chained = pages.is_further_up(caller.sp, caller.fp) || loader::is_known(caller.pc);
     let mut reader = Reader::new(pages);
     let is_harmless = |address| reader.word(address).is_some_and(|word| !loader::is_known(word));
     is_chained
         && frame.fp.wrapping_sub(frame.sp) <= MAX_SEARCHED_BYTES
-        && arch::return_address_places(frame.sp..frame.fp).all(is_harmless)
+        && match is_calling {
+            true => arch::return_address_places(frame.sp..frame.fp).all(is_harmless),
+            false => (frame.sp / 8..frame.fp / 8).map(|word| word * 8).all(is_harmless),
+        }
 }
 
 fn is_return_address(address: u64, pages: &mut Pages<'_>) -> bool {

@@ -11,6 +11,8 @@
 
 #![forbid(unsafe_code)]
 
+use core::ops::Range;
+
 use crate::arch::{Registers, Rule};
 
 /// The most frames that a stack holds.
@@ -90,6 +92,13 @@ impl PreviousStack {
     #[inline]
     pub fn addresses(&self) -> &[u64] {
         self.addresses.get(..self.depth).unwrap_or(&[])
+    }
+
+    /// Each of those addresses, with the part of the stack that its frame takes. The outermost has none.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, Range<u64>)> {
+        let sp = |index: usize| self.frames[index % MAX_FRAMES].known.sp;
+        let all = self.addresses().iter().enumerate();
+        all.map(move |(index, &address)| (address, sp(index)..sp(index.saturating_sub(1))))
     }
 
     /// The stack pointer of the outermost frame.

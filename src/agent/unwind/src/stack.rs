@@ -1,5 +1,6 @@
 //! Capturing the calling thread's stack: joins the walk to the real process.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
@@ -162,6 +163,12 @@ impl Stack {
     #[inline]
     pub fn addresses(&self) -> &[u64] {
         self.previous.addresses()
+    }
+
+    /// The same, each with the part of the stack that its frame takes.
+    #[inline]
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, Range<u64>)> {
+        self.previous.frames()
     }
 
     /// Prepares the `Stack` for another thread. A capture notices a change of thread by itself, except

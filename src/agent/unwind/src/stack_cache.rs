@@ -149,6 +149,12 @@ impl StackCache {
         (self.used, self.address) = (0, 0);
     }
 
+    /// Tells the stack that has this number from every other that the thread has had.
+    #[inline(always)]
+    pub fn hash(&self, number: usize) -> u64 {
+        self.stacks.0.as_flattened()[number % STACK_CACHE_SIZE] ^ self.epoch.wrapping_mul(FACTOR)
+    }
+
     /// The number of the stack that a walk from `frame` would give. `read` takes a distance from the
     /// stack pointer, and gets only such as lie in a page that this walk would read.
     #[inline(always)]

@@ -79,6 +79,7 @@ fn overview(command: &Command) -> String {
             env::LINKED_ALLOCATOR,
             "What to do about an allocator that is linked in: patch, warn or ignore. The default is warn.",
         ),
+        (env::PYTHON_FRAMES, "If off, stacks have no frames of Python code. The default is on."),
         (env::NAME, "The program name to count under, in place of the command's."),
         (env::KEEP, "If set, programs that are started with a cleared environment keep the agent."),
         (
@@ -90,6 +91,10 @@ fn overview(command: &Command) -> String {
         (
             "RTRACE_SHIMS",
             "More allocator wrappers after which no site is named, separated by commas.",
+        ),
+        (
+            "RTRACE_INTERPRETER_FRAMES",
+            "If set, text shows CPython's own native frames among the Python ones.",
         ),
         (env::SUPPRESSIONS, "The suppression files of pmdartrace, separated by colons."),
         (env::OFF, "If set, the agent only forwards calls."),

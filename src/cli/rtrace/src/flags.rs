@@ -20,15 +20,26 @@ pub struct Agent {
     #[arg(long, value_name = "SIZE", value_parser = sample_bytes)]
     sample_bytes: Option<u64>,
     #[command(flatten)]
-    linked: Linked,
+    program: Program,
 }
 
+/// What the agent does about the parts of a program.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Linked {
+pub struct Program {
     /// If jemalloc, tcmalloc or mimalloc is linked in: count it by changing its code, say that it is not counted, or do not look [default: patch in check, record and stat; else warn]
     #[arg(long, value_name = "ACTION", value_parser = choice(LinkedAllocator::ALL, LinkedAllocator::name))]
-    pub linked_allocator: Option<LinkedAllocator>,
+    linked_allocator: Option<LinkedAllocator>,
+    /// Leave the frames of Python code out of stacks
+    #[arg(long)]
+    no_python_frames: bool,
+}
+
+impl Program {
+    pub fn setup(&self) -> Setup {
+        let Self { linked_allocator, no_python_frames } = *self;
+        Setup { linked_allocator, no_python_frames, ..Setup::default() }
+    }
 }
 
 fn sample_bytes(text: &str) -> anyhow::Result<u64> {
@@ -43,8 +54,7 @@ impl Agent {
             selection: self.modules,
             level: self.level,
             sample_bytes: self.sample_bytes,
-            linked_allocator: self.linked.linked_allocator,
-            ..Setup::default()
+            ..self.program.setup()
         }
     }
 }

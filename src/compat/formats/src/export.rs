@@ -64,7 +64,7 @@ pub fn read(
             listing.notice(Severity::Error, format_args!("offset {offset}: {damage}"))
         }
     }
-    let (type_indexes, functions, backtraces, biases, kept, areas) = Default::default();
+    let (functions, backtraces, biases, kept, areas) = Default::default();
     let mut exporter = Exporter {
         catalog,
         id,
@@ -72,7 +72,7 @@ pub fn read(
         listing,
         consumer,
         calls: 0,
-        type_indexes,
+        type_indexes: [None; Resource::LIMIT],
         functions,
         backtraces,
         biases,
@@ -165,7 +165,8 @@ impl<C: Consumer> Exporter<'_, C> {
             let calls: Vec<_> = self.catalog.calls(frame).collect();
             let bias =
                 self.catalog.frame(frame).library.and_then(|library| self.biases.get(&library));
-            let address = calls[0].address.wrapping_add(*bias.unwrap_or(&0)).wrapping_add(1);
+            let address =
+                self.catalog.frame(frame).address.wrapping_add(*bias.unwrap_or(&0)).wrapping_add(1);
             let shown = match self.names.map(|names| names.method) {
                 Some(Method::Inlined) => &calls[..],
                 Some(Method::Symbols) => &calls[calls.len() - 1..],

@@ -241,7 +241,7 @@ impl<'a> Stacks<'a> {
             paths[0].filter(|path| !path.is_empty()).or(mapping.map(|mapping| &mapping.path[..]));
         let library =
             path.map(|path| writer.library(&Library { path: path.into(), build_id: Vec::new() }));
-        let frame = writer.frame(trace::Frame { library, address });
+        let frame = writer.frame(trace::Frame::native(library, address));
         if self.named.insert(frame) {
             writer.name(frame, locations);
         }

@@ -54,7 +54,10 @@ impl Selection {
     pub(crate) fn variable(&self) -> String {
         // A nested rtrace would take `thread` for any librtrace-thread.so that it found.
         let has_default = self.modules.0 & Modules::DEFAULT.0 == Modules::DEFAULT.0;
-        let others = self.modules.iter().filter(|module| !has_default || module.is_separate());
+        let others = self
+            .modules
+            .iter()
+            .filter(|module| !has_default || !Modules::DEFAULT.contains(*module));
         let names: Vec<&str> =
             has_default.then_some("default").into_iter().chain(others.map(Module::name)).collect();
         if names.is_empty() { ",".into() } else { names.join(",") }

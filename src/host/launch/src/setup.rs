@@ -32,6 +32,8 @@ pub struct Setup {
     /// Whether libraries are told to use `malloc`, and not pools of their own.
     pub no_pools: bool,
     pub linked_allocator: Option<LinkedAllocator>,
+    /// Whether stacks have only native frames.
+    pub no_python_frames: bool,
 }
 
 /// A command that is ready to run.
@@ -101,6 +103,7 @@ impl Setup {
         command.envs(self.sample_bytes.map(|mean| (env::SAMPLE_BYTES, mean.to_string())));
         command.envs(self.name.as_ref().map(|name| (env::NAME, name)));
         command.envs(self.linked_allocator.map(|it| (env::LINKED_ALLOCATOR, it.name())));
+        command.envs(self.no_python_frames.then_some((env::PYTHON_FRAMES, "off")));
         command.envs(self.keep.then_some((env::KEEP, "1")));
         for (name, word) in env::POOL_SWITCHES.into_iter().filter(|_| self.no_pools) {
             let theirs = std::env::var_os(name).filter(|value| !value.is_empty());

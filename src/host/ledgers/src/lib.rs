@@ -34,5 +34,5 @@ pub use rings::{
     ChunkSlice, Landmarks, PausedThread, Progress, Request, RingReader, Ticker, new_token,
 };
 pub use sites::{Example, Site};
-pub use snapshot::{CustomResource, FullTable, HeapTables, Image, Row, Snapshot};
+pub use snapshot::{CustomResource, FullTable, HeapTables, Image, PythonLimit, Row, Snapshot};
 pub use watcher::{Misses, Watcher, raise_descriptor_limit};

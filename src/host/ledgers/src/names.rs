@@ -1,12 +1,13 @@
-//! What a process has named: its libraries, contexts and functions.
+//! What a process has named: its libraries, Python functions, contexts and declared functions.
 
+use std::collections::HashMap;
 use std::mem::offset_of;
 
 use resource::{Function, MAX_CONTEXTS};
 
 use crate::bytes::{Bytes, field, read_list};
 use crate::{Fault, Ledger};
-use ledger::layout::{self, Header, Name};
+use ledger::layout::{self, FunctionText, Header, LedgerMemory, Name, PythonFunction};
 
 /// A program or a library that a stack has passed through. Its path and its id are only
 /// what the process says.
@@ -43,6 +44,20 @@ impl Ledger {
                 bias: field!(bytes, layout::Library, bias).word(),
             }
         })
+    }
+
+    /// The text of each [`PythonFunction`] by its key. Read them after the sites, as for the libraries.
+    pub fn python_functions(&self) -> Result<HashMap<u64, Vec<u8>>, Fault> {
+        let list = (
+            offset_of!(Header, status.python_functions),
+            offset_of!(LedgerMemory, python_functions),
+        );
+        let most = if self.offsets.version == 1 { 0 } else { layout::PYTHON_FUNCTIONS };
+        let texts =
+            read_list::<FunctionText, _>(&*self.file()?, list, most, |bytes: Bytes<'_>| {
+                bytes.text()
+            })?;
+        Ok(texts.into_iter().map(|text| (PythonFunction(&text).key(), text)).collect())
     }
 
     /// The names of the contexts, by bit.

@@ -10,7 +10,9 @@ use resource::{Counts, Gap, Gaps, Level, Module, Modules, Resource, Shape};
 use crate::Fault;
 use crate::bytes::{Bytes, field, read};
 use crate::offsets::{self, Offsets};
-use ledger::layout::{self, Custom, Header, Identity, NEAR_RESOURCES, Origin, Slot, Totals};
+use ledger::layout::{
+    self, Custom, Header, Identity, Interpreter, NEAR_RESOURCES, Origin, Slot, Totals,
+};
 use ledger::private::Allocator;
 
 /// How many slots are read along with the header.
@@ -127,8 +129,24 @@ pub enum FullTable {
          counted under the site `other`, with no name"
     )]
     Sites,
-    #[error("the table of libraries has been full, so some frames have no name")]
+    #[error(
+        "the table of libraries or of Python functions has been full, so some frames have no name"
+    )]
     Libraries,
+}
+
+/// What the agent cannot see of a Python interpreter. Its other figures are whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PythonLimit {
+    #[error(
+        "its Python is not a release of CPython 3.10 to 3.15, so its stacks have only native frames"
+    )]
+    Version,
+    #[error(
+        "the module python counts nothing: PYTHONMALLOC, development mode or a debug build has chosen \
+         another allocator, or the interpreter was loaded after the start"
+    )]
+    Allocator,
 }
 
 /// The changing part of a ledger at one moment.
@@ -162,6 +180,8 @@ pub struct Snapshot {
     pub site_overflows: u64,
     /// How often that of libraries was.
     pub library_overflows: u64,
+    /// What it has found of Python.
+    pub interpreter: Interpreter,
     /// At a normal exit, the descriptors that the kernel listed less those that were counted.
     pub untracked_at_exit: Option<i64>,
     /// Whether its agent marks an exit and an exec, and has seen neither.
@@ -208,6 +228,18 @@ impl Snapshot {
         tables.into_iter().filter(|&(_, overflows)| overflows > 0).map(|(table, _)| table)
     }
 
+    pub fn python_limit(&self) -> Option<PythonLimit> {
+        let counts_nothing = |counts: &Counts| counts.alloc.count | counts.inherited.count == 0;
+        match self.interpreter {
+            Interpreter::Absent => None,
+            Interpreter::Unknown => Some(PythonLimit::Version),
+            Interpreter::Known => self
+                .counts(Resource::PYTHON)
+                .is_some_and(counts_nothing)
+                .then_some(PythonLimit::Allocator),
+        }
+    }
+
     /// Every resource that the process counts, by index.
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let built_in = Resource::built_in().filter_map(|(resource, info)| {
@@ -231,10 +263,7 @@ impl Snapshot {
     ) -> Result<Option<Self>, Fault> {
         let mut buffer = [0; NEAR_BYTES];
         let near = read(file, 0, &mut buffer)?;
-        let last = std::mem::replace(
-            digest,
-            digest_of(near).filter(|_| offsets.resources <= NEAR_RESOURCES),
-        );
+        let last = std::mem::replace(digest, digest_of(near));
         if last.is_some() && last == *digest {
             return Ok(None);
         }
@@ -292,7 +321,8 @@ impl Snapshot {
         };
         let slots = bounded(field!(near, Header, status.slots), layout::SLOTS)?;
         let customs = bounded(field!(near, Header, status.customs), Resource::MAX_CUSTOM)?;
-        let far = offsets.resources.saturating_sub(NEAR_RESOURCES);
+        let far =
+            offsets.resources.saturating_sub(NEAR_RESOURCES) * usize::from(has_far_totals(near));
         let mut far = vec![0; far * size_of::<Totals>()];
         let far = read(file, offsets.far_totals, &mut far)?.items::<Totals>();
         let totals = field!(near, Header, totals).items::<Totals>().chain(far);
@@ -330,6 +360,7 @@ impl Snapshot {
                 field!(near, Header, status.libraries),
                 512,
             ),
+            interpreter: Interpreter::from_number(field!(near, Header, status.interpreter).word()),
             untracked_at_exit: field!(near, Header, status.descriptors_at_exit)
                 .word()
                 .checked_sub(1)
@@ -370,10 +401,15 @@ impl Snapshot {
     }
 }
 
+fn has_far_totals(near: Bytes<'_>) -> bool {
+    field!(near, Header, control.modules).word() & layout::far_modules().0 != 0
+}
+
 /// A hash of the start of a ledger, if a snapshot depends on nothing else.
 fn digest_of(near: Bytes<'_>) -> Option<u64> {
     let lists = [field!(near, Header, status.customs), field!(near, Header, status.segments)];
     let is_all = lists.iter().all(|used| used.word() == 0)
+        && !has_far_totals(near)
         && field!(near, Header, status.slots).word() <= NEAR_SLOTS as u64;
     is_all.then(|| foldhash::quality::FixedState::default().hash_one(near.all()))
 }

@@ -1,11 +1,13 @@
 //! Copying what describes a site out of its ledger, so that it outlives the process.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ledger::layout;
 use ledgers::{Example, Ledger, Site};
 use resource::{Function, Resource, Shape};
 use symbolizer::{Frame, Loaded, Stack};
+use symbols::{FrameKind, Location, perf_map};
 
 /// All of a site but its figures.
 #[derive(Clone, Debug)]
@@ -48,12 +50,22 @@ impl Description {
 pub struct Reader<'a> {
     ledger: &'a Ledger,
     libraries: Option<Vec<Arc<Loaded>>>,
+    python_functions: Option<HashMap<u64, Vec<u8>>>,
+    /// Many stacks share each of these.
+    python_frames: HashMap<layout::Frame, Frame>,
+    perf_map: Option<Arc<Loaded>>,
 }
 
 impl<'a> Reader<'a> {
     /// Reads nothing until it is used.
     pub fn new(ledger: &'a Ledger) -> Self {
-        Self { ledger, libraries: None }
+        Self {
+            ledger,
+            libraries: None,
+            python_functions: None,
+            python_frames: HashMap::new(),
+            perf_map: None,
+        }
     }
 
     /// What a bad ledger withholds is left empty.
@@ -106,6 +118,17 @@ impl<'a> Reader<'a> {
     }
 
     fn frame(&mut self, frame: layout::Frame) -> Frame {
+        if let Some((key, line)) = frame.python_line() {
+            let functions = self
+                .python_functions
+                .get_or_insert_with(|| self.ledger.python_functions().unwrap_or_default());
+            let location = || Location::in_python(functions.get(&key).map(Vec::as_slice), line);
+            return self
+                .python_frames
+                .entry(frame)
+                .or_insert_with(|| Frame::python(location(), frame.0))
+                .clone();
+        }
         let libraries = self.libraries.get_or_insert_with(|| {
             let loaded = |ledgers::Library { path, build_id, start, .. }| {
                 Arc::new(Loaded { library: symbols::Library { path, build_id }, start })
@@ -113,8 +136,14 @@ impl<'a> Reader<'a> {
             self.ledger.libraries().unwrap_or_default().into_iter().map(loaded).collect()
         });
         match frame.library().and_then(|number| libraries.get(number)) {
-            Some(loaded) => Frame::new(Arc::clone(loaded), frame.address()),
-            None => Frame::anonymous(),
+            Some(loaded) => Frame::new(FrameKind::Native, Arc::clone(loaded), frame.address()),
+            None => {
+                let library = || perf_map::library(self.ledger.image().pid.get());
+                let map = self
+                    .perf_map
+                    .get_or_insert_with(|| Arc::new(Loaded { library: library(), start: 0 }));
+                Frame::new(FrameKind::Jit, Arc::clone(map), frame.address())
+            }
         }
     }
 }

@@ -54,9 +54,10 @@ impl Description {
     }
 
     /// A line for each call of its stack, innermost first.
-    pub fn stack_lines(&self) -> Vec<String> {
+    pub fn stack_lines(&self, naming: &Naming) -> Vec<String> {
         let Some(stack) = &self.stack else { return Vec::new() };
-        let lines = stack.calls().map(|call| call.describe());
+        let calls = stack.judge(naming).shown();
+        let lines = calls.all().map(|call| call.describe());
         lines.chain(stack.truncated.then(|| "... truncated".into())).collect()
     }
 

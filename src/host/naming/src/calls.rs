@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use symbols::SourceFrame;
+use symbols::{FrameKind, SourceFrame};
 use text::{base_name, counted};
 
 use crate::Evidence;
 use crate::choice::{Judged, choose};
+use crate::managed;
 use crate::origin::Origin;
 use crate::role::Role;
 
@@ -31,8 +32,28 @@ pub struct Excerpt {
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(calls: Vec<(SourceFrame<'a>, Evidence)>) -> Self {
+    pub fn new(mut calls: Vec<(SourceFrame<'a>, Evidence)>) -> Self {
+        managed::weigh(&mut calls);
         Self { line: choose(&calls), calls }
+    }
+
+    /// Those that text shows: all but the interpreter's own, unless the user has asked for those.
+    pub fn shown(&self) -> Self {
+        let is_shown = |&(index, (_, evidence)): &(usize, &Judged)| {
+            index == self.line || !(evidence.origin == Origin::Interpreter && evidence.may_hide)
+        };
+        let shown = || self.calls.iter().enumerate().filter(is_shown);
+        let line = shown().take_while(|&(index, _)| index < self.line).count();
+        Self { calls: shown().map(|(_, judged)| *judged).collect(), line }
+    }
+
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = SourceFrame<'a>> {
+        self.calls.iter().map(|judged| judged.0)
+    }
+
+    /// Whether the Python interpreter made the innermost call.
+    pub fn is_by_interpreter(&self) -> bool {
+        self.calls.first().is_some_and(|(_, evidence)| evidence.origin == Origin::Interpreter)
     }
 
     pub fn get(&self, range: Range<usize>) -> impl Iterator<Item = SourceFrame<'a>> {
@@ -70,7 +91,8 @@ impl<'a> Calls<'a> {
 
     /// The library function that [`Self::line`] called. A wrapper in the program's own code is none.
     pub fn callee(&self) -> Option<SourceFrame<'a>> {
-        let (call, evidence) = self.calls[..self.line].last()?;
+        let mut inner = self.calls[..self.line].iter();
+        let (call, evidence) = inner.rfind(|it| it.1.origin != Origin::Interpreter)?;
         let is_wrapper = matches!(evidence.role, Role::Allocator | Role::Shim)
             || call.location.function.is_empty() && call.library == self.line()?.library;
         let is_library = matches!(evidence.origin, Origin::Library | Origin::Runtime);
@@ -85,8 +107,12 @@ impl<'a> Calls<'a> {
 
     /// Whether a call is in a library, and the stack has better.
     fn is_between_own(&self, index: usize) -> bool {
-        let is_library =
-            |index: usize| matches!(self.calls[index].1.origin, Origin::Library | Origin::Runtime);
+        let is_library = |index: usize| {
+            matches!(
+                self.calls[index].1.origin,
+                Origin::Library | Origin::Runtime | Origin::Interpreter
+            )
+        };
         is_library(index) && !is_library(self.line)
     }
 
@@ -102,7 +128,10 @@ impl<'a> Calls<'a> {
         let calls = &self.calls[..first.unwrap_or(self.calls.len())];
         // Code in no file counts as the runtime's, and may be the only sign of a JIT compiler.
         let last = calls.iter().rposition(|(call, evidence)| {
-            evidence.origin != Origin::Runtime || call.library.is_none()
+            let is_shown_interpreter = evidence.origin == Origin::Interpreter && !evidence.may_hide;
+            !matches!(evidence.origin, Origin::Runtime | Origin::Interpreter)
+                || is_shown_interpreter
+                || call.library.is_none() && call.kind != FrameKind::Python
         });
         last.map_or(self.calls.len(), |last| last.max(self.line) + 1)
     }
@@ -116,6 +145,10 @@ impl<'a> Calls<'a> {
     /// left out. The start-up code always is. If the rest is too long, so are libraries' calls that
     /// lie between the user's own. `is_truncated` tells whether the stack lacks its outer calls.
     pub fn lines(&self, depth: usize, is_truncated: bool) -> Vec<String> {
+        self.shown().all_lines(depth, is_truncated)
+    }
+
+    fn all_lines(&self, depth: usize, is_truncated: bool) -> Vec<String> {
         let end = self.start_up();
         let Excerpt { shown, outer } = self.cut(depth, end);
         let left_out = |count: usize, noun| format!("... {}", counted(count as u64, noun));

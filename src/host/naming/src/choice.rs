@@ -1,6 +1,6 @@
 //! Choosing the call of a stack after which to name it.
 
-use symbols::SourceFrame;
+use symbols::{FrameKind, SourceFrame};
 
 use crate::Evidence;
 use crate::origin::{self, Origin};
@@ -18,6 +18,7 @@ enum Rank {
     Package,
     Library,
     Runtime,
+    Interpreter,
 }
 
 /// What a whole stack tells of the program.
@@ -92,6 +93,7 @@ pub fn choose(calls: &[Judged]) -> usize {
         let is_linked = |(code, caller)| origin::is_linked_by(code, caller);
         let is_program = || !evidence.is_marked && program.as_ref().is_some_and(|it| it.has(call));
         match evidence.origin {
+            Origin::Interpreter => Rank::Interpreter,
             _ if evidence.role == Role::StartUp => Rank::Runtime,
             Origin::OtherCrate if has_main_crate() => Rank::Doubtful,
             Origin::Unknown | Origin::OtherCrate
@@ -99,6 +101,7 @@ pub fn choose(calls: &[Judged]) -> usize {
             {
                 Rank::Doubtful
             }
+            Origin::Unknown if call.kind == FrameKind::Python && own.is_some() => Rank::Doubtful,
             Origin::Own | Origin::Unknown | Origin::OtherCrate => Rank::Own,
             Origin::Installed => Rank::Package,
             Origin::Library if is_program() => Rank::Package,

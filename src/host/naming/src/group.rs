@@ -1,6 +1,6 @@
 //! Pooling the stacks that share a line, a function, a file or a library.
 
-use symbols::{SourceFrame, fold};
+use symbols::SourceFrame;
 use text::{base_name, escape};
 
 use crate::Calls;
@@ -51,7 +51,7 @@ impl Grouping {
             // One line can be in many functions: a template's instances, or a closure and its host.
             Self::Line if line > 0 => GroupKey { path, line, ..GroupKey::default() },
             Self::Line | Self::Function => {
-                GroupKey { path, function: fold::fold(&call.function()), line: 0 }
+                GroupKey { path, function: call.folded_function(), line: 0 }
             }
             Self::File => GroupKey { path, ..GroupKey::default() },
             Self::Library => GroupKey { path: library(&call).into(), ..GroupKey::default() },
@@ -65,7 +65,7 @@ impl Grouping {
         let mut key = self.key(line)?;
         key.path = base_name(&key.path).into();
         if let Some(call) = line.filter(|_| self == Self::Line) {
-            key.function = fold::fold(&call.function());
+            key.function = call.folded_function();
         }
         Some(key)
     }

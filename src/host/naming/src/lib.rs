@@ -8,6 +8,7 @@
 mod calls;
 mod choice;
 mod group;
+mod managed;
 mod origin;
 mod role;
 mod rules;

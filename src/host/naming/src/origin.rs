@@ -18,6 +18,8 @@ pub enum Origin {
     Library,
     /// The language's runtime or standard library, or code in no file.
     Runtime,
+    /// CPython's own native code, in a stack that has Python frames.
+    Interpreter,
 }
 
 /// The starts of the file names of language runtimes, wherever those are installed.
@@ -39,7 +41,8 @@ const LIBRARY_SOURCES: [&[&str]; 2] = [
     &[
         "/usr/include/", "/include/Qt", "/registry/src/", "/cargo/registry/", "/git/checkouts/",
         "/pkg/mod/", "/_deps/", "/.conan/", "/.conan2/", "/vcpkg/", "/vcpkg_installed/",
-        "/node_modules/", "/site-packages/", "/vendor/", "/third_party/",
+        "/node_modules/", "/site-packages/", "/dist-packages/", "/vendor/", "/third_party/",
+        "/conda-bld/", "/feedstock_root/", "/src/conda/",
     ],
 ];
 /// The namespaces and crates that the languages keep for their standard libraries.
@@ -108,7 +111,11 @@ pub fn of(call: &SourceFrame) -> Origin {
     {
         return Origin::Runtime;
     }
+    let is_extension = ["/site-packages/", "/dist-packages/", "/lib-dynload/"]
+        .iter()
+        .any(|it| path.contains_str(it));
     of_source(call).unwrap_or(match (is_system, has_source) {
+        _ if is_extension => Origin::Library,
         (true, _) if base_name(path).contains_str(".so") => Origin::Library,
         (true, _) => Origin::Installed,
         (false, true) => Origin::Own,

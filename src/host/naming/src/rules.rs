@@ -1,8 +1,9 @@
 //! The evidence of one call, and the user's say in it.
 
-use symbols::{SourceFrame, fold};
+use symbols::{FrameKind, SourceFrame, fold};
 use text::pattern;
 
+use crate::managed;
 use crate::origin::{self, Origin};
 use crate::role::{self, Role};
 
@@ -20,6 +21,9 @@ pub struct Marks {
     /// More allocator wrappers after which no site is named, beside those in RTRACE_SHIMS
     #[arg(long, value_name = "FUNCTIONS")]
     pub shims: Vec<String>,
+    /// Show CPython's own native frames among the Python ones, as RTRACE_INTERPRETER_FRAMES does
+    #[arg(long)]
+    pub interpreter_frames: bool,
 }
 
 /// What one call tells of whose code it is, whatever the rest of its stack.
@@ -29,6 +33,8 @@ pub struct Evidence {
     pub(crate) role: Role,
     /// Whether the user gave its origin, which nothing else on the stack then overrules.
     pub(crate) is_marked: bool,
+    /// Whether text leaves it out if it turns out to be the interpreter's.
+    pub(crate) may_hide: bool,
 }
 
 /// How calls are judged.
@@ -37,6 +43,7 @@ pub struct Naming {
     shims: Vec<String>,
     /// Each pattern with what it stands for, the longest first.
     marks: Vec<(String, Origin)>,
+    shows_interpreter: bool,
 }
 
 fn words(lists: &[String]) -> impl Iterator<Item = &str> {
@@ -54,6 +61,8 @@ impl Marks {
             mine: with("RTRACE_MINE", &self.mine),
             not_mine: with("RTRACE_NOT_MINE", &self.not_mine),
             shims: with("RTRACE_SHIMS", &self.shims),
+            interpreter_frames: self.interpreter_frames
+                || std::env::var_os("RTRACE_INTERPRETER_FRAMES").is_some_and(|it| !it.is_empty()),
         })
     }
 }
@@ -64,18 +73,24 @@ impl Naming {
         Marks::default().naming()
     }
 
-    pub(crate) fn new(Marks { mine, not_mine, shims }: &Marks) -> Self {
+    pub(crate) fn new(Marks { mine, not_mine, shims, interpreter_frames }: &Marks) -> Self {
         let shims = words(shims).map(|name| name.trim_start_matches('_'));
         let mine = words(mine).map(|pattern| (pattern.to_owned(), Origin::Own));
         let not_mine = words(not_mine).map(|pattern| (pattern.to_owned(), Origin::Library));
         let mut marks: Vec<_> = mine.chain(not_mine).collect();
         marks.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.len()));
-        Self { shims: shims.filter(|name| !name.is_empty()).map(String::from).collect(), marks }
+        Self {
+            shims: shims.filter(|name| !name.is_empty()).map(String::from).collect(),
+            marks,
+            shows_interpreter: *interpreter_frames,
+        }
     }
 
     pub fn judge(&self, call: &SourceFrame) -> Evidence {
         let (function, file) = (&call.location.function, &call.location.file);
-        let (folded, origin) = (fold::fold(function), origin::of(call));
+        let is_native = call.kind == FrameKind::Native;
+        let folded = fold::fold(function);
+        let origin = if is_native { origin::of(call) } else { managed::origin_of(call) };
         // Template arguments and inlined headers would make `std::vector<app::Row>` a part of `app`.
         let mark = self.marks.iter().find(|(pattern, _)| {
             let fits = |name: &[u8]| pattern::matches(pattern.as_bytes(), name);
@@ -89,8 +104,13 @@ impl Naming {
                 Some((_, Origin::Library)) if origin == Origin::Runtime => origin,
                 _ => mark.map_or(origin, |mark| mark.1),
             },
-            role: role::of(function, &folded, &self.shims),
+            role: match role::of(function, &folded, &self.shims) {
+                // The lists of names are those of native code.
+                role if is_native || role == Role::Shim => role,
+                _ => Role::Plain,
+            },
             is_marked: mark.is_some(),
+            may_hide: !self.shows_interpreter,
         }
     }
 }

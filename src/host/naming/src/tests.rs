@@ -1,6 +1,7 @@
-//! Stacks as compilers and distributions make them, written as `function|file:line|library`.
+//! Stacks as compilers and distributions make them, written as `function|file:line|library`. A library
+//! of `python` or `jit` stands for that kind of frame.
 
-use symbols::{Library, Location, SourceFrame};
+use symbols::{FrameKind, Library, Location, SourceFrame};
 
 use crate::{Calls, Grouping, Marks, Naming};
 
@@ -12,7 +13,7 @@ fn with_calls<T>(marks: &Marks, stack: &str, then: impl FnOnce(Calls) -> T) -> T
         let [function, place, path] = line.trim().split('|').collect::<Vec<_>>()[..] else {
             panic!("{line}")
         };
-        let (file, line) = place.split_once(':').unwrap_or(("", "0"));
+        let (file, line) = place.rsplit_once(':').unwrap_or(("", "0"));
         let location =
             Location { function: function.into(), file: file.into(), line: line.parse().unwrap() };
         (location, Library { path: path.into(), build_id: Vec::new() })
@@ -20,7 +21,10 @@ fn with_calls<T>(marks: &Marks, stack: &str, then: impl FnOnce(Calls) -> T) -> T
     let (stack, rules) = (stack.replace("START", START), Naming::new(marks));
     let parts: Vec<_> = stack.lines().map(parse).collect();
     let calls = parts.iter().map(|(location, library)| {
-        let call = SourceFrame { location, library: Some(library), address: 16, inlined: false };
+        let mut kinds = [FrameKind::Python, FrameKind::Jit].into_iter();
+        let kind = kinds.find(|it| it.name().as_bytes() == library.path).unwrap_or_default();
+        let library = Some(library).filter(|_| kind == FrameKind::Native);
+        let call = SourceFrame { location, kind, library, address: 16, inlined: false };
         (call, rules.judge(&call))
     });
     then(Calls::new(calls.collect()))
@@ -155,7 +159,10 @@ fn marks_overrule_the_evidence_and_the_longer_wins() {
         ("", "", "list", "list_add list.c:3, in db::fetch"),
     ] {
         let [mine, not_mine, shims] = [mine, not_mine, shims].map(|list| vec![list.into()]);
-        let found = with_calls(&Marks { mine, not_mine, shims }, stack, |calls| calls.name());
+        let found =
+            with_calls(&Marks { mine, not_mine, shims, ..Marks::default() }, stack, |calls| {
+                calls.name()
+            });
         assert_eq!(found.unwrap(), expected);
     }
 }
@@ -202,4 +209,74 @@ fn the_instances_of_a_template_share_a_line() {
     assert_ne!(key(Grouping::Line, first), key(Grouping::Line, later));
     assert_eq!(key(Grouping::Function, same), key(Grouping::Function, later));
     assert_ne!(key(Grouping::File, first), key(Grouping::File, "keep<int>()|/v/a.h:3|/w/app"));
+}
+
+const SITE: &str = "/venv/lib/python3.13/site-packages";
+
+/// Python frames, with the interpreter's own around them.
+fn python_stack(inner: &str, frames: &[&str]) -> String {
+    let own =
+        |name: &str| format!("{name}|/tmp/build/Objects/a.c:9|/opt/py/lib/libpython3.13.so.1.0");
+    let frames = frames.iter().map(|it| it.replace("SITE", SITE) + "|python");
+    let inner = inner.lines().map(|it| it.replace("SITE", SITE)).chain([own("PyObject_Call")]);
+    let outer = [own("_PyEval_EvalFrameDefault"), own("Py_BytesMain"), "START".into()];
+    Vec::from_iter(inner.chain(frames).chain(outer)).join("\n")
+}
+
+#[test]
+fn a_python_line_is_the_innermost_outside_the_standard_library_and_packages() {
+    let (socket, flask) =
+        ("socket.__init__|/usr/lib/python3.13/socket.py:232", "Flask.wsgi_app|SITE/flask/app.py:9");
+    let (view, server) =
+        ("Cache.cold.<locals>.<lambda>|/srv/app.py:7", "run|SITE/gunicorn/arbiter.py:3");
+    let (launcher, own) =
+        ("<module>|/venv/bin/gunicorn:8", "Cache.cold.<locals>.<lambda> app.py:7");
+    let installed =
+        ["grow|SITE/numpy/core.py:5", "add|SITE/shop/cart.py:4", "view|SITE/shop/web.py:2"];
+    for (inner, frames, expected) in [
+        ("", &[view, flask, server, launcher][..], own),
+        (
+            "sock_init|/b/socketmodule.c:3|/opt/py/lib-dynload/_socket.so",
+            &[socket, view],
+            &format!("{own}, in socket.__init__"),
+        ),
+        ("alloc|/io/np.c:3|SITE/numpy/_core.so", &[view], &format!("{own}, in alloc")),
+        (
+            "sqlite3_open||/opt/conda/lib/libsqlite3.so.0",
+            &[view],
+            &format!("{own}, in sqlite3_open"),
+        ),
+        ("parse|/srv/ext.c:3|/srv/ext.so", &[view], "parse ext.c:3"),
+        ("", &["malloc|/srv/a.py:2", "start|/srv/a.py:5"], "malloc a.py:2"),
+        ("", &["__init__|<string>:3", view, "<module>|<string>:1"], &format!("{own}, in __init__")),
+        ("", &[socket, "<module>|<string>:1"], "<module> <string>:1, in socket.__init__"),
+        ("", &[&installed[..], &[flask, server, launcher]].concat(), "add cart.py:4, in grow"),
+        ("", &[flask, server, launcher], "Flask.wsgi_app app.py:9"),
+        ("", &[socket], "socket.__init__ socket.py:232"),
+    ] {
+        assert_eq!(name(&python_stack(inner, frames)), expected);
+    }
+}
+
+#[test]
+fn text_hides_the_interpreters_frames_unless_asked() {
+    let stack = python_stack("", &["load|/srv/app.py:7"]);
+    let lines = |interpreter_frames| {
+        with_calls(&Marks { interpreter_frames, ..Marks::default() }, &stack, |it| {
+            it.lines(9, false)
+        })
+    };
+    assert_eq!(lines(false), ["load at /srv/app.py:7"]);
+    assert_eq!(lines(true).len(), 4);
+    let embedded = "load|/srv/app.py:7|python\nEval|/b/Python/ceval.c:5|/srv/host\nserve|/srv/host.c:3|/srv/host";
+    let lines = with_calls(&Marks::default(), embedded, |it| it.lines(9, false));
+    assert_eq!(lines, ["load at /srv/app.py:7", "serve at /srv/host.c:3"]);
+}
+
+#[test]
+fn generated_code_gives_the_name_unless_it_is_the_runtimes() {
+    let node = "Allocate||/home/a/.nvm/bin/node\nalloc|node:buffer:4|jit\nget|/srv/node_modules/b/c.js:2|jit";
+    assert_eq!(name(&format!("{node}\nload|/srv/a.js:9|jit")), "load a.js:9, in get");
+    let java = "Unsafe_Allocate||/opt/jdk/libjvm.so\njava.nio.Bits.reserve||jit\nInterpreter||jit";
+    assert_eq!(name(&format!("{java}\nshop.Cart.add||jit")), "shop.Cart.add, in Interpreter");
 }

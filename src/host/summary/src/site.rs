@@ -99,6 +99,7 @@ impl ArgumentJson {
 /// A member of a `stack`. What is unknown is null.
 #[derive(Debug, Serialize)]
 pub struct CallJson {
+    kind: &'static str,
     function: Option<String>,
     file: Option<String>,
     line: Option<u32>,
@@ -114,9 +115,10 @@ pub struct CallJson {
 impl CallJson {
     pub fn new(call: SourceFrame) -> Self {
         let known = |bytes: &[u8]| (!bytes.is_empty()).then(|| escape(bytes));
-        let SourceFrame { location, library, address, inlined } = call;
+        let SourceFrame { location, kind, library, address, inlined } = call;
         let unnamed = library.filter(|_| location.function.is_empty());
         Self {
+            kind: kind.name(),
             function: known(&location.function),
             file: known(&location.file),
             line: (location.line > 0).then_some(location.line),

@@ -5,11 +5,12 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::iter::once_with;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use processes::{FileHandle, HostPid, Inode, MappedFile};
 use serde::{Deserialize, Serialize};
-use symbols::{Options, Resolver, Segment};
+use symbols::{Options, Resolver, Segment, Symbol, perf_map};
 
 use crate::tree::Tree;
 
@@ -131,6 +132,16 @@ impl Source {
         whole.or_else(|| others.find_map(|handle| accept(&handle))).or_else(|| accept(pinned?))
     }
 
+    /// Any user can write to its directory, so it must be the reader's own or root's.
+    fn open_perf_map(&self, tree: &Tree) -> Option<File> {
+        let (handle, _) =
+            tree.handles(self.path()).find(|(_, root)| root.is_some() == tree.root.is_some())?;
+        let owners = [0, rustix::process::geteuid().as_raw()];
+        handle
+            .open(tree.descriptors)
+            .filter(|map| map.metadata().is_ok_and(|it| owners.contains(&it.uid())))
+    }
+
     /// Parses the file, or failing that a debug file with the same build id, and calls `then`.
     pub fn parse<T>(
         &self,
@@ -139,6 +150,14 @@ impl Source {
         options: &Options,
         then: impl FnOnce(Layout, Resolver) -> T,
     ) -> Option<T> {
+        if perf_map::is_path(&self.path) {
+            // It grows while the process runs, and a JVM writes it only as it ends.
+            let resolve = |addresses: &[u64]| match self.open_perf_map(tree) {
+                Some(map) => perf_map::resolve(map, addresses, options),
+                None => vec![Symbol::default(); addresses.len()],
+            };
+            return Some(then(Layout::default(), &resolve));
+        }
         let file = self.find(pinned, tree);
         let layout = file.as_ref().map_or_else(Layout::default, |file| Layout {
             build_id: symbols::build_id_of_file(file).unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use naming::{Calls, Evidence, Naming};
-use symbols::{Library, Location, SourceFrame};
+use symbols::{FrameKind, Library, Location, SourceFrame};
 
 /// A library as one process has it.
 #[derive(Debug)]
@@ -15,8 +15,11 @@ pub struct Loaded {
 
 #[derive(Clone, Debug)]
 pub struct Frame {
+    pub kind: FrameKind,
+    /// For generated code, the process's perf map.
     pub loaded: Option<Arc<Loaded>>,
-    /// In the library's file. Without a library it is 0: no run-time address is passed on.
+    /// In the library's file. For another kind it only tells frames apart, and is never shown: no
+    /// run-time address is passed on.
     pub address: u64,
     /// Many stacks share this.
     pub(crate) names: Arc<FrameNames>,
@@ -34,15 +37,15 @@ pub(crate) struct FrameNames {
 
 impl Frame {
     /// One that has no names yet.
-    pub fn new(loaded: Arc<Loaded>, address: u64) -> Self {
-        Self { loaded: Some(loaded), address, names: Arc::default() }
+    pub fn new(kind: FrameKind, loaded: Arc<Loaded>, address: u64) -> Self {
+        Self { kind, loaded: Some(loaded), address, names: Arc::default() }
     }
 
-    /// One in no library.
-    pub fn anonymous() -> Self {
-        let locations = vec![Location { function: b"[unknown]".into(), ..Location::default() }];
-        let names = FrameNames { locations, is_final: true, ..FrameNames::default() };
-        Self { loaded: None, address: 0, names: Arc::new(names) }
+    /// One of Python's, which `identity` tells from others.
+    pub fn python(location: Location, identity: u64) -> Self {
+        let names =
+            FrameNames { locations: vec![location], is_final: true, ..FrameNames::default() };
+        Self { kind: FrameKind::Python, loaded: None, address: identity, names: Arc::new(names) }
     }
 
     /// Its calls as far as they are known, innermost first.
@@ -53,7 +56,8 @@ impl Frame {
     /// The same, but at least one.
     pub fn calls(&self) -> impl Iterator<Item = SourceFrame<'_>> {
         let library = self.loaded.as_ref().map(|loaded| &loaded.library);
-        SourceFrame::all(&self.names.locations, library, self.address)
+        let address = if self.kind == FrameKind::Native { self.address } else { 0 };
+        SourceFrame::all(&self.names.locations, self.kind, library, address)
     }
 }
 
@@ -102,6 +106,6 @@ impl Stack {
 
     /// Whether it passes through code that is in no library, such as a JIT compiler's.
     pub fn has_anonymous_code(&self) -> bool {
-        self.frames.iter().any(|frame| frame.loaded.is_none())
+        self.frames.iter().any(|frame| frame.kind == FrameKind::Jit)
     }
 }

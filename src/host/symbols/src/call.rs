@@ -7,8 +7,8 @@ use std::path::Path;
 use bstr::ByteSlice;
 use text::{base_name, escape, shorten};
 
-use crate::Location;
 use crate::fold::{fold, short};
+use crate::{FrameKind, Location};
 
 /// Text shortens a function's name beyond this.
 const MAX_NAME: usize = 120;
@@ -33,7 +33,8 @@ impl Library {
 pub struct SourceFrame<'a> {
     /// The function, file and line, as far as they are known.
     pub location: &'a Location,
-    /// The library that holds the code.
+    pub kind: FrameKind,
+    /// The library that holds the code, if that is native.
     pub library: Option<&'a Library>,
     /// An address inside the call instruction: a link-time address if there is a library.
     pub address: u64,
@@ -45,6 +46,7 @@ impl<'a> SourceFrame<'a> {
     /// The calls of one frame, innermost first: at least one, even if the frame has no name.
     pub fn all(
         locations: &'a [Location],
+        kind: FrameKind,
         library: Option<&'a Library>,
         address: u64,
     ) -> impl Iterator<Item = Self> {
@@ -53,7 +55,8 @@ impl<'a> SourceFrame<'a> {
         let locations = if locations.is_empty() { &UNKNOWN } else { locations };
         locations.iter().enumerate().map(move |(index, location)| Self {
             location,
-            library,
+            kind,
+            library: library.filter(|_| kind == FrameKind::Native),
             address,
             inlined: index + 1 < locations.len(),
         })
@@ -64,21 +67,29 @@ impl<'a> SourceFrame<'a> {
         let address = || format!("{:#x}", self.address).into_bytes();
         match (&self.location.function[..], self.library) {
             ([], Some(library)) => [base_name(&library.path), b"+", &address()].concat(),
+            ([], None) if self.address == 0 && self.kind != FrameKind::Native => {
+                Location::UNKNOWN.into()
+            }
             ([], None) => address(),
             (name, _) => name.into(),
         }
     }
 
+    /// That, [folded](fold) if it is a compiler's name.
+    pub fn folded_function(&self) -> Vec<u8> {
+        if self.kind == FrameKind::Native { fold(&self.function()) } else { self.function() }
+    }
+
     /// [`Self::function`] for people: folded, escaped and of bounded length.
     pub fn function_text(&self) -> String {
-        shorten(escape(&fold(&self.function())), MAX_NAME)
+        shorten(escape(&self.folded_function()), MAX_NAME)
     }
 
     /// Enough of it to know a library's function by, or the library if the function has no name.
     pub fn short_function(&self) -> String {
         match (&self.location.function[..], self.library) {
             ([], Some(library)) => escape(base_name(&library.path)),
-            _ => shorten(escape(short(&fold(&self.function()))), MAX_NAME),
+            _ => shorten(escape(short(&self.folded_function())), MAX_NAME),
         }
     }
 

@@ -168,8 +168,11 @@ fn skip_space(rest: &[u8], out: &mut Vec<u8>) -> usize {
 /// A function's name without its return type, template arguments and parameters, and without the
 /// numbers that compilers give to closures and clones. Any other text stays as it is.
 pub fn fold(name: &[u8]) -> Vec<u8> {
-    let is_compound =
-        name.contains_str("::") || name.ends_with(b">") || name.find_byteset("({").is_some();
+    // Python's `<module>` and `load.<locals>.<lambda>` have no template arguments.
+    let has_arguments = || !name.rsplit_str(".").next().is_some_and(|last| last.starts_with(b"<"));
+    let is_compound = name.contains_str("::")
+        || name.ends_with(b">") && has_arguments()
+        || name.find_byteset("({").is_some();
     // No language lets a name end its brackets with a slash, as markup does.
     if !is_compound || name.contains_str("</") {
         let suffix = CLONE_SUFFIXES.iter().filter_map(|suffix| name.find(suffix)).min();

@@ -17,6 +17,7 @@ mod exports;
 pub mod fold;
 mod headers;
 mod locate;
+pub mod perf_map;
 mod scopes;
 mod sources;
 mod split;
@@ -36,6 +37,7 @@ pub use headers::{
     DynamicSymbol, ELF_MAGIC, Executable, ProgramHeader, dynamic_symbols, native_program_headers,
     program_headers,
 };
+pub use ledger::layout::FrameKind;
 pub use locate::Files;
 use locate::Search;
 use serde::{Deserialize, Serialize};
@@ -51,6 +53,19 @@ pub struct Location {
     pub file: Vec<u8>,
     /// The line, counted from 1.
     pub line: u32,
+}
+
+impl Location {
+    /// The function of a frame that has no file to find a name in.
+    pub const UNKNOWN: &[u8] = b"[unknown]";
+
+    /// A line of a Python function, whose text the agent may have been unable to keep.
+    pub fn in_python(function: Option<&[u8]>, line: u32) -> Self {
+        match function.and_then(|text| ledger::layout::PythonFunction(text).name_and_file()) {
+            Some((name, file)) => Self { function: name.into(), file: file.into(), line },
+            None => Self { function: Self::UNKNOWN.into(), ..Self::default() },
+        }
+    }
 }
 
 /// The machine code of one function.

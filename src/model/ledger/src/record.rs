@@ -41,6 +41,8 @@ pub enum Kind {
     CacheStack,
     /// Something that a scan must know. The function's number is a [`Hint`].
     Hint,
+    /// The one argument is a [`crate::layout::PythonFunction`], which later frames may be in.
+    Function,
 }
 
 /// What an agent tells a scan, under [`crate::rings::flags::SCAN`].
@@ -75,7 +77,7 @@ impl Hint {
 }
 
 impl Kind {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Acquire,
         Self::Release,
         Self::Releasing,
@@ -89,6 +91,7 @@ impl Kind {
         Self::Thread,
         Self::CacheStack,
         Self::Hint,
+        Self::Function,
     ];
 
     /// Whether its records have the extra word.

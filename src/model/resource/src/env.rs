@@ -34,6 +34,8 @@ pub const KEEP: &str = "RTRACE_KEEP";
 /// word to add: GLib's slices before 2.76, and libstdc++'s pooling allocators.
 pub const POOL_SWITCHES: [(&str, &str); 2] =
     [("G_SLICE", "always-malloc"), ("GLIBCXX_FORCE_NEW", "1")];
+/// `off` leaves Python's frames out of stacks, and `on` is the default.
+pub const PYTHON_FRAMES: &str = "RTRACE_PYTHON_FRAMES";
 /// What to do about an allocator that is linked in: the name of a [`LinkedAllocator`].
 pub const LINKED_ALLOCATOR: &str = "RTRACE_LINKED_ALLOCATOR";
 

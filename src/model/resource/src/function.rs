@@ -32,6 +32,8 @@ const NAMES: &[&str] = &[
     "fork", "vfork", "posix_spawn", "wait", "waitpid", "wait3", "wait4", "waitid", "sigaction",
     "inotify_add_watch", "inotify_rm_watch", "read",
     "pidfd_spawn", "openat2",
+    "PyMem_Malloc", "PyMem_Calloc", "PyMem_Realloc", "PyMem_Free",
+    "PyObject_Malloc", "PyObject_Calloc", "PyObject_Realloc", "PyObject_Free",
 ];
 
 impl Function {

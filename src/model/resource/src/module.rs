@@ -21,11 +21,13 @@ pub enum Module {
     Thread,
     /// Child processes.
     Child,
+    /// The small blocks of CPython's own allocator.
+    Python,
 }
 
 impl Module {
     /// Every module, by number.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Memory,
         Self::File,
         Self::ShmPosix,
@@ -35,6 +37,7 @@ impl Module {
         Self::QObject,
         Self::Thread,
         Self::Child,
+        Self::Python,
     ];
 
     /// Its name for `-e`.
@@ -49,6 +52,7 @@ impl Module {
             "qobject",
             "thread",
             "child",
+            "python",
         ][self as usize]
     }
 
@@ -70,7 +74,7 @@ impl Module {
 
     /// Whether it is a library of its own, `librtrace-NAME.so`, rather than part of the agent.
     pub fn is_separate(self) -> bool {
-        !Modules::DEFAULT.contains(self)
+        !Modules::IN_AGENT.contains(self)
     }
 }
 
@@ -79,7 +83,7 @@ impl Module {
 pub struct Modules(pub u64);
 
 impl Modules {
-    /// Those that count when none is named: the ones inside the agent.
+    /// Those that count when none is named.
     pub const DEFAULT: Self = Self(0)
         .with(Module::Memory)
         .with(Module::File)
@@ -87,6 +91,8 @@ impl Modules {
         .with(Module::ShmSysv)
         .with(Module::Thread)
         .with(Module::Child);
+    /// Those that need no library of their own.
+    pub const IN_AGENT: Self = Self::DEFAULT.with(Module::Python);
     /// Every module.
     pub const ALL: Self = Self((1 << Module::ALL.len()) - 1);
     /// Those that sp-rtrace has.

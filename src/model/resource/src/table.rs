@@ -109,6 +109,7 @@ resources! {
     13 THREAD       "thread"          "thread"      Thread      Plain   true  "threads" Some("threads");
     15 CHILD        "child"           "child"       Child       Plain   false "child processes" Some("unreaped children");
     32 WATCH        "inotify"         "inotify"     File        Plain   false "inotify watches" Some("inotify watches");
+    14 PYTHON       "python"          "python"      Python      Plain   true  "Python objects" Some("Python objects");
 }
 
 impl Resource {
@@ -193,7 +194,7 @@ impl Resource {
 
     /// Whether the figures of its sites in a ledger are estimates.
     pub fn is_sampled(self) -> bool {
-        [Self::MEMORY, Self::TRANSFER].contains(&self)
+        [Self::MEMORY, Self::TRANSFER, Self::PYTHON].contains(&self)
     }
 
     /// Its row, unless a process declared it.

@@ -5,6 +5,7 @@
 mod host;
 mod inventory;
 mod process;
+mod runtimes;
 
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;

@@ -47,6 +47,7 @@ pub fn examine_process(pid: u32) -> Result<Vec<Finding>, NotFound> {
         Ok(ledger) => {
             findings.push(Finding::fine(format!("its ledger is in {}", escape_path(&directory))));
             findings.extend(limits(ledger.refresh()));
+            findings.extend(crate::runtimes::missing_flags(process));
             findings.push(examine_pmcd(&directory, Some(process)));
         }
         Err(_) => findings.push(why_no_ledger(process, &directory)),
@@ -252,5 +253,6 @@ fn limits(snapshot: &Snapshot) -> Vec<Finding> {
         };
         Finding::problem(table.to_string(), remedy)
     });
-    gaps.chain(full).chain(no_sites).collect()
+    let python = snapshot.python_limit().map(|limit| Finding::note(limit.to_string(), ""));
+    gaps.chain(full).chain(no_sites).chain(python).collect()
 }

@@ -18,7 +18,7 @@ const MAX_LISTED: usize = 20;
 fn held(verdict: &Verdict) -> String {
     let Pair { count: objects, bytes } = verdict.live;
     let is_estimate =
-        verdict.place.is_some() && verdict.resource.built_in() == Some(Resource::MEMORY);
+        verdict.place.is_some() && verdict.resource.built_in().is_some_and(Resource::is_sampled);
     let about = if is_estimate { "about " } else { "" };
     let amount = match verdict.is_in_bytes() {
         true => format!("{about}{}", size(bytes as u64)),
@@ -44,7 +44,8 @@ fn write_verdict(out: &mut dyn Write, verdict: &Verdict) -> io::Result<()> {
         }
         None => writeln!(out, "  from a line that is not known yet; it holds {}", held(verdict))?,
     }
-    verdict.outlook().iter().try_for_each(|outlook| writeln!(out, "  it {outlook}"))
+    verdict.outlook().iter().try_for_each(|outlook| writeln!(out, "  it {outlook}"))?;
+    verdict.advice.iter().try_for_each(|advice| writeln!(out, "  {advice}"))
 }
 
 pub fn write_event(out: &mut dyn Write, journal: &Journal, event: Event) -> io::Result<()> {
@@ -230,6 +231,7 @@ struct VerdictJson<'a> {
     follows: Option<String>,
     stack: &'a [String],
     example: Option<&'a str>,
+    advice: Option<&'a str>,
 }
 
 impl<'a> VerdictJson<'a> {
@@ -257,6 +259,7 @@ impl<'a> VerdictJson<'a> {
             pid: verdict.pid,
             stack: place.map_or(&[], |place| &place.stack),
             example: place.map(|place| &*place.example).filter(|example| !example.is_empty()),
+            advice: verdict.advice.as_deref(),
         }
     }
 }

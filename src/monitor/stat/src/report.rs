@@ -94,6 +94,8 @@ impl ProcessStat {
 pub enum Remark {
     #[error("{0}: {1}")]
     FullTable(ProcessName, FullTable),
+    #[error("{0}: {1}")]
+    Python(ProcessName, ledgers::PythonLimit),
     #[error("some names were too slow to come, so a line may be missing or listed more than once")]
     SlowNames,
 }
@@ -193,7 +195,9 @@ impl StatReport {
     pub fn remarks(&self) -> impl Iterator<Item = Remark> {
         let full = self.tree.members.iter().flat_map(|member| {
             let tables = member.details.snapshot.full_tables();
-            tables.map(|table| Remark::FullTable(member.title(), table))
+            let python =
+                member.details.snapshot.python_limit().map(|it| Remark::Python(member.title(), it));
+            tables.map(|table| Remark::FullTable(member.title(), table)).chain(python)
         });
         full.chain(self.lacks_names.then_some(Remark::SlowNames))
     }

@@ -10,7 +10,9 @@ use crate::{Deadline, Pair};
 fn limits_of(resource: Resource) -> &'static [Limit] {
     use Limit::{AddressSpace, CgroupMemory, Descriptors, HostMemory, Mappings, Tasks, Watches};
     match resource {
-        Resource::MEMORY | Resource::GOBJECT => &[HostMemory, CgroupMemory, AddressSpace],
+        Resource::MEMORY | Resource::GOBJECT | Resource::PYTHON => {
+            &[HostMemory, CgroupMemory, AddressSpace]
+        }
         Resource::FD | Resource::STREAM | Resource::SHM_FD => &[Descriptors],
         Resource::MAPPING_ANON | Resource::MAPPING_SHM | Resource::ATTACHMENT => {
             &[HostMemory, CgroupMemory, AddressSpace, Mappings]

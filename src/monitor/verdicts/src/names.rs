@@ -18,6 +18,8 @@ use crate::account::Line;
 const READ_TIMEOUT: Duration = Duration::from_millis(10);
 /// How many calls an excerpt of a stack has.
 const EXCERPT: usize = 5;
+/// The size of each of pymalloc's arenas is a multiple of this.
+const ARENA_BYTES: u64 = 1 << 20;
 
 pub struct Names {
     naming: Naming,
@@ -127,10 +129,12 @@ impl Names {
         self.symbolizer.fill(credentials, stack);
         stack.is_named(&self.naming).then(|| Place {
             name: description.name(Grouping::Line, &self.naming),
-            stack: description.stack_lines(),
+            stack: description.stack_lines(&self.naming),
             excerpt: description.excerpt_lines(EXCERPT, &self.naming),
             example: description.example_text(),
             is_by_allocator: description.calls(&self.naming).is_by_allocator(),
+            is_arena: site.live.bytes % ARENA_BYTES == 0
+                && description.calls(&self.naming).is_by_interpreter(),
         })
     }
 }

@@ -1,5 +1,7 @@
 //! A verdict, and its words.
 
+use ledger::layout::Interpreter;
+use ledgers::Snapshot;
 use resource::Resource;
 use serde::{Deserialize, Serialize};
 use text::{duration, escape, size};
@@ -40,6 +42,9 @@ pub struct Place {
     pub example: String,
     /// Whether the heap's allocator made the call for itself.
     pub is_by_allocator: bool,
+    /// Whether CPython made it, for an arena of its own allocator.
+    #[serde(default)]
+    pub is_arena: bool,
 }
 
 /// The limit that a leak will meet first.
@@ -75,6 +80,9 @@ pub struct Verdict {
     /// The resource and number of the verdict of which this is a by-product, as the heap block of
     /// a stream is of its descriptor.
     pub follows: Option<(String, u64)>,
+    /// What would give a better answer.
+    #[serde(default)]
+    pub advice: Option<String>,
 }
 
 /// So much a second, in the unit of time that gives a readable number.
@@ -132,7 +140,25 @@ impl Verdict {
         let place = self.place.as_ref().filter(|_| with_place);
         let place = place.map(|place| format!(" from {}", place.name));
         let outlook = self.outlook().map(|outlook| format!("; {outlook}"));
-        self.headline() + &place.unwrap_or_default() + &outlook.unwrap_or_default()
+        let advice = self.advice.as_ref().map(|advice| format!("; {advice}"));
+        [Some(self.headline()), place, outlook, advice].into_iter().flatten().collect()
+    }
+
+    /// Whether it may be on the arenas in which Python keeps its small objects. Whichever line needs
+    /// an object when the last arena is full maps the next, so there may be no line to name.
+    pub(crate) fn may_be_arenas(&self) -> bool {
+        self.resource.built_in() == Some(Resource::MAPPING_ANON)
+            && self.place.as_ref().is_none_or(|it| it.is_arena)
+    }
+
+    /// The advice for a verdict on a process in this state.
+    pub(crate) fn advice_for(&self, snapshot: &Snapshot) -> Option<String> {
+        let is_off = snapshot.interpreter == Interpreter::Known
+            && snapshot.counts(Resource::PYTHON).is_none();
+        match self.may_be_arenas() && is_off {
+            true => Some("Python's small objects grow so: restart it with -e default,python to find their line".into()),
+            false => snapshot.python_limit().map(|limit| limit.to_string()),
+        }
     }
 
     /// The seconds until it meets a limit, or infinity.
@@ -146,20 +172,28 @@ impl Verdict {
         let (own, theirs) = (self.resource.built_in(), other.resource.built_in());
         if own == Some(Resource::MAPPING_ANON) {
             let is_allocators = self.place.as_ref().is_some_and(|place| place.is_by_allocator);
-            return is_allocators && theirs == Some(Resource::MEMORY);
+            return is_allocators && theirs == Some(Resource::MEMORY)
+                || self.may_be_arenas() && theirs == Some(Resource::PYTHON);
         }
+        // The line is the same, and the library function after the comma need not be.
+        let line = |it: &Self| Some(it.place.as_ref()?.name.split(", in ").next()?.to_owned());
+        let is_block = |resource| matches!(resource, Some(Resource::MEMORY | Resource::PYTHON));
         let is_part = match own {
-            Some(Resource::MEMORY) => theirs != own && other.deadline.is_some(),
+            // A list of small objects grows with them, and a large array has a small object for its head.
+            _ if is_block(own) && is_block(theirs) => {
+                return own != theirs
+                    && self.growth.bytes < other.growth.bytes
+                    && self.place.is_some()
+                    && line(self) == line(other);
+            }
+            Some(Resource::MEMORY | Resource::PYTHON) => other.deadline.is_some(),
             Some(Resource::STREAM | Resource::SHM_FD | Resource::SHM_OBJECT) => {
                 theirs == Some(Resource::FD)
             }
             Some(Resource::ATTACHMENT) => theirs == Some(Resource::SEGMENT),
             _ => false,
         };
-        // The line is the same, and the library function after the comma need not be.
-        let line = |it: &Self| Some(it.place.as_ref()?.name.split(", in ").next()?.to_owned());
-        let is_small =
-            own != Some(Resource::MEMORY) || self.growth.bytes <= MAX_PART * other.growth.count;
+        let is_small = !is_block(own) || self.growth.bytes <= MAX_PART * other.growth.count;
         is_part
             && is_small
             && if self.place.is_some() { line(self) == line(other) } else { self.keeps_step(other) }

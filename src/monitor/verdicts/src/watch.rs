@@ -215,7 +215,7 @@ impl Watch {
                 *last
             });
             let live = account.live(finding);
-            let verdict = Verdict {
+            let mut verdict = Verdict {
                 program: key.1.clone(),
                 uid: key.0,
                 resource: subject.clone(),
@@ -229,7 +229,10 @@ impl Watch {
                 pid,
                 deadline: deadline.clone(),
                 follows: None,
+                advice: None,
             };
+            verdict.advice =
+                ledgers.values().find_map(|ledger| verdict.advice_for(ledger.snapshot()));
             verdicts.push((finding.serial, verdict));
         }
     }

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use symbols::FrameKind;
 use trace::{Catalog, FrameId, StackId};
 
 use crate::Interner;
+use crate::SiteNames;
 use crate::sites::SiteFigures;
 
 /// What gives a frame its width.
@@ -74,7 +76,8 @@ impl Flame {
 
     /// Merges `sites`. If they are from several programs, each program is an outermost frame.
     /// If any has no size, all are counted.
-    pub fn new(catalog: &Catalog, sites: &[&SiteFigures], measure: Measure) -> Self {
+    pub fn new(names: &SiteNames, sites: &[&SiteFigures], measure: Measure) -> Self {
+        let catalog = names.catalog;
         let image = |site: &SiteFigures| catalog.image(site.site.image);
         let sized = sites.iter().all(|figures| image(figures).shape(figures.site.resource).sized);
         let programs: BTreeSet<_> =
@@ -87,10 +90,16 @@ impl Flame {
             stacks: HashMap::default(),
             frames: HashMap::default(),
         };
+        let has_python = (0..catalog.frame_count())
+            .any(|frame| catalog.frame(FrameId(frame as u32)).kind == FrameKind::Python);
         for site in sites.iter().filter(|site| measure.of(site, sized) > 0) {
             let program = (programs.len() > 1).then(|| &image(site).start.name);
             let root = program.map_or(0, |name| tree.named(0, name));
-            let caller = tree.stack(root, site.site.stack);
+            let is_python = |frame| catalog.frame(frame).kind == FrameKind::Python;
+            let caller = match has_python && catalog.frames(site.site.stack).any(is_python) {
+                true => tree.python_stack(root, site.site.stack, names),
+                false => tree.stack(root, site.site.stack),
+            };
             let leaf = tree.named(caller, image(site).function_name(site.site.function));
             tree.nodes[leaf].add(measure.of(site, sized));
         }
@@ -177,6 +186,20 @@ impl Tree<'_> {
     fn named(&mut self, caller: usize, name: &[u8]) -> usize {
         let name = self.names.insert_full(name.into()).0;
         self.callee(caller, name)
+    }
+
+    /// Which of its frames are shown depends on the whole stack.
+    fn python_stack(&mut self, root: usize, stack: StackId, names: &SiteNames) -> usize {
+        let root = if self.catalog.is_truncated(stack) {
+            self.named(root, Flame::TRUNCATED)
+        } else {
+            root
+        };
+        names
+            .calls(stack)
+            .shown()
+            .all()
+            .rfold(root, |caller, call| self.named(caller, &call.function()))
     }
 
     fn stack(&mut self, root: usize, mut stack: StackId) -> usize {

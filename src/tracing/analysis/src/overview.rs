@@ -41,7 +41,7 @@ impl Overview {
     pub fn new(source: Source, naming: &Naming) -> Result<Plot<Self>, trace::Error> {
         let catalog = source.trace.catalog();
         let Plot { figures: charts, report, resource_types, left_out } = source.overview(naming)?;
-        let all = ResourceTypes::new(catalog);
+        let (all, names) = (ResourceTypes::new(catalog), crate::SiteNames::new(catalog, naming));
         let parts = resource_types.iter().map(|resource_type| {
             let mut sites: Vec<_> = report.sites.iter().zip((0..).map(SiteRow)).collect();
             sites.retain(|(figures, _)| {
@@ -49,7 +49,7 @@ impl Overview {
             });
             let figures: Vec<_> = sites.iter().map(|entry| entry.0).collect();
             let flames = Measure::ALL.map(|measure| {
-                let mut flame = Flame::new(catalog, &figures, measure);
+                let mut flame = Flame::new(&names, &figures, measure);
                 flame.prune(0.0, 8000);
                 flame
             });

@@ -118,25 +118,25 @@ impl<'a> Source<'a> {
     }
 
     /// The flame graph, without the frames that are too narrow to see.
-    pub fn flame(self, measure: flame::Measure) -> Outcome<Flame> {
-        let catalog = self.trace.catalog();
-        self.run((), |(), chosen, report, _| flame_of(catalog, report, chosen, measure, 0.001))
+    pub fn flame(self, measure: flame::Measure, naming: &Naming) -> Outcome<Flame> {
+        let names = crate::SiteNames::new(self.trace.catalog(), naming);
+        self.run((), |(), chosen, report, _| flame_of(&names, report, chosen, measure, 0.001))
     }
 }
 
 /// The flame graph of `chosen` in a report, without the frames below `share` of the whole.
 fn flame_of(
-    catalog: &trace::Catalog,
+    names: &crate::SiteNames,
     report: &Report,
     chosen: &[ResourceType],
     measure: flame::Measure,
     share: f64,
 ) -> Flame {
-    let resource_types = ResourceTypes::new(catalog);
+    let resource_types = ResourceTypes::new(names.catalog);
     let sites = report.sites.iter().filter(|figures| {
         resource_types.is_among(figures.site.image, figures.site.resource, chosen)
     });
-    let mut flame = Flame::new(catalog, &sites.collect::<Vec<_>>(), measure);
+    let mut flame = Flame::new(names, &sites.collect::<Vec<_>>(), measure);
     flame.prune(share, 6000);
     flame
 }

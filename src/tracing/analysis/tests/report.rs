@@ -37,7 +37,7 @@ fn trace(inherited: Amount, events: &[Event]) -> Trace {
         let inherited = vec![(HEAP, inherited)];
         writer.start(0, Start { pid, inherited, modules: Modules::DEFAULT, ..Start::default() });
     }
-    let frames = [0, 1, 2, 3].map(|address| writer.frame(Frame { library: None, address }));
+    let frames = [0, 1, 2, 3].map(|address| writer.frame(Frame::native(None, address)));
     let main = writer.stack(StackId::NONE, frames[0]);
     for (site, &frame) in frames[1..].iter().enumerate() {
         assert_eq!(writer.stack(main, frame), stack(site));
@@ -257,7 +257,7 @@ fn losing(library: &str, sizes: &[u64]) -> Trace {
     writer.start(0, Start { modules: Modules::DEFAULT, ..Start::default() });
     let library = Some(writer.library(&Library { path: library.into(), build_id: Vec::new() }));
     for (&size, address) in sizes.iter().zip(0..) {
-        let frame = writer.frame(Frame { library, address });
+        let frame = writer.frame(Frame::native(library, address));
         let stack = writer.stack(StackId::NONE, frame);
         writer.event(&Event { stack, ..acquire(0, address, size) });
     }

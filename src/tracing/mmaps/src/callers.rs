@@ -52,12 +52,9 @@ impl Callers {
                 self.add(path, file, writer);
             }
             let caller = self.files.get(path)?.as_ref()?;
-            Some(Frame {
-                library: Some(caller.library),
-                address: caller.layout.address_of(offset)?,
-            })
+            Some(Frame::native(Some(caller.library), caller.layout.address_of(offset)?))
         });
-        in_file.unwrap_or(Frame { library: None, address })
+        in_file.unwrap_or(Frame::native(None, address))
     }
 
     fn add(&mut self, path: &Name, mut file: LibraryFile, writer: &mut Writer<File>) {

@@ -54,7 +54,11 @@ pub fn write(format: Format, path: &Path, input: &Input, filter: &Filter) -> any
             out.write(|out| csv::write(out, catalog, &report.sites, &Naming::from_env()))
         }
         Format::Folded(measure) => {
-            let flame = Flame::new(catalog, &sites, measure);
+            let flame = Flame::new(
+                &analysis::SiteNames::new(catalog, &Naming::from_env()),
+                &sites,
+                measure,
+            );
             if flame.is_estimate {
                 output::say(warning::ESTIMATES);
             }

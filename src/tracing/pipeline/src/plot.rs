@@ -211,7 +211,7 @@ pub fn draw(request: Request, input: &mut Input, filter: &Filter) -> anyhow::Res
         Kind::HistogramSize => by_size(job, |sheet, sizes, _| chart::histogram(sheet, sizes, true)),
         Kind::CallTree { options, as_dot } => call_tree(job, *options, as_dot),
         Kind::Flame(by) => {
-            let plot = job.analyse(|source| source.flame(by))?;
+            let plot = job.analyse(|source| source.flame(by, &Naming::from_env()))?;
             if plot.figures.total > 0 {
                 chart::flame(&mut job.sheet, &plot.figures, &chart::names(&plot.resource_types));
             } else if !plot.resource_types.is_empty() {

@@ -1,7 +1,7 @@
 //! From merged records to the events of a trace.
 
-use ledger::layout::Frame;
-use ledger::record::{Hint, Kind, Record, Short, Stack};
+use ledger::layout::{Frame, PythonFunction};
+use ledger::record::{Hint, Kind, Record, Short, Stack, decode_args};
 use resource::{Arg, Function, Resource, Value};
 use trace::{Event, HeapFormat, ImageId, Lane, Obstacle, Scan, StackId};
 
@@ -179,6 +179,10 @@ impl Sink for EventWriter<'_> {
                 ring.lane = Some(Lane::new(self.image, ring.thread, ring.context));
             }
             Kind::CacheStack => ring.stack.cache(record.id, self.stacks),
+            Kind::Function => match decode_args(record.args).next()??.value {
+                Value::Text(text) => self.stacks.add_function(PythonFunction(text)),
+                _ => return None,
+            },
             Kind::Hint => {
                 let (hint, time) = (
                     Hint::from_number(record.tag.function)?,

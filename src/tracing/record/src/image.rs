@@ -68,6 +68,8 @@ pub struct Image {
     library_changes: u64,
     /// The libraries, with their start addresses, that wait for the owner to be found.
     unpinned: Vec<(trace::Library, u64)>,
+    /// Whether its perf map has been among those.
+    has_perf_map: bool,
     /// The agent's count of lost events before this recording.
     lost_before: u64,
     /// The lost events that have been noted.
@@ -147,10 +149,11 @@ impl Image {
             program: Vec::new(),
             merge: Merge::new(),
             was_busy: false,
-            stacks: Stacks::new(output.options.depth),
+            stacks: Stacks::new(output.options.depth, pid),
             libraries: HashMap::default(),
             library_changes: 0,
             unpinned: Vec::new(),
+            has_perf_map: false,
             lost_before: 0,
             lost: 0,
             declared: [0; 3],
@@ -217,6 +220,12 @@ impl Image {
         };
         let limit = if is_last { Limit::End } else { Limit::Stamp(stamp) };
         self.merge.run(&mut self.rings, limit, &mut events)?;
+        drop(holdings);
+        if let Some(map) = self.stacks.perf_map().filter(|_| !self.has_perf_map) {
+            self.has_perf_map = true;
+            self.unpinned.push((map.clone(), 0));
+            self.pin_libraries(!is_last, output);
+        }
         let dropped = progress.lost.saturating_sub(self.lost_before);
         let lost = dropped.saturating_add(self.merge.wrongly_presumed());
         if lost > self.lost {

@@ -46,6 +46,8 @@ pub enum Warning {
     PageMapDenied(ProcessName),
     #[error("{0}: no page map: {1}")]
     PageMapFailed(ProcessName, io::Error),
+    #[error("{0}: {1}")]
+    Python(ProcessName, ledgers::PythonLimit),
     #[error(transparent)]
     Launch(launch::Warning),
 }

@@ -336,6 +336,8 @@ impl Recorder {
         }
         let image = self.images.remove(&ledger.serial())??;
         self.lost += image.lost;
+        let limit = ledger.snapshot().python_limit();
+        self.warnings.extend(limit.map(|limit| Warning::Python(process_name(ledger), limit)));
         Some(image)
     }
 

@@ -1,10 +1,12 @@
 //! From the changing stack of each ring to the trace's tree of stacks.
 
 use foldhash::HashMap;
-use ledger::layout::Frame;
+use ledger::layout::{Frame, FrameKind, PythonFunction};
 use ledger::record::{CACHED_STACKS, CopiedWord};
+use processes::NamespacePid;
 use scan::{Caller, Role};
-use trace::{FrameId, LibraryId, StackId};
+use symbols::perf_map;
+use trace::{FrameId, Library, LibraryId, Location, StackId};
 
 use crate::writer::Writer;
 
@@ -64,6 +66,11 @@ pub struct Stacks {
     max_frames: usize,
     /// By the agent's number for the library.
     libraries: HashMap<usize, (LibraryId, Role)>,
+    /// The text of each Python function, by its key.
+    functions: HashMap<u64, Vec<u8>>,
+    /// The process's perf map, and whether any frame is to be named from it.
+    perf_map: Library,
+    has_generated_code: bool,
     callers: HashMap<StackId, Caller>,
     /// By [`Level::hash`], so that an event costs one look-up however many of its frames changed.
     by_hash: HashMap<u64, StackId>,
@@ -77,10 +84,13 @@ fn mix(hash: u64, frame: u64) -> u64 {
 }
 
 impl Stacks {
-    pub fn new(max_frames: usize) -> Self {
+    pub fn new(max_frames: usize, pid: NamespacePid) -> Self {
         Self {
             max_frames,
             libraries: HashMap::default(),
+            functions: HashMap::default(),
+            perf_map: perf_map::library(pid.get()),
+            has_generated_code: false,
             callers: HashMap::default(),
             by_hash: HashMap::default(),
         }
@@ -93,13 +103,29 @@ impl Stacks {
         }
     }
 
+    pub fn add_function(&mut self, function: PythonFunction<'_>) {
+        self.functions.entry(function.key()).or_insert_with(|| function.0.into());
+    }
+
+    /// The process's perf map, once a frame needs it.
+    pub fn perf_map(&self) -> Option<&Library> {
+        self.has_generated_code.then_some(&self.perf_map)
+    }
+
     /// `None` if the agent has not listed its library.
-    pub fn frame_id(&self, frame: Frame, writer: &mut Writer) -> Option<FrameId> {
-        let library = match frame.library() {
-            Some(number) => Some(self.libraries.get(&number)?.0),
-            None => None,
+    pub fn frame_id(&mut self, frame: Frame, writer: &mut Writer) -> Option<FrameId> {
+        if let Some((key, line)) = frame.python_line() {
+            let names =
+                || vec![Location::in_python(self.functions.get(&key).map(Vec::as_slice), line)];
+            let place = trace::Frame { kind: FrameKind::Python, library: None, address: frame.0 };
+            return Some(writer.named_frame(place, names));
+        }
+        self.has_generated_code |= frame.library().is_none();
+        let (kind, library) = match frame.library() {
+            Some(number) => (FrameKind::Native, self.libraries.get(&number)?.0),
+            None => (FrameKind::Jit, writer.library(&self.perf_map)),
         };
-        Some(writer.frame(trace::Frame { library, address: frame.address() }))
+        Some(writer.frame(trace::Frame { kind, library: Some(library), address: frame.address() }))
     }
 
     /// Whose code made the call that has this stack.

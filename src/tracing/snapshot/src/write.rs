@@ -3,22 +3,25 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
+use indexmap::IndexSet;
 use ledger::layout::Origin;
 use ledgers::CustomResource;
 use resource::{Amount, Function, Level, Rule};
 use symbolizer::Stack;
-use symbols::Location;
+use symbols::{FrameKind, Location};
 use trace::{Custom, Frame, FrameId, Moment, Note, SiteTotals, StackId, Start, Writer};
 
 use crate::Snapshot;
 use crate::take::Process;
 
-/// Stands for the stack of a site that has none. Code in no library has the address 0.
-const OVERFLOW: Frame = Frame { library: None, address: 1 };
+/// Stands for the stack of a site that has none.
+const OVERFLOW: Frame = Frame::native(None, 1);
 
 struct Output<W> {
     writer: Writer<W>,
     named: HashSet<FrameId>,
+    /// The names of the frames that are in no library.
+    unplaced: IndexSet<Vec<Location>>,
 }
 
 impl<W: Write> Output<W> {
@@ -39,8 +42,19 @@ impl<W: Write> Output<W> {
         };
         let root = if stack.truncated { StackId::TRUNCATED } else { StackId::NONE };
         stack.frames.iter().rfold(root, |callers, frame| {
-            let library = frame.loaded.as_ref().map(|loaded| self.writer.library(&loaded.library));
-            let frame = self.frame(Frame { library, address: frame.address }, frame.locations());
+            let (kind, locations) = (frame.kind, frame.locations());
+            let place = match (kind, &frame.loaded) {
+                (FrameKind::Native, Some(loaded)) => {
+                    Frame::native(Some(self.writer.library(&loaded.library)), frame.address)
+                }
+                // A snapshot has no run-time address.
+                _ => Frame {
+                    kind,
+                    library: None,
+                    address: self.unplaced.insert_full(locations.into()).0 as u64,
+                },
+            };
+            let frame = self.frame(place, locations);
             self.writer.stack(callers, frame)
         })
     }
@@ -92,7 +106,11 @@ impl<W: Write> Output<W> {
 impl Snapshot {
     /// Writes the file, and gives its length.
     pub fn write(&self, out: impl Write) -> io::Result<u64> {
-        let mut output = Output { writer: Writer::new(out, self.header)?, named: HashSet::new() };
+        let mut output = Output {
+            writer: Writer::new(out, self.header)?,
+            named: HashSet::new(),
+            unplaced: IndexSet::new(),
+        };
         self.processes.iter().for_each(|process| output.process(process));
         output.writer.finish().map(|(_, length)| length)
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use resource::{Amount, Function, Gaps, Resource, Shape};
-use symbols::{Library, Location, SourceFrame};
+use symbols::{FrameKind, Library, Location, SourceFrame};
 use text::ProcessName;
 
 use crate::chunk::{Chunk, Column};
@@ -191,7 +191,9 @@ impl Catalog {
     pub fn calls(&self, frame: FrameId) -> impl Iterator<Item = SourceFrame<'_>> {
         let (frame, names) = &self.frames[frame.0 as usize];
         let library = frame.library.map(|library| self.library(library));
-        SourceFrame::all(names.as_deref().unwrap_or_default(), library, frame.address)
+        let has_address = frame.kind == FrameKind::Native || library.is_some();
+        let address = if has_address { frame.address } else { 0 };
+        SourceFrame::all(names.as_deref().unwrap_or_default(), frame.kind, library, address)
     }
 
     /// The calls of a whole stack, innermost first.
@@ -205,7 +207,7 @@ impl Catalog {
     ) -> Vec<(Library, symbols::Error)> {
         let mut unnamed = BTreeMap::<_, Vec<_>>::new();
         for ((frame, names), id) in self.frames.iter().zip(0..) {
-            if let (Some(library), None) = (frame.library, names) {
+            if let (FrameKind::Native, Some(library), None) = (frame.kind, frame.library, names) {
                 unnamed.entry(library).or_default().push((FrameId(id), frame.address));
             }
         }

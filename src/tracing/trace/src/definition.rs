@@ -1,6 +1,6 @@
 //! Libraries, frames, stacks and names: what all the images of a trace share.
 
-use symbols::{Library, Location};
+use symbols::{FrameKind, Library, Location};
 
 use crate::wire::{Cursor, Put, skip_record};
 use crate::{Damage, Missing};
@@ -43,10 +43,18 @@ pub fn symbolize(
 /// A place in the code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
-    /// The library that holds it, if any does.
+    pub kind: FrameKind,
+    /// The library that holds it, if any does. For generated code, the perf map that has its name.
     pub library: Option<LibraryId>,
-    /// An address inside the call instruction: a link-time address if there is a library.
+    /// An address inside the call instruction: a link-time address if the code is a library's. Where
+    /// there is none, a number that tells the frame from others.
     pub address: u64,
+}
+
+impl Frame {
+    pub const fn native(library: Option<LibraryId>, address: u64) -> Self {
+        Self { kind: FrameKind::Native, library, address }
+    }
 }
 
 /// A record of the definitions column.
@@ -69,6 +77,9 @@ impl Definition {
             Self::Frame(frame) => out.record(2, |out| {
                 out.number(frame.library.map_or(0, |library| u64::from(library.0) + 1));
                 out.number(frame.address);
+                if frame.kind != FrameKind::Native {
+                    out.number(frame.kind as u64);
+                }
             }),
             Self::Names(frame, locations) => out.record(3, |out| {
                 let kept = &locations[..locations.len().min(MAX_LOCATIONS)];
@@ -103,6 +114,10 @@ impl Definition {
             2 => Self::Frame(Frame {
                 library: fields.small::<u32>()?.checked_sub(1).map(LibraryId),
                 address: fields.number()?,
+                kind: match fields.is_empty() {
+                    true => FrameKind::Native,
+                    false => FrameKind::from_number(fields.number()?).unwrap_or_default(),
+                },
             }),
             3 => Self::Names(FrameId(fields.small()?), fields.list(MAX_LOCATIONS, location)?),
             4 => Self::Finish,

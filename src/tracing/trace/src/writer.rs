@@ -171,6 +171,15 @@ impl<W: Write> Writer<W> {
         id
     }
 
+    /// The number of a frame that needs no file for its names, which are asked for if it is new.
+    pub fn named_frame(&mut self, frame: Frame, names: impl FnOnce() -> Vec<Location>) -> FrameId {
+        let (count, id) = (self.frames.len(), self.frame(frame));
+        if self.frames.len() > count {
+            self.name(id, names());
+        }
+        id
+    }
+
     /// The stack in which `callers` called `frame`. Build a stack from its outermost frame inwards,
     /// starting at [`StackId::NONE`], or at [`StackId::TRUNCATED`] if outer frames are missing.
     /// Readers refuse one of more than [`crate::MAX_FRAMES`].

@@ -70,8 +70,8 @@ fn write(out: impl Write, items: &[Item]) -> io::Result<Vec<(u64, usize)>> {
     let first = writer.start(0, start(42, Origin::Exec));
     writer.start(5, start(43, Origin::Fork(Some(first))));
     let library = Some(writer.library(&library()));
-    let inner = writer.frame(Frame { library, address: 0x1234 });
-    let outer = writer.frame(Frame { library: None, address: u64::MAX });
+    let inner = writer.frame(Frame::native(library, 0x1234));
+    let outer = writer.frame(Frame::native(None, u64::MAX));
     let callers = writer.stack(StackId::NONE, outer);
     writer.stack(callers, inner);
     writer.stack(StackId::TRUNCATED, inner);

@@ -6,7 +6,7 @@ use ledger::rings::flags;
 use preload::{c_library, thread};
 use resource::{Gap, Module, Resource};
 
-use super::{absent, exit_pause, heap_binding, sanitizer, scan_start};
+use super::{absent, exit_pause, heap_binding, python, sanitizer, scan_start};
 use crate::base::strings::Strings;
 use crate::base::{sys, syscall_policy};
 use crate::count::shared;
@@ -46,6 +46,10 @@ unsafe extern "C" fn on_load(_: i32, _: Strings, environment: Strings) {
         {
             lifecycle::flag(Gap::AllocatorEntries);
         }
+    }
+    if lifecycle::counts(Module::Python) {
+        // SAFETY: no code of the program's has run.
+        unsafe { python::start() };
     }
     sys::enable_mmap_hint();
     exit_pause::start();

@@ -21,6 +21,7 @@ mod loader;
 mod longjmp;
 mod memory_lock;
 mod program_break;
+mod python;
 mod raw_syscall;
 mod sanitizer;
 mod scan_start;

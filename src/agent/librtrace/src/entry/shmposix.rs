@@ -16,9 +16,9 @@ use crate::event::descriptors::opened_shared_memory;
 use crate::event::{by_id, mappings, report};
 use crate::image::types::{Event, function};
 use crate::lifecycle;
-use crate::store::heaps;
 use crate::store::live::descriptors::is_shared_memory;
 use crate::store::live::heap_sizes;
+use crate::store::{heaps, python};
 
 fn counts() -> bool {
     lifecycle::counts(Module::ShmPosix)
@@ -119,7 +119,7 @@ intercept! {
 wrap! {
     fn munmap(address: *mut c_void, length: usize) -> c_int = |real| {
         let arrival = mappings::next_arrival();
-        let result = real(address, length);
+        let result = python::memory::unmapping(|| real(address, length));
         match counting() {
             Some(ledger) if result == 0 => mappings::unmap(ledger, function!("munmap"), pages(address, length), arrival),
             Some(_) => refused(function!("munmap"), address, length),

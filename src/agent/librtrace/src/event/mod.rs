@@ -9,6 +9,7 @@ pub mod children;
 pub mod descriptors;
 pub mod heap;
 pub mod mappings;
+pub mod python;
 pub mod report;
 pub mod sample_and_trace;
 pub mod scan;

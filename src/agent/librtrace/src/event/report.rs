@@ -132,7 +132,7 @@ pub struct Pending {
 /// get its address, so the sample is taken out and the record written now.
 #[inline(always)]
 pub fn begin_release(event: Event) -> Pending {
-    let sample = samples::take(event.id);
+    let sample = samples::take(event.resource, event.id);
     let announced = current::ledger().is_some_and(|ledger| {
         recording::is_on(ledger) && sample_and_trace::announce(ledger, &event)
     });
@@ -169,7 +169,7 @@ impl Pending {
         }
         match sample {
             Some(sample) if happened => samples::release(ledger, sample),
-            Some(sample) => samples::keep(ledger, event.id, sample),
+            Some(sample) => samples::keep(ledger, event.resource, event.id, sample),
             None => {}
         }
     }

@@ -13,6 +13,7 @@ use crate::count::slots;
 use crate::image::current;
 use crate::image::types::{Event, Site};
 use crate::store::capture::{self, CaptureGuard, CaptureState};
+use crate::store::libraries::Captured;
 use crate::store::rings::recording;
 use crate::store::rings::ring::{Record, Traced};
 use crate::store::sites::{directory, examples, samples, totals};
@@ -32,10 +33,8 @@ pub fn acquire_slow_path(
     if recording::is_on(ledger) {
         trace_acquisition(id, requested, size, function, resource);
     }
-    let countdown = counters.map_or_else(
-        || Countdown::without_slot(resource, size),
-        |counters| counters.countdown(resource),
-    );
+    let countdown = counters
+        .map_or_else(|| Countdown::shared(resource, size), |counters| counters.countdown(resource));
     if let Some(weight) = samples::draw(ledger, countdown, size) {
         sampled(ledger, Event { resource, function, id, size }, weight);
     }
@@ -49,7 +48,7 @@ pub fn acquire_slow_path(
     core::hint::black_box(id)
 }
 
-/// Traces a heap block or a transfer that has been counted, and returns its id. All of them pass
+/// Traces a block or a transfer that has been counted, and returns its id. All of them pass
 /// through this one function, since a stack cache serves the captures of only one instruction.
 #[inline(never)]
 pub fn trace_acquisition(
@@ -113,10 +112,10 @@ fn try_usual(
 
 #[cold]
 #[inline(never)]
-fn sampled(ledger: &'static LedgerMemory, event: Event, weight: Amount) {
+pub fn sampled(ledger: &'static LedgerMemory, event: Event, weight: Amount) {
     let site = acquire_at_site(ledger, &event, weight);
-    if event.resource == Resource::MEMORY {
-        samples::keep(ledger, event.id, samples::entry(site, weight));
+    if event.resource != Resource::TRANSFER {
+        samples::keep(ledger, event.resource, event.id, samples::entry(site, weight));
     }
 }
 
@@ -150,7 +149,7 @@ pub fn release_slow_path(function: Function, id: u64, size: u64) -> u64 {
     if let Some(counters) = local().counters() {
         counters.flush_after_release();
     }
-    if let Some(sample) = samples::take(id) {
+    if let Some(sample) = samples::take(Resource::MEMORY, id) {
         samples::release(ledger, sample);
     }
     if recording::is_on(ledger) {
@@ -247,13 +246,12 @@ unsafe fn try_record(
         true => unsafe { state.capture_for_ring(frame) },
         false => (Traced::None, &mut state.ring, false),
     };
+    if let Traced::New(stack @ Captured { python: Some(_), .. }) = stack {
+        ring.name_functions(ledger, pool, stack)?;
+    }
     ring.write(ledger, pool, Record { kind, event, extra, stack, args })?;
-    // The stack cache is valid for one capture instruction only. Reserve it for heap and transfer
-    // events.
-    if is_worth_caching
-        && kind == Kind::Acquire
-        && matches!(event.resource, Resource::MEMORY | Resource::TRANSFER)
-    {
+    // The stack cache is valid for one capture instruction only. Reserve it for the busy resources.
+    if is_worth_caching && kind == Kind::Acquire && event.resource.is_sampled() {
         state.cache_stack(ledger, pool);
     }
     Some(())

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ledger::layout::{LedgerMemory, MAGIC, NEAR_RESOURCES, Origin, VERSION};
+use ledger::layout::{LedgerMemory, MAGIC, NEAR_RESOURCES, Origin, VERSION, far_modules};
 use ledger::rings::Pool;
 use ledger::{killed, name};
 use preload::page;
@@ -145,8 +145,17 @@ unsafe fn create(
 fn prepare(memory: &LedgerMemory) -> sys::Result<()> {
     // SAFETY: the advice changes no content. Dumping the mapping would fill its holes.
     let _ = unsafe { sys::advise((&raw const *memory).addr(), length(), libc::MADV_DONTDUMP) };
-    reserve::all(core::slice::from_ref(&memory.header))?;
-    reserve::all(&memory.far_totals[..Resource::BUILT_IN.saturating_sub(NEAR_RESOURCES)])
+    reserve::all(core::slice::from_ref(&memory.header))
+}
+
+/// Gives their memory to the totals that lie outside the header, or turns their modules off.
+pub fn prepare_far_totals(memory: &LedgerMemory) {
+    let (modules, far) = (&memory.header.control.modules, far_modules().0);
+    let totals = &memory.far_totals[..Resource::BUILT_IN - NEAR_RESOURCES];
+    if modules.get() & far != 0 && reserve::all(totals).is_err() {
+        modules.set(modules.get() & !far);
+        memory.header.status.missed.add(1);
+    }
 }
 
 /// Takes an `flock` that ends at exit, `SIGKILL` or exec. No descriptor stays open: a mapping keeps

@@ -30,6 +30,7 @@ pub struct Settings<'a> {
     pub session: u64,
     pub sample_bytes: Option<u64>,
     pub linked_allocator: LinkedAllocator,
+    pub reads_python_frames: bool,
     pub recorder: Option<&'a [u8]>,
     pub command: &'a [u8],
     pub program: &'a [u8],
@@ -62,7 +63,9 @@ impl Settings<'_> {
         let in_range = |bytes: &u64| (1..=env::MAX_SAMPLE_BYTES).contains(bytes);
         let sample_bytes = get(env::SAMPLE_BYTES).map(|text| parse_number(text).filter(in_range));
         let linked_allocator = get(env::LINKED_ALLOCATOR).map(LinkedAllocator::from_name);
+        let python_frames = get(env::PYTHON_FRAMES).unwrap_or(b"on");
         let bad = sample_bytes == Some(None)
+            || ![&b"on"[..], b"off"].contains(&python_frames)
             || linked_allocator == Some(None)
             || level == Some(None)
             || modules == Some(None)
@@ -81,6 +84,7 @@ impl Settings<'_> {
             session: session.flatten().unwrap_or(0),
             sample_bytes: sample_bytes.flatten(),
             linked_allocator: linked_allocator.flatten().unwrap_or(LinkedAllocator::Warn),
+            reads_python_frames: python_frames != b"off",
             recorder: get(env::RECORDER),
             command,
             program: get(env::NAME).unwrap_or(command),
@@ -93,7 +97,7 @@ impl Settings<'_> {
 fn parse_modules(list: &[u8]) -> Option<Modules> {
     let named =
         Modules::words(list).try_fold(0, |all, word| Some(all | Modules::from_word(word)?.0))?;
-    Some(Modules(named & Modules::DEFAULT.0))
+    Some(Modules(named & Modules::IN_AGENT.0))
 }
 
 /// Gives the environment, for the time before libc has set `environ`.

@@ -1,7 +1,7 @@
 //! The plain values that pass between the layers.
 
 use ledger::layout::LedgerMemory;
-use resource::{Function, Resource, Rule};
+use resource::{Function, Module, Modules, Resource, Rule};
 
 /// One acquisition or release.
 #[derive(Clone, Copy)]
@@ -60,7 +60,9 @@ impl Fork<'_> {
     pub fn inherits(self, resource: Resource) -> bool {
         // A declaration that found no room has no page, and reading it could raise SIGBUS.
         let declared = self.parent.header.status.customs.get();
+        let modules = Modules(self.child.header.control.modules.get());
         resource.custom_index().is_none_or(|index| (index as u64) < declared)
+            && (resource != Resource::PYTHON || modules.contains(Module::Python))
             && self.parent.shape(resource).rule != Rule::Flow
             && !matches!(
                 resource,

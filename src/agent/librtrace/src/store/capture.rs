@@ -8,9 +8,10 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize, compiler_fence};
 use ledger::layout::{LedgerMemory, SLOTS};
 use ledger::rings::Pool;
 use preload::arch::thread_pointer;
-use unwind::{Here, StackCache};
+use unwind::{Capture, Here, StackCache};
 
 use super::libraries::Captured;
+use super::python::{PythonStack, interpreter};
 use super::rings::ring::{Ring, Traced};
 use crate::arch;
 use crate::base::arena::{self, Zeroed};
@@ -38,6 +39,11 @@ pub struct CaptureState {
     /// The last stack that went into the cache, and whether it has been found there.
     last_cached: usize,
     last_had_hit: bool,
+    /// Absent until a thread that Python knows has had this state. From then on the recorder knows
+    /// stacks by the numbers of this, since one native stack can have many Python ones.
+    python: Option<&'static mut PythonStack>,
+    /// Whether the last stack had Python frames.
+    is_merged: bool,
     stack: unwind::Stack,
 }
 
@@ -62,9 +68,46 @@ impl CaptureState {
         // SAFETY: the kernel answers the probe, and `take_slowly` resets the stack for each new
         // thread.
         let capture = unsafe { self.stack.capture(sys::is_readable) };
+        let capture = self.complete(capture, false);
+        self.last(capture)
+    }
+
+    /// Adds any Python frames to the native stack that has just been captured.
+    #[inline(always)]
+    fn complete(&mut self, mut capture: Capture, is_traced: bool) -> Capture {
+        if self.python.is_some() || interpreter::get().is_some() {
+            capture = self.merge(capture, is_traced);
+        }
         self.ring.keep_frames(capture.kept);
+        capture
+    }
+
+    #[inline(never)]
+    fn merge(&mut self, native: Capture, is_traced: bool) -> Capture {
+        let asked = interpreter::get().filter(|it| it.may_be_asked(self.stack.addresses()));
+        if self.python.is_none() && asked.is_some_and(|it| it.thread_state() != 0) {
+            self.python = arena::one();
+        }
+        let follows = is_traced && self.ring.has_every_stack();
+        let merge = |python: &mut PythonStack| {
+            python.merge(&self.stack, native.truncated, asked.is_some(), follows)
+        };
+        let merged = self.python.as_deref_mut().and_then(merge);
+        let was_merged = core::mem::replace(&mut self.is_merged, merged.is_some());
+        merged.unwrap_or(Capture { kept: if was_merged { 0 } else { native.kept }, ..native })
+    }
+
+    /// The stack of the last capture, and the ring.
+    #[inline(always)]
+    fn last(&mut self, capture: Capture) -> (Captured<'_>, &mut Ring) {
         // SAFETY: the frames are the callers of the function that holds the guard.
-        (unsafe { Captured::new(self.stack.addresses(), capture.truncated) }, &mut self.ring)
+        let stack = unsafe {
+            match self.python.as_deref().filter(|_| self.is_merged) {
+                Some(python) => Captured::merged(python, capture.truncated),
+                None => Captured::new(self.stack.addresses(), capture.truncated),
+            }
+        };
+        (stack, &mut self.ring)
     }
 
     /// The number by which the recorder knows the stack from a frame outwards.
@@ -78,7 +121,10 @@ impl CaptureState {
             return None;
         }
         // SAFETY: the frame is running, and the cache is this stack's alone.
-        let number = unsafe { self.stack.find(frame, cache) }?;
+        let mut number = unsafe { self.stack.find(frame, cache) }?;
+        if let Some(python) = self.python.as_deref_mut() {
+            number = python.find(number, cache.hash(number))?;
+        }
         self.last_had_hit |= number == self.last_cached;
         Some(number)
     }
@@ -96,15 +142,14 @@ impl CaptureState {
         // SAFETY: the frame is running, and the kernel answers the probe. `take_slowly` resets the
         // stack for each new thread.
         let capture = unsafe { self.stack.capture_at(frame, sys::is_readable) };
-        self.ring.keep_frames(capture.kept);
+        let capture = self.complete(capture, true);
         self.captures += 1;
-        let addresses = self.stack.addresses();
-        let is_likely = self.last_had_hit
-            || capture.kept == addresses.len()
-            || self.captures.is_multiple_of(CACHING_ODDS);
-        // SAFETY: the frames are the callers of the function that holds the guard.
-        let stack = Traced::New(unsafe { Captured::new(addresses, capture.truncated) });
-        (stack, &mut self.ring, is_likely && self.captures > CAPTURES_BEFORE_CACHING)
+        let (is_likely, is_busy) = (
+            self.last_had_hit || self.captures.is_multiple_of(CACHING_ODDS),
+            self.captures > CAPTURES_BEFORE_CACHING,
+        );
+        let (stack, ring) = self.last(capture);
+        (Traced::New(stack), ring, is_busy && (is_likely || capture.kept == stack.depth()))
     }
 
     /// Forgets whatever an abandoned capture or record may have left half done.
@@ -120,14 +165,20 @@ impl CaptureState {
             self.cache = arena::one();
         }
         let Some(cache) = self.cache.as_deref_mut() else { return };
-        if core::mem::replace(&mut self.cache_session, self.ring.session()) != self.ring.session() {
+        let forget = |cache: &mut StackCache, python: Option<&mut PythonStack>| {
             cache.clear();
+            python.map(PythonStack::forget_numbers)
+        };
+        if core::mem::replace(&mut self.cache_session, self.ring.session()) != self.ring.session() {
+            forget(cache, self.python.as_deref_mut());
         }
         self.last_had_hit = false;
-        let Some(number) = self.stack.add_to_cache(cache) else { return };
-        self.last_cached = number;
-        if self.ring.number_stack(ledger, pool, number).is_none() {
-            cache.clear();
+        let Some(native) = self.stack.add_to_cache(cache) else { return };
+        let python = self.python.as_deref_mut();
+        self.last_cached =
+            python.map_or(native, |python| python.number(native, cache.hash(native)));
+        if self.ring.number_stack(ledger, pool, self.last_cached).is_none() {
+            forget(cache, self.python.as_deref_mut());
         }
     }
 }

@@ -14,6 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 use ledger::layout::{Frame, LIBRARIES, LedgerMemory, Library, is_own_library};
 use preload::object::Object;
 
+use super::python::{PythonStack, interpreter};
 use crate::base::arena::{self, Zeroed};
 use crate::base::lock::Lock;
 use crate::base::{buffer, maps, sys};
@@ -50,8 +51,11 @@ unsafe impl Zeroed for Library {}
 /// A stack of the calling thread that was just captured.
 #[derive(Clone, Copy)]
 pub struct Captured<'a> {
+    /// A Python frame is there as a [`Frame`] already.
     addresses: &'a [u64],
     pub truncated: bool,
+    /// Has the names of the Python frames, if there are any.
+    pub python: Option<&'a PythonStack>,
 }
 
 impl<'a> Captured<'a> {
@@ -59,7 +63,14 @@ impl<'a> Captured<'a> {
     /// The addresses, outermost first, must be of frames that keep running during `'a`.
     #[inline(always)]
     pub unsafe fn new(addresses: &'a [u64], truncated: bool) -> Self {
-        Self { addresses, truncated }
+        Self { addresses, truncated, python: None }
+    }
+
+    /// # Safety
+    /// The frames that were merged last must keep running during `'a`.
+    #[inline(always)]
+    pub unsafe fn merged(python: &'a PythonStack, truncated: bool) -> Self {
+        Self { addresses: python.merged(), truncated, python: Some(python) }
     }
 
     #[inline(always)]
@@ -84,6 +95,8 @@ pub unsafe fn frame_of(address: u64) -> Frame {
     let cached = CACHE[unit as usize % CACHED_UNITS].load(Acquire);
     if cached >> 16 == unit && unit != 0 {
         Frame(address.wrapping_add(SHIFTS[cached as usize % LIBRARIES].load(Relaxed)))
+    } else if Frame(address).python_line().is_some() {
+        Frame(address)
     } else {
         // SAFETY: the library stays loaded.
         unsafe { uncached_frame_of(address) }
@@ -100,9 +113,11 @@ unsafe fn uncached_frame_of(address: u64) -> Frame {
     }
 }
 
-/// A hash of a frame's library that does not depend on the process.
+/// A hash of what a frame has beside its address, which does not depend on the process.
 pub fn identity(frame: Frame) -> u64 {
-    frame.library().map_or(0, |number| IDENTITIES[number % LIBRARIES].load(Relaxed))
+    frame
+        .library()
+        .map_or(frame.0 ^ frame.address(), |number| IDENTITIES[number % LIBRARIES].load(Relaxed))
 }
 
 fn is_published(number: usize) -> bool {
@@ -210,6 +225,10 @@ fn name(ledger: &LedgerMemory, library: &unwind::Library<'_>) -> Option<usize> {
     entry.end.set(library.end);
     publish(ledger, number, library.start)?;
     entry.start.0.store(library.start, Release);
+    // SAFETY: the library stays loaded for as long as its description is borrowed.
+    if let Some(object) = unsafe { unwind::object(library.start) } {
+        interpreter::notice(ledger, object);
+    }
     Some(number)
 }
 
@@ -280,6 +299,7 @@ pub fn forget_unloaded(ledger: &LedgerMemory) {
     if !CACHE_USED.load(Relaxed) {
         return;
     }
+    interpreter::after_unload();
     unwind::forget_rules();
     clear_cache();
     for (number, library) in named() {

@@ -7,6 +7,7 @@ pub mod entries;
 pub mod heaps;
 pub mod libraries;
 pub mod live;
+pub mod python;
 pub mod quarantine;
 pub mod rings;
 pub mod sites;

@@ -65,7 +65,7 @@ pub struct Args {
     #[arg(long)]
     no_scrub: bool,
     #[command(flatten)]
-    linked: flags::Linked,
+    program: flags::Program,
     /// Keep the trace in this file, for `rtrace report`
     #[arg(short, long, value_name = "TRACE")]
     output: Option<PathBuf>,
@@ -165,14 +165,8 @@ fn check(args: Args) -> anyhow::Result<ExitCode> {
     let mut outputs = open_outputs(&args)?;
     let new_baseline = args.write_baseline.as_deref().map(Output::create).transpose()?;
     let (selection, scrub) = (args.modules.map(for_scan), !args.no_scrub);
-    let setup = Setup {
-        selection,
-        keep: true,
-        scan: true,
-        no_pools: scrub,
-        linked_allocator: args.linked.linked_allocator,
-        ..Setup::default()
-    };
+    let setup =
+        Setup { selection, keep: true, scan: true, no_pools: scrub, ..args.program.setup() };
     let prepared = setup.for_measurement().prepare(&args.command[0], &args.command[1..])?;
     let file = create_trace(args.output.as_deref(), args.force)?;
     let options = record::Options { scan: true, scrub, ..record::Options::default() };

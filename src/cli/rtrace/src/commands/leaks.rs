@@ -50,10 +50,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let has_settings = setup.selection.is_some()
         || setup.level.is_some()
         || setup.sample_bytes.is_some()
-        || setup.linked_allocator.is_some();
+        || setup.linked_allocator.is_some()
+        || setup.no_python_frames;
     output::require(
         !has_settings || !args.command.is_empty(),
-        "-e, --level, --sample-bytes and --linked-allocator need a command: a process keeps the settings that it started with",
+        "-e, --level, --sample-bytes, --linked-allocator and --no-python-frames need a command: a process keeps the settings that it started with",
     )?;
     let watch = Watch::new(args.marks.naming(), Suppression::read_all(&args.suppressions)?);
     let json = args.json.as_deref().map(Output::create).transpose()?;

@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, requires = "scan")]
     no_scrub: bool,
     #[command(flatten)]
-    linked: crate::flags::Linked,
+    program: crate::flags::Program,
     /// The trace to write [default: NAME.rtrace, with a number if that exists]
     #[arg(short, long, value_name = "TRACE")]
     output: Option<PathBuf>,
@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
     /// A process that was started with `rtrace run`
-    #[arg(short, long, group = "subject", conflicts_with = "linked_allocator")]
+    #[arg(short, long, group = "subject", conflicts_with_all = ["linked_allocator", "no_python_frames"])]
     pid: Option<u32>,
     /// With -p, stop after this long: seconds, or a time such as 500ms
     #[arg(long, value_name = "TIME", conflicts_with = "command", value_parser = text::range::time)]
@@ -113,13 +113,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .run(Until::ProcessEnds { pid: HostPid::new(pid), signals: &signals, or }, &mut show)
     } else {
         let selection = if args.scan { selection.map(for_scan) } else { selection };
-        let setup = Setup {
-            selection,
-            scan: args.scan,
-            no_pools: options.scrub,
-            linked_allocator: args.linked.linked_allocator,
-            ..Setup::default()
-        };
+        let setup =
+            Setup { selection, scan: args.scan, no_pools: options.scrub, ..args.program.setup() };
         let prepared = setup.for_measurement().prepare(&args.command[0], &args.command[1..])?;
         let name = Path::new(&args.command[0]).file_name().unwrap_or("trace".as_ref());
         let file = create(&args, name, &mut path).context("cannot write the trace")?;

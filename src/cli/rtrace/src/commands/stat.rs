@@ -37,10 +37,10 @@ pub struct Args {
     #[arg(short, long)]
     all: bool,
     /// A running or killed process. Without the agent, it is shown as /proc knows it
-    #[arg(short, long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes", "linked_allocator"])]
+    #[arg(short, long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes", "linked_allocator", "no_python_frames"])]
     pid: Option<u32>,
     /// List the killed processes; with -p, show that one even if another has its pid now
-    #[arg(long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes", "linked_allocator"])]
+    #[arg(long, group = "subject", conflicts_with_all = ["command", "modules", "level", "sample_bytes", "linked_allocator", "no_python_frames"])]
     dead: bool,
     /// The command and its arguments
     #[arg(value_name = "COMMAND", group = "subject", trailing_var_arg = true)]

@@ -33,11 +33,11 @@ fn interval(text: &str) -> anyhow::Result<Duration> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let naming::Marks { mine, not_mine, shims } = &args.marks;
+    let naming::Marks { mine, not_mine, shims, interpreter_frames } = &args.marks;
     crate::output::require(
         args.host.is_none() && args.archive.is_none()
-            || mine.len() + not_mine.len() + shims.len() == 0,
-        "with --host and --archive the PMDA names the sites; give it --mine, --not-mine and --shims",
+            || mine.len() + not_mine.len() + shims.len() == 0 && !interpreter_frames,
+        "with --host and --archive the PMDA names the sites; give it --mine, --not-mine, --shims and --interpreter-frames",
     )?;
     let mut source: Box<dyn top::Source> = match (args.host, args.archive) {
         (Some(host), _) => Box::new(top::Remote::host(&host)?),

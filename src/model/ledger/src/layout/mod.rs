@@ -7,11 +7,13 @@
 //! Agents outlive upgrades, so a released layout only gains fields in spare words. Any other
 //! change takes a new [`VERSION`], and `ledgers` keeps a description of the old one.
 
+mod python;
 mod sites;
 mod words;
 
-use resource::{Amount, MAX_CONTEXTS, Resource, Rule, Shape};
+use resource::{Amount, MAX_CONTEXTS, Modules, Resource, Rule, Shape};
 
+pub use self::python::{FunctionText, Interpreter, PythonFunction};
 pub use self::sites::{Example, Frame, FrameKind, FrameRun, Site, Source, is_own_library};
 pub use self::words::{Pair, Text, Word};
 
@@ -37,6 +39,8 @@ pub const MAX_SITE_DEPTH: usize = 128;
 pub const FRAMES: usize = SITES * MAX_SITE_DEPTH;
 /// How many examples there can be: one for each site.
 pub const EXAMPLES: usize = SITES;
+/// How many Python functions the sites can have together.
+pub const PYTHON_FUNCTIONS: usize = 8192;
 /// How many built-in resources have their counters in the header, which one read fetches.
 pub const NEAR_RESOURCES: usize = 16;
 /// A site's counts are estimates, kept in this fraction of an object.
@@ -58,7 +62,8 @@ pub struct LedgerMemory {
     pub header: Header,
     /// One for each thread; the first 22 lie within 4 KiB of the start.
     pub slots: [Slot; SLOTS],
-    /// The counters of the built-in resources that follow those of [`Header::totals`].
+    /// The counters of the built-in resources that follow those of [`Header::totals`]. They have
+    /// memory only while the module of one of them is on.
     pub far_totals: [Totals; Resource::MAX_BUILT_IN - NEAR_RESOURCES],
     /// The resources that the process declared.
     pub customs: [Custom; Resource::MAX_CUSTOM],
@@ -80,6 +85,8 @@ pub struct LedgerMemory {
     /// The sites' stacks, each a run of [`Frame`]s from the innermost outwards.
     pub frames: [Word; FRAMES],
     pub sites: [Site; SITES],
+    /// The functions of the sites' Python frames. Some may be of sites that are gone.
+    pub python_functions: [FunctionText; PYTHON_FUNCTIONS],
 }
 
 /// The start of the file.
@@ -207,7 +214,7 @@ pub struct Status {
     pub library_changes: Word,
     /// Acquisitions that were counted under an overflow site because no other was to be had.
     pub site_overflows: Word,
-    /// Frames whose library could not be named, because every entry is needed.
+    /// Frames whose library or Python function could not be named, because every entry is needed.
     pub library_overflows: Word,
     /// Calls of `fork` and `daemon` that have not failed.
     pub forks: Word,
@@ -222,7 +229,11 @@ pub struct Status {
     pub state: Word,
     /// Written by readers, once the image was killed.
     pub death: Death,
-    spare: [Word; 3],
+    /// The number of its [`Interpreter`].
+    pub interpreter: Word,
+    /// How many entries of the list of Python functions have ever been used.
+    pub python_functions: Word,
+    spare: Word,
     /// The base name of the last program that it started or became.
     pub last_launch: Text<8>,
 }
@@ -302,6 +313,14 @@ pub struct Library {
     pub build_id: Text<4>,
     /// Its absolute path, as the process sees it.
     pub path: Text<56>,
+}
+
+/// The modules of the resources in [`LedgerMemory::far_totals`].
+#[inline]
+pub fn far_modules() -> Modules {
+    Resource::built_in()
+        .skip(NEAR_RESOURCES)
+        .fold(Modules(0), |all, (_, info)| all.with(info.module))
 }
 
 const RULES: [Rule; 4] = [Rule::Plain, Rule::Counted, Rule::Range, Rule::Flow];

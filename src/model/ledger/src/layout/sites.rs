@@ -5,27 +5,43 @@ use core::ops::Range;
 use resource::{Function, Resource};
 
 use super::LIBRARIES;
+use super::python::PythonFunction;
 use super::words::{Pair, Text, Word};
 
 /// What a [`Frame`] is an address in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum FrameKind {
     /// Machine code of a program or a library.
+    #[default]
     Native = 0,
     /// A function of an interpreter's.
     Python = 1,
-    /// Machine code that was generated at run time.
+    /// Machine code that was generated at run time. The agent gives it as native code in no library.
     Jit = 2,
 }
 
+impl FrameKind {
+    /// `None` for a kind that a later version has added.
+    #[inline(always)]
+    pub fn from_number(number: u64) -> Option<Self> {
+        [Self::Native, Self::Python, Self::Jit].get(number as usize).copied()
+    }
+
+    pub fn name(self) -> &'static str {
+        ["native", "python", "jit"][self as usize]
+    }
+}
+
 /// A place in the code, in one word: 48 bits of address, 12 for one more than the library's
-/// number, 3 of [`FrameKind`], and [`Self::OWN`].
+/// number, 3 of [`FrameKind`], and [`Self::OWN`]. A Python frame has its function's key and its
+/// line in place of the first two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame(pub u64);
 
 impl Frame {
     const ADDRESS_BITS: u32 = 48;
     const KIND_SHIFT: u32 = 60;
+    const LINE_BITS: u32 = Self::KIND_SHIFT - PythonFunction::KEY_BITS;
     /// Marks a frame of one of rtrace's own libraries.
     pub const OWN: u64 = 1 << 63;
 
@@ -42,6 +58,24 @@ impl Frame {
         Self(number << Self::ADDRESS_BITS | Self(address).address())
     }
 
+    /// A line of the function with this [key](PythonFunction::key). One that does not fit is 0.
+    pub fn python(key: u64, line: i32) -> Self {
+        let line = u64::try_from(line).ok().filter(|line| line >> Self::LINE_BITS == 0);
+        Self(
+            (FrameKind::Python as u64) << Self::KIND_SHIFT
+                | key << Self::LINE_BITS
+                | line.unwrap_or(0),
+        )
+    }
+
+    /// The key and the line of a Python frame.
+    #[inline(always)]
+    pub fn python_line(self) -> Option<(u64, u32)> {
+        let key = (self.0 >> Self::LINE_BITS) % (1 << PythonFunction::KEY_BITS);
+        let line = (self.0 % (1 << Self::LINE_BITS)) as u32;
+        (self.0 >> Self::KIND_SHIFT == FrameKind::Python as u64).then_some((key, line))
+    }
+
     /// As the text of an argument. Only a reader can find the name of a thread's start function.
     pub fn to_text(self) -> [u8; 16] {
         core::array::from_fn(|digit| {
@@ -55,14 +89,14 @@ impl Frame {
 
     /// `None` for a kind that a later agent has added.
     pub fn kind(self) -> Option<FrameKind> {
-        let kinds = [FrameKind::Native, FrameKind::Python, FrameKind::Jit];
-        kinds.get((self.0 >> Self::KIND_SHIFT) as usize & 7).copied()
+        FrameKind::from_number(self.0 >> Self::KIND_SHIFT & 7)
     }
 
-    /// The index in [`super::LedgerMemory::libraries`]. A frame that is not native gives one beyond it.
+    /// The index in [`super::LedgerMemory::libraries`].
     #[inline(always)]
     pub fn library(self) -> Option<usize> {
-        (((self.0 & !Self::OWN) >> Self::ADDRESS_BITS) as usize).checked_sub(1)
+        let number = ((self.0 & !Self::OWN) >> Self::ADDRESS_BITS) as usize;
+        number.checked_sub(1).filter(|_| number >> (Self::KIND_SHIFT - Self::ADDRESS_BITS) == 0)
     }
 
     /// An address inside the call instruction.

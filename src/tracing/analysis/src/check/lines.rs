@@ -77,7 +77,11 @@ impl LeakingLine {
 /// Addresses, and the names of a compiler's copies of a function, change with each build.
 fn lasting_name(call: SourceFrame) -> String {
     let name = field(&fold::fold(without_parameters(&call.location.function)));
-    name.split_once('.').filter(|_| !name.contains(':')).map_or(&name[..], |it| it.0).trim().into()
+    name.split_once('.')
+        .filter(|_| !name.contains(':') && call.kind == symbols::FrameKind::Native)
+        .map_or(&name[..], |it| it.0)
+        .trim()
+        .into()
 }
 
 /// The lines of what is left, in order of file and line.

@@ -2,7 +2,6 @@
 
 use foldhash::HashMap;
 use naming::Naming;
-use symbols::fold::fold;
 use trace::Catalog;
 
 use crate::Interner;
@@ -60,9 +59,9 @@ impl<'a> Groups<'a> {
                 Some(call) if call.location.line > 0 => {
                     let (file, line) =
                         (text::base_name(&call.location.file), format!(":{}", call.location.line));
-                    [&fold(&call.location.function)[..], b" ", file, line.as_bytes()].concat()
+                    [&call.folded_function()[..], b" ", file, line.as_bytes()].concat()
                 }
-                Some(call) => fold(&call.function()),
+                Some(call) => call.folded_function(),
                 None => image.function_name(event.function).into(),
             },
             Split::Context if block.context == 0 => Filter::NO_CONTEXT.into(),

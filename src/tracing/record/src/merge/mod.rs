@@ -277,7 +277,7 @@ impl<S: Source, T> Ring<S, T> {
             Kind::Unref => Some(trace::Kind::Unref),
             Kind::Fail => Some(trace::Kind::Fail { errno: extra as i32 }),
             Kind::Describe => Some(trace::Kind::Describe),
-            Kind::Thread | Kind::CacheStack | Kind::Hint => None,
+            Kind::Thread | Kind::CacheStack | Kind::Hint | Kind::Function => None,
             Kind::Outcome => {
                 let was_presumed = self.presumed.take_if(|presumed| *presumed == id).is_some();
                 *wrongly_presumed += u64::from(was_presumed && size == 0);

@@ -84,7 +84,10 @@ impl<'a> View<'a> {
                 .collect::<Vec<_>>()
                 .join("\n"),
             line: calls.line(),
-            stack: calls.get(calls.excerpt(MAX_CALLS).shown).collect(),
+            stack: {
+                let shown = calls.shown();
+                shown.get(shown.excerpt(MAX_CALLS).shown).collect()
+            },
             name,
             title,
             message,

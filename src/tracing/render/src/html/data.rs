@@ -88,7 +88,7 @@ fn site(view: &View, row: &SiteRow, texts: &mut Texts) -> SiteData {
     let (catalog, figures) = (view.catalog, &view.report.sites[row.0]);
     let (site, image) = (figures.site, catalog.image(figures.site.image));
     let function = escape(image.function_name(site.function));
-    let calls = view.names.calls(site.stack);
+    let calls = view.names.calls(site.stack).shown();
     let (name, excerpt) = (calls.name(), calls.excerpt(MAX_CALLS));
     let mut lines = vec![format!("{function} in {}", image.title())];
     lines.extend(crate::scan::describe(&figures.scanned));

@@ -18,6 +18,7 @@ use crate::count::local::local;
 use crate::image::types::Event;
 use crate::image::vfork;
 use crate::store::libraries::Captured;
+use crate::store::python::FunctionBuffer;
 
 const PREFETCH_BYTES: usize = 256;
 
@@ -203,6 +204,11 @@ impl Ring {
         }
     }
 
+    /// Whether every acquisition is written with its stack.
+    pub fn has_every_stack(&self) -> bool {
+        self.is_usual
+    }
+
     /// Changes whenever the recorder's knowledge of the ring starts afresh.
     #[inline(always)]
     pub fn session(&self) -> u64 {
@@ -215,16 +221,18 @@ impl Ring {
         ledger: &LedgerMemory,
         pool: &'static Pool,
         kind: Kind,
-        id: u64,
-        size: u64,
+        [id, size]: [u64; 2],
+        args: &[Arg<'_>],
     ) -> Option<()> {
-        let tag = Tag { kind, resource: 0, function: 0, length: RECORD_HEAD, stack: Stack::None };
-        let words = self.room(ledger, pool, RECORD_HEAD)?;
+        let length = RECORD_HEAD + encode_args(args, &[]);
+        let tag = Tag { kind, resource: 0, function: 0, length, stack: Stack::None };
+        let words = self.room(ledger, pool, length)?;
+        encode_args(args, words.get(RECORD_HEAD..)?);
         words
             .iter()
             .zip([tag.encode(), self.clock.last(), id, size])
             .for_each(|(word, value)| word.set(value));
-        self.publish(RECORD_HEAD);
+        self.publish(length);
         Some(())
     }
 
@@ -235,7 +243,33 @@ impl Ring {
         pool: &'static Pool,
         number: usize,
     ) -> Option<()> {
-        self.write_notice(ledger, pool, Kind::CacheStack, number as u64, 0)
+        self.write_notice(ledger, pool, Kind::CacheStack, [number as u64, 0], &[])
+    }
+
+    /// Tells the recorder the names of the Python functions that are new in a stack.
+    #[inline(never)]
+    pub fn name_functions(
+        &mut self,
+        ledger: &LedgerMemory,
+        pool: &'static Pool,
+        stack: Captured<'_>,
+    ) -> Option<()> {
+        let (python, mut buffer) = (stack.python?, FunctionBuffer::new());
+        for (index, &word) in python.merged().iter().enumerate().skip(self.sent) {
+            let Some((key, _)) = Frame(word).python_line() else { continue };
+            python.send_once(key, self.session, || {
+                // Once finalization has begun there is no name to be had.
+                let Some(function) = python.function(index, &mut buffer) else { return Some(()) };
+                self.write_notice(
+                    ledger,
+                    pool,
+                    Kind::Function,
+                    [0; 2],
+                    &[Arg::text("", function.0)],
+                )
+            })?;
+        }
+        Some(())
     }
 
     #[cold]
@@ -249,8 +283,8 @@ impl Ring {
             ledger,
             pool,
             Kind::Thread,
-            local.id.get().into(),
-            local.context.get().into(),
+            [local.id.get().into(), local.context.get().into()],
+            &[],
         )?;
         self.thread = thread_and_context();
         Some(())
@@ -265,6 +299,9 @@ impl Ring {
         stack: Option<Captured<'_>>,
         args: &[Arg<'_>],
     ) -> Option<()> {
+        if let Some(stack) = stack.filter(|stack| stack.python.is_some()) {
+            self.name_functions(ledger, pool, stack)?;
+        }
         // Naming a new library takes a lock and system calls, so the frames are looked up now.
         let depth = stack.map_or(0, |stack| {
             stack.frames(self.sent..stack.depth()).fold(0, |depth, _| depth + 1)

@@ -3,11 +3,13 @@
 use ledger::layout::{Frame, LedgerMemory, MAX_SITE_DEPTH};
 use resource::Amount;
 
-use super::entries::{self, mix};
 use super::private::{self, Table};
-use super::{examples, index, totals};
+use super::{entries, examples, index, totals};
+use crate::base::arena;
+use crate::base::buffer::mix;
 use crate::image::types::{Event, Site};
 use crate::store::libraries::{self, Captured};
+use crate::store::python::FunctionBuffer;
 
 /// The program's own frames of a stack, innermost first.
 fn frames(stack: Captured<'_>) -> impl Iterator<Item = Frame> {
@@ -82,6 +84,9 @@ fn insert(
     stack: Captured<'_>,
     hash: u64,
 ) -> Option<usize> {
+    if stack.python.is_some() {
+        name_functions(ledger, table, stack);
+    }
     // Without room for another entry, only a site that has one will do.
     let has_entry = |site| entries::get(ledger, site).is_some();
     let only = (!entries::have_room(ledger, table)).then_some(&has_entry as &dyn Fn(usize) -> bool);
@@ -93,6 +98,39 @@ fn insert(
     private::set_hash(site, hash);
     index::insert(site);
     Some(site)
+}
+
+/// Keeps the names of the Python functions that the site of a stack will have.
+#[inline(never)]
+fn name_functions(ledger: &LedgerMemory, table: &mut Table, stack: Captured<'_>) -> Option<()> {
+    if table.functions.is_none() {
+        table.functions = arena::one();
+    }
+    if table.functions.as_deref_mut()?.is_sweep_due() {
+        release_functions(ledger, table);
+    }
+    let (python, functions) = (stack.python?, table.functions.as_deref_mut()?);
+    let (depth, mut buffer) = (stack.depth(), FunctionBuffer::new());
+    let all = (0..depth).rev().zip(stack.frames(0..depth).rev());
+    for (index, frame) in all.filter(|(_, frame)| !frame.is_own()).take(MAX_SITE_DEPTH) {
+        if functions.lacks(frame) && functions.add(python.function(index, &mut buffer)?).is_none() {
+            ledger.header.status.library_overflows.add(1);
+        }
+    }
+    Some(())
+}
+
+/// A name is needed while a site has a frame in its function, so the sites that hold nothing are evicted.
+fn release_functions(ledger: &LedgerMemory, table: &mut Table) -> Option<()> {
+    for site in table.own_sites().filter(|&site| private::hash(site) != 0) {
+        if !table.evict(site, |table, site| unlist(ledger, table, site)) {
+            for index in 0..table.description(site)?.stack.len() {
+                let frame = *table.description(site)?.stack.get(index)?;
+                table.functions.as_deref_mut()?.mark(frame);
+            }
+        }
+    }
+    table.functions.as_deref_mut().map(|functions| functions.sweep())
 }
 
 /// Frees the entries of unloaded libraries for new ones, if they are running out. An entry is

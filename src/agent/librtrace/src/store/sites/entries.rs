@@ -8,18 +8,14 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::fence;
 
-use ledger::layout::{FRAMES, FrameRun, LedgerMemory, SITES, Site, Source};
+use ledger::layout::{FRAMES, Frame, FrameRun, LedgerMemory, SITES, Site, Source};
 use resource::{Amount, Function, Resource};
 
 use super::private::{self, FIRST_OWN, Table};
 use super::runs::BLOCK;
+use crate::base::buffer::mix;
 use crate::image::{current, reserve};
 use crate::store::libraries;
-
-pub fn mix(hash: u64, word: u64) -> u64 {
-    let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-    product as u64 ^ (product >> 64) as u64
-}
 
 /// The hash of a resource's overflow site, from which those of its other sites start.
 pub fn overflow_hash(resource: Resource) -> u64 {
@@ -84,8 +80,12 @@ pub fn write<'a>(
             word.set(frame.0);
         }
         let truncated = description.truncated || run.len() < depth;
-        entry.stack.set(FrameRun::new(run, truncated).encode());
         source.function = description.function;
+        let frames = ledger.frames.get(run.clone())?.iter().map(|word| Frame(word.get()));
+        if let Some(functions) = table.functions.as_deref_mut() {
+            frames.for_each(|frame| functions.publish(ledger, frame, table.forks));
+        }
+        entry.stack.set(FrameRun::new(run, truncated).encode());
     }
     entry.source.set(source.encode());
     entry.live.set(live);
@@ -146,4 +146,5 @@ pub fn vacate(ledger: &LedgerMemory, table: &mut Table, site: usize) {
 pub fn forget_all(table: &mut Table) {
     table.ledger_runs.clear();
     table.reserved_frames = 0;
+    table.forks += 1;
 }

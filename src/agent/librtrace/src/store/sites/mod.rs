@@ -12,6 +12,7 @@ pub mod directory;
 mod entries;
 pub mod examples;
 pub mod fork;
+mod functions;
 mod index;
 mod mean;
 mod private;

@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, compiler_fence};
 use ledger::layout::{FRAMES, Frame, FrameRun, Pair, SITES};
 use resource::{Amount, Function, Resource};
 
+use super::functions::Functions;
 use super::runs::{BLOCK, Runs};
 use crate::base::arena::{self, Zeroed};
 use crate::base::lock::Lock;
@@ -63,6 +64,10 @@ pub struct Table {
     hand: usize,
     /// How many of the ledger's frames have their memory, and which are in use.
     pub reserved_frames: usize,
+    /// How many forks lie behind this process image.
+    pub forks: u32,
+    /// Absent until a site has a Python frame.
+    pub functions: Option<&'static mut Functions>,
     pub ledger_runs: Runs,
     /// Which of `frames` are in use.
     runs: Runs,
@@ -82,6 +87,8 @@ static TABLE: Lock<Table> = Lock::new(Table {
     runs: Runs::new(),
     ledger_runs: Runs::new(),
     reserved_frames: 0,
+    forks: 0,
+    functions: None,
 });
 
 /// Runs `work` under the table's lock. A signal handler that left it by `siglongjmp` would keep

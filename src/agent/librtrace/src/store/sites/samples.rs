@@ -1,4 +1,4 @@
-//! The sampled heap blocks.
+//! The sampled blocks, of the heap and of Python's allocator.
 //!
 //! A sample is kept until its block is freed, at every level, so that a change of level leaves no
 //! phantom at a site.
@@ -22,7 +22,9 @@ pub const FILTER_SHIFT: u32 = 6;
 
 /// The sampled heap blocks, with their weights.
 static SAMPLES: Table = Table::new();
-/// How many there are.
+/// The same for Python's blocks.
+static PYTHON: Table = Table::new();
+/// How many there are in both.
 static LIVE: Word = Word::new();
 /// How many samples have each hash, so that `free` seldom needs to look one up.
 #[unsafe(link_section = ".bss.tables")]
@@ -83,10 +85,14 @@ pub fn entry(site: Site, weight: Amount) -> IdInfo {
     IdInfo { size: weight.bytes, site, note: weight.count as u32 }
 }
 
-/// Keeps the sample of a heap block.
+fn table(resource: Resource) -> &'static Table {
+    if resource == Resource::PYTHON { &PYTHON } else { &SAMPLES }
+}
+
+/// Keeps the sample of a block.
 #[cold]
-pub fn keep(ledger: &LedgerMemory, id: u64, sample: IdInfo) {
-    match SAMPLES.insert(Resource::MEMORY, id, sample) {
+pub fn keep(ledger: &LedgerMemory, resource: Resource, id: u64, sample: IdInfo) {
+    match table(resource).insert(resource, id, sample) {
         Ok(None) => count_live(id, 1),
         // The block that had this address was freed unseen.
         Ok(Some(stale)) => release(ledger, stale),
@@ -94,16 +100,16 @@ pub fn keep(ledger: &LedgerMemory, id: u64, sample: IdInfo) {
     }
 }
 
-/// Takes the sample of a heap block out, if it has one.
+/// Takes the sample of a block out, if it has one.
 #[inline(always)]
-pub fn take(id: u64) -> Option<IdInfo> {
+pub fn take(resource: Resource, id: u64) -> Option<IdInfo> {
     #[cold]
     #[inline(never)]
-    fn look_up(id: u64) -> Option<IdInfo> {
-        let sample = SAMPLES.remove(Resource::MEMORY, id).inspect_err(|_| current::miss()).ok()?;
+    fn look_up(resource: Resource, id: u64) -> Option<IdInfo> {
+        let sample = table(resource).remove(resource, id).inspect_err(|_| current::miss()).ok()?;
         sample.inspect(|_| count_live(id, -1))
     }
-    if may_have(id) { look_up(id) } else { None }
+    if may_have(id) { look_up(resource, id) } else { None }
 }
 
 /// Counts a sample as no longer live.
@@ -118,4 +124,5 @@ pub fn table_address() -> usize {
 
 pub fn after_fork() {
     SAMPLES.after_fork();
+    PYTHON.after_fork();
 }

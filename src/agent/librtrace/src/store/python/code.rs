@@ -1,0 +1,182 @@
+//! From a code object and an instruction to a function and a line.
+//!
+//! A new code object often gets the address of one that has just been freed, and so do its parts. So
+//! what is cached is checked against their contents.
+
+use cpython::layout::Chain;
+use cpython::lines;
+use ledger::layout::{Frame, PythonFunction};
+
+use super::memory::{Memory, Span};
+use crate::base::buffer::{Buffer, mix};
+
+const CACHED_LINES: usize = 2048;
+const CUT: &[u8] = b"...";
+
+/// Room for the text of a [`PythonFunction`].
+pub type FunctionBuffer = Buffer<{ PythonFunction::MAX_BYTES }>;
+
+/// The characters of a string.
+#[derive(Clone, Copy)]
+struct Characters<'a> {
+    bytes: &'a [u8],
+    width: usize,
+}
+
+impl<'a> Characters<'a> {
+    /// An instance of a subclass of `str` keeps its own elsewhere, and gives none.
+    fn of(memory: &'a Memory<'_>, address: u64) -> Option<Self> {
+        let layout = &memory.interpreter.layout;
+        let head = memory.span(address, layout.text.ascii)?;
+        let state = head.int(layout.text.state) as u32 >> (layout.text.width_bit % u32::BITS);
+        let (width, is_inline, is_ascii) = ((state & 7) as usize, state & 8 != 0, state & 16 != 0);
+        if !is_inline || ![1, 2, 4].contains(&width) {
+            return Some(Self { bytes: &[], width: 1 });
+        }
+        let start = if is_ascii { layout.text.ascii } else { layout.text.other };
+        let length = (head.word(layout.length) as usize).checked_mul(width)?;
+        Some(Self { bytes: memory.span(address + start as u64, length)?.bytes(), width })
+    }
+
+    /// As UTF-8, but for the surrogates by which Python keeps the other bytes of a file's name.
+    fn encoded(self) -> impl Iterator<Item = u8> + Clone {
+        let width = self.width.max(1);
+        let characters = self.bytes.chunks_exact(width);
+        let numbers =
+            characters.map(|it| it.iter().rfold(0, |sum, &byte| sum << 8 | u32::from(byte)));
+        numbers.flat_map(|number| {
+            let mut bytes = [number as u8; 4];
+            let length = match char::from_u32(number).filter(|_| number != 0) {
+                None if (0xdc80..=0xdcff).contains(&number) => 1,
+                character => character.unwrap_or('?').encode_utf8(&mut bytes).len(),
+            };
+            bytes.into_iter().take(length)
+        })
+    }
+}
+
+/// Writes the function of a code object. A long name loses its end, and a long path its start.
+#[inline(never)]
+pub fn function_of<'a>(
+    memory: &Memory<'_>,
+    code: Span<'_>,
+    buffer: &'a mut FunctionBuffer,
+) -> Option<PythonFunction<'a>> {
+    let fields = &memory.interpreter.layout.code;
+    let name = Characters::of(memory, code.word(fields.name))?;
+    let name = name.encoded().take(PythonFunction::MAX_NAME_BYTES);
+    buffer.clear().extend([name.clone().count() as u8 + 1]).extend(name);
+    let file = Characters::of(memory, code.word(fields.file))?;
+    let room = PythonFunction::MAX_BYTES.saturating_sub(buffer.bytes().len());
+    if file.width == 1
+        && file.bytes.len() <= room
+        && file.bytes.iter().all(|it| (1..128).contains(it))
+    {
+        buffer.text(file.bytes);
+    } else if let excess @ 1.. = file.encoded().count().saturating_sub(room) {
+        buffer.text(CUT).extend(file.encoded().skip(excess + CUT.len()));
+    } else {
+        buffer.extend(file.encoded());
+    }
+    Some(PythonFunction(buffer.bytes()))
+}
+
+fn hash_of(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let last =
+        rest.iter().fold(bytes.len() as u64, |word, &byte| word.rotate_left(8) ^ u64::from(byte));
+    words.iter().fold(mix(1, last), |hash, &word| mix(hash, u64::from_ne_bytes(word)))
+}
+
+/// At most so many bytes of a code object's table of lines.
+fn line_table<'a>(memory: &'a Memory<'_>, code: Span<'_>, most: usize) -> Option<&'a [u8]> {
+    let layout = &memory.interpreter.layout;
+    let table = code.word(layout.code.line_table);
+    let length = (memory.word(table, layout.length)? as usize).min(most);
+    Some(memory.span(table.wrapping_add(layout.bytes as u64), length)?.bytes())
+}
+
+/// A hash of a code object's name, its file, and so many bytes of its table of lines.
+fn contents(memory: &Memory<'_>, code: Span<'_>, read: usize) -> Option<u64> {
+    let layout = &memory.interpreter.layout;
+    let text = |field| match memory.word(code.word(field), layout.text.hash)? {
+        u64::MAX => Characters::of(memory, code.word(field)).map(|it| hash_of(it.bytes)),
+        hash => Some(hash),
+    };
+    let texts = mix(text(layout.code.name)?, text(layout.code.file)?.rotate_left(32));
+    Some(mix(texts, hash_of(line_table(memory, code, read)?)))
+}
+
+#[derive(Clone, Copy)]
+struct Line {
+    /// A hash of the instruction's place, and of the code object's own fields.
+    fields: u64,
+    contents: u64,
+    /// How much of the table of lines that covers.
+    read: u32,
+    /// The number of the last walk that came to it.
+    walk: u32,
+    frame: u64,
+}
+
+/// The lines that one thread has come to. All zeroes is none.
+pub struct Lines {
+    walk: u32,
+    lines: [Line; CACHED_LINES],
+}
+
+impl Lines {
+    /// `follows` tells that the last walk was for the thread's last acquisition. Compiling would have
+    /// acquired something since, so a code object that both walks find with the same fields is the same.
+    #[inline(always)]
+    pub fn begin_walk(&mut self, follows: bool) {
+        self.walk = self.walk.wrapping_add(if follows { 1 } else { 2 });
+    }
+
+    #[inline(always)]
+    pub fn frame(&mut self, memory: &Memory<'_>, code: Span<'_>, offset: usize) -> Option<Frame> {
+        let layout = &memory.interpreter.layout.code;
+        let version = if layout.version == 0 { 0 } else { code.int(layout.version) as u32 };
+        let place = mix(code.address, (offset as u64) << 48);
+        let numbers = u64::from(version) << 32 | u64::from(code.int(layout.first_line) as u32);
+        let fields = mix(place ^ code.word(layout.line_table), numbers.rotate_left(16))
+            ^ mix(code.word(layout.name), code.word(layout.file).rotate_left(32));
+        let line = &mut self.lines[place as usize % CACHED_LINES];
+        let is_recent = self.walk.wrapping_sub(line.walk) <= 1;
+        if line.fields != fields || version == 0 && !is_recent {
+            line.renew(memory, code, offset, fields)?;
+        }
+        line.walk = self.walk;
+        Some(Frame(line.frame))
+    }
+}
+
+impl Line {
+    #[inline(never)]
+    fn renew(
+        &mut self,
+        memory: &Memory<'_>,
+        code: Span<'_>,
+        offset: usize,
+        fields: u64,
+    ) -> Option<()> {
+        if self.fields == fields && contents(memory, code, self.read as usize)? == self.contents {
+            return Some(());
+        }
+        let (layout, table) = (&memory.interpreter.layout, line_table(memory, code, usize::MAX)?);
+        let lines::Place { lines, read } = match layout.chain {
+            Chain::Objects => lines::in_pairs(table, offset),
+            _ => lines::in_entries(table, offset),
+        };
+        let key = function_of(memory, code, &mut FunctionBuffer::new())?.key();
+        let frame = Frame::python(key, code.int(layout.code.first_line).wrapping_add(lines)).0;
+        *self = Self {
+            fields,
+            contents: contents(memory, code, read)?,
+            read: read as u32,
+            walk: 0,
+            frame,
+        };
+        Some(())
+    }
+}

@@ -1,0 +1,204 @@
+//! One thread's Python frames, merged with its native ones.
+
+use core::cell::Cell;
+
+use ledger::layout::{Frame, PythonFunction};
+use unwind::{Capture, MAX_FRAMES, STACK_CACHE_SIZE};
+
+use super::code::{self, FunctionBuffer, Lines};
+use super::frames::{self, Step};
+use super::interpreter;
+use super::memory::{Memory, Proofs};
+use crate::base::arena::Zeroed;
+use crate::base::buffer::mix;
+
+const SENT_FUNCTIONS: usize = 1024;
+/// A stack can have this many of the numbers.
+const WAYS: usize = 4;
+
+/// A frame that a walk has found.
+#[derive(Clone, Copy)]
+struct Found {
+    frame: Frame,
+    code: u64,
+    /// An address in the C frame of its run of the evaluator, or 0 if that is unknown.
+    run: u64,
+}
+
+/// A thread's last merged stack, and what it keeps from one capture to the next.
+pub struct PythonStack {
+    proofs: Proofs,
+    lines: Lines,
+    /// Innermost first.
+    found: [Found; MAX_FRAMES],
+    count: usize,
+    /// A hash of the last walk, and whether the native stack allowed one.
+    hash: u64,
+    was_asked: bool,
+    /// The merged stack is filled from the end of this, and then moved to `merged`.
+    staged: [(u64, u64); MAX_FRAMES],
+    /// Outermost first: a native frame's address, or a Python [`Frame`]. Beside each, its code object.
+    merged: [u64; MAX_FRAMES],
+    codes: [u64; MAX_FRAMES],
+    depth: usize,
+    /// The functions whose names a recorder has.
+    sent: [Cell<u64>; SENT_FUNCTIONS],
+    /// A hash of each merged stack that the recorder knows by the index.
+    numbered: [[u64; WAYS]; STACK_CACHE_SIZE / WAYS],
+    insertions: usize,
+    /// For each native stack in the cache, whether it allows a walk.
+    may_ask: [bool; STACK_CACHE_SIZE],
+}
+
+// SAFETY: it is made of integers and of `bool`s.
+unsafe impl Zeroed for PythonStack {}
+
+impl PythonStack {
+    /// Gives a hash of the thread's frames and runs, and whether it came to the outermost. `keep` gets
+    /// each frame and its code object, or the address of a run.
+    #[inline(always)]
+    fn walk(
+        (proofs, lines): (&Proofs, &mut Lines),
+        follows: bool,
+        mut keep: impl FnMut(Option<Frame>, u64) -> Option<()>,
+    ) -> (u64, bool) {
+        let Some(memory) = interpreter::get().and_then(|it| Memory::enter(it, proofs)) else {
+            return (0, true);
+        };
+        lines.begin_walk(follows);
+        let mut hash = 0;
+        let end = frames::walk(&memory, |step| {
+            let (frame, address) = match step {
+                Step::Frame(code, offset) => {
+                    (Some(lines.frame(&memory, code, offset)?), code.address)
+                }
+                Step::Run(address) => (None, address),
+            };
+            hash = mix(hash, frame.map_or(address, |frame| frame.0));
+            keep(frame, address)
+        });
+        (hash, end.is_some())
+    }
+
+    /// Merges the thread's frames into the native stack that has just been captured. `follows` is as
+    /// for [`Lines::begin_walk`]. Gives `None` if there are no Python frames.
+    pub fn merge(
+        &mut self,
+        native: &unwind::Stack,
+        is_cut: bool,
+        may_ask: bool,
+        follows: bool,
+    ) -> Option<Capture> {
+        let (found, mut count, mut run_start, mut is_whole) = (&mut self.found, 0, 0, true);
+        (self.hash, self.was_asked) = (0, may_ask);
+        if may_ask {
+            (self.hash, is_whole) =
+                Self::walk((&self.proofs, &mut self.lines), follows, |frame, address| {
+                    if let Some(frame) = frame {
+                        *found.get_mut(count)? = Found { frame, code: address, run: 0 };
+                        count += 1;
+                    } else {
+                        let run = core::mem::replace(&mut run_start, count)..count;
+                        found.get_mut(run)?.iter_mut().for_each(|found| found.run = address);
+                    }
+                    Some(())
+                });
+        }
+        self.count = count;
+        if count == 0 {
+            self.depth = 0;
+            return None;
+        }
+        let (depth, has_all) = self.stage(native);
+        let staged = self.staged.get(MAX_FRAMES.wrapping_sub(depth)..)?;
+        let mut kept = 0;
+        let places = self.merged.iter_mut().zip(&mut self.codes);
+        for (index, ((old, code), &new)) in places.zip(staged).enumerate() {
+            kept += usize::from(kept == index && *old == new.0);
+            (*old, *code) = new;
+        }
+        let kept = kept.min(core::mem::replace(&mut self.depth, depth));
+        Some(Capture { kept, truncated: is_cut || !is_whole || !has_all })
+    }
+
+    /// Puts each run's frames just inside the native frame that holds its address. Gives how many frames
+    /// there are, and whether those are all.
+    fn stage(&mut self, native: &unwind::Stack) -> (usize, bool) {
+        let found = self.found.get(..self.count).unwrap_or_default();
+        let (mut python, mut native) = (found.iter().peekable(), native.frames().rev().peekable());
+        let mut all = core::iter::from_fn(|| {
+            let is_inside =
+                |found: &&Found| native.peek().is_none_or(|(_, span)| span.contains(&found.run));
+            match python.next_if(is_inside) {
+                Some(found) => Some((found.frame.0, found.code)),
+                None => native.next().map(|(address, _)| (address, 0)),
+            }
+        });
+        let places = self.staged.iter_mut().rev();
+        let depth = places.zip(&mut all).map(|(place, frame)| *place = frame).count();
+        (depth, all.next().is_none())
+    }
+
+    /// The last merged stack, outermost first.
+    #[inline(always)]
+    pub fn merged(&self) -> &[u64] {
+        self.merged.get(..self.depth).unwrap_or_default()
+    }
+
+    /// The function of the Python frame at an index of that.
+    pub fn function<'a>(
+        &self,
+        index: usize,
+        buffer: &'a mut FunctionBuffer,
+    ) -> Option<PythonFunction<'a>> {
+        let memory = Memory::enter(interpreter::get()?, &self.proofs)?;
+        code::function_of(&memory, frames::code_at(&memory, *self.codes.get(index)?)?, buffer)
+    }
+
+    /// Runs `send` for the function with this key, unless that has worked in this session of the ring.
+    pub fn send_once(
+        &self,
+        key: u64,
+        session: u64,
+        send: impl FnOnce() -> Option<()>,
+    ) -> Option<()> {
+        let (place, mark) = (&self.sent[key as usize % SENT_FUNCTIONS], mix(key, !session));
+        if place.get() != mark {
+            send()?;
+            place.set(mark);
+        }
+        Some(())
+    }
+
+    fn set_of(hash: u64) -> usize {
+        (hash >> 32) as usize % (STACK_CACHE_SIZE / WAYS)
+    }
+
+    /// The number of the merged stack, given the number and the hash of the native one in its cache.
+    #[inline(never)]
+    pub fn find(&mut self, native: usize, native_hash: u64) -> Option<usize> {
+        let own = match self.may_ask[native % STACK_CACHE_SIZE] {
+            true => Self::walk((&self.proofs, &mut self.lines), true, |_, _| Some(())).0,
+            false => 0,
+        };
+        let hash = mix(native_hash, own) | 1;
+        let way = self.numbered[Self::set_of(hash)].iter().position(|&known| known == hash)?;
+        Some(Self::set_of(hash) * WAYS + way)
+    }
+
+    /// Gives the last merged stack a number, by which [`Self::find`] then finds it.
+    pub fn number(&mut self, native: usize, native_hash: u64) -> usize {
+        self.may_ask[native % STACK_CACHE_SIZE] = self.was_asked;
+        self.insertions += 1;
+        let hash = mix(native_hash, self.hash) | 1;
+        let ways = &mut self.numbered[Self::set_of(hash)];
+        let way = ways.iter().position(|&known| known == 0 || known == hash);
+        let way = way.unwrap_or(self.insertions) % WAYS;
+        ways[way] = hash;
+        Self::set_of(hash) * WAYS + way
+    }
+
+    pub fn forget_numbers(&mut self) {
+        self.numbered.fill([0; WAYS]);
+    }
+}

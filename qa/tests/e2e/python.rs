@@ -84,8 +84,9 @@ fn every_reader_has_the_line_and_suppressions_match_it() {
     let check =
         |flags: &[&str]| program.under(scratch.rtrace(&["check"]).args(flags).arg("--")).output();
     assert_eq!(check(&[]).says(&line("habits.py", "lose")).status.code(), Some(23));
-    for pattern in ["^lose$", "python/habits.py"] {
-        scratch.write("known", format!("leak:{pattern}\n"));
+    let valgrinds = "{\nfrom Valgrind\nMemcheck:Leak\n...\nfun:_PyObject_MakeTpCall\nfun:_PyEval_EvalFrameDefault\n}";
+    for pattern in ["leak:^lose$", "leak:python/habits.py", valgrinds] {
+        scratch.write("known", pattern);
         assert!(check(&["--suppressions", "known"]).status.success(), "{pattern}");
     }
 

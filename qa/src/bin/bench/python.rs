@@ -33,7 +33,7 @@ pub fn beside_memray(bench: &Bench) {
     let theirs = theirs.arg(qa::source("qa/programs/python/shop.py")).arg(REQUESTS);
     let times = interleave(&[cmd, ours, theirs], bench.rounds.unwrap_or(ROUNDS));
     let [ours, theirs] = [1, 2].map(|at| times[at].min / times[0].min);
-    let report = scratch.rtrace(&["report", "t", "--by", "allocated"]).succeed().stdout;
+    let report = scratch.rtrace(&["report", "t", "--by", "count", "-n", "99"]).succeed().stdout;
     assert!(report.contains("render shop.py"), "the trace has no Python line:\n{report}");
     let share = (ours - 1.0) / (theirs - 1.0);
     let target = verdict(&format!("{SHARE:.3}"), share <= SHARE);

@@ -32,8 +32,8 @@ pub fn beside_heaptrack(bench: &Bench) {
     let theirs = scratch.shell(script).arg("sh").arg(&prefix).arg(recording(bench, "theirs."));
     let ours = scratch.rtrace(&["report", "ours.rtrace"]);
     // Each would look fast if it had read nothing.
-    for cmd in [&ours, &theirs] {
-        assert!(cmd.succeed().stdout.contains("PyEval_EvalFrameDefault"), "`{cmd}` names no frame");
+    for (cmd, name) in [(&ours, "documents.py"), (&theirs, "PyEval_EvalFrameDefault")] {
+        assert!(cmd.succeed().stdout.contains(name), "`{cmd}` names no frame");
     }
     let times = interleave(&[ours, theirs], bench.rounds.unwrap_or(5));
     let [ours, theirs] = [0, 1].map(|at| times[at].min * 1e3);

@@ -102,7 +102,11 @@ impl Args {
 
     fn execute(&self, settings: &Settings) -> anyhow::Result<ExitCode> {
         let (options, postproc) = (settings.options()?, settings.postproc()?);
-        let setup = Setup { selection: Some(settings.modules()?), ..Setup::default() };
+        let setup = Setup {
+            selection: Some(settings.modules()?),
+            no_python_frames: true,
+            ..Setup::default()
+        };
         let Prepared { mut command, warnings, .. } =
             setup.prepare(&self.execute[0], &self.execute[1..])?;
         self.warn(&warnings);

@@ -161,12 +161,13 @@ impl<C: Consumer> Exporter<'_, C> {
     #[cold]
     fn add_backtrace(&mut self, stack: StackId) -> u32 {
         let mut frames = Vec::new();
-        for frame in self.catalog.frames(stack) {
+        // These formats know a frame by its address, which one of Python's lacks.
+        let has_address = |&frame: &_| self.catalog.frame(frame).kind != symbols::FrameKind::Python;
+        for frame in self.catalog.frames(stack).filter(has_address) {
             let calls: Vec<_> = self.catalog.calls(frame).collect();
             let bias =
                 self.catalog.frame(frame).library.and_then(|library| self.biases.get(&library));
-            let address =
-                self.catalog.frame(frame).address.wrapping_add(*bias.unwrap_or(&0)).wrapping_add(1);
+            let address = calls[0].address.wrapping_add(*bias.unwrap_or(&0)).wrapping_add(1);
             let shown = match self.names.map(|names| names.method) {
                 Some(Method::Inlined) => &calls[..],
                 Some(Method::Symbols) => &calls[calls.len() - 1..],

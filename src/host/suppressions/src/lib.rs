@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use resource::Resource;
-use symbols::{SourceFrame, fold};
+use symbols::{FrameKind, SourceFrame, fold};
 use text::pattern::matches;
 use text::{escape, file};
 
@@ -151,7 +151,10 @@ impl Suppression {
     ) -> bool {
         let patterns = match &self.rule {
             Rule::Anywhere { pattern, respelled } => move || [pattern].into_iter().chain(respelled),
-            Rule::Valgrind(entry) => return entry.matches(wrapped, calls),
+            // It lists the frames that Valgrind sees, one after another.
+            Rule::Valgrind(entry) => {
+                return entry.matches(wrapped, calls.filter(|call| call.kind != FrameKind::Python));
+            }
         };
         let fits = |name: &[u8]| patterns().any(|pattern| matches_name(pattern, name));
         fits(wrapped)

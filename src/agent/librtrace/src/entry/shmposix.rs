@@ -119,7 +119,7 @@ intercept! {
 wrap! {
     fn munmap(address: *mut c_void, length: usize) -> c_int = |real| {
         let arrival = mappings::next_arrival();
-        let result = python::memory::unmapping(|| real(address, length));
+        let result = python::memory::unmapping(address.addr(), length, || real(address, length));
         match counting() {
             Some(ledger) if result == 0 => mappings::unmap(ledger, function!("munmap"), pages(address, length), arrival),
             Some(_) => refused(function!("munmap"), address, length),

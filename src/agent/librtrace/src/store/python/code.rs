@@ -25,7 +25,7 @@ struct Characters<'a> {
 
 impl<'a> Characters<'a> {
     /// An instance of a subclass of `str` keeps its own elsewhere, and gives none.
-    fn of(memory: &'a Memory<'_>, address: u64) -> Option<Self> {
+    fn of(memory: &'a Memory, address: u64) -> Option<Self> {
         let layout = &memory.interpreter.layout;
         let head = memory.span(address, layout.text.ascii)?;
         let state = head.int(layout.text.state) as u32 >> (layout.text.width_bit % u32::BITS);
@@ -58,7 +58,7 @@ impl<'a> Characters<'a> {
 /// Writes the function of a code object. A long name loses its end, and a long path its start.
 #[inline(never)]
 pub fn function_of<'a>(
-    memory: &Memory<'_>,
+    memory: &Memory,
     code: Span<'_>,
     buffer: &'a mut FunctionBuffer,
 ) -> Option<PythonFunction<'a>> {
@@ -89,7 +89,7 @@ fn hash_of(bytes: &[u8]) -> u64 {
 }
 
 /// At most so many bytes of a code object's table of lines.
-fn line_table<'a>(memory: &'a Memory<'_>, code: Span<'_>, most: usize) -> Option<&'a [u8]> {
+fn line_table<'a>(memory: &'a Memory, code: Span<'_>, most: usize) -> Option<&'a [u8]> {
     let layout = &memory.interpreter.layout;
     let table = code.word(layout.code.line_table);
     let length = (memory.word(table, layout.length)? as usize).min(most);
@@ -97,7 +97,7 @@ fn line_table<'a>(memory: &'a Memory<'_>, code: Span<'_>, most: usize) -> Option
 }
 
 /// A hash of a code object's name, its file, and so many bytes of its table of lines.
-fn contents(memory: &Memory<'_>, code: Span<'_>, read: usize) -> Option<u64> {
+fn contents(memory: &Memory, code: Span<'_>, read: usize) -> Option<u64> {
     let layout = &memory.interpreter.layout;
     let text = |field| match memory.word(code.word(field), layout.text.hash)? {
         u64::MAX => Characters::of(memory, code.word(field)).map(|it| hash_of(it.bytes)),
@@ -128,13 +128,23 @@ pub struct Lines {
 impl Lines {
     /// `follows` tells that the last walk was for the thread's last acquisition. Compiling would have
     /// acquired something since, so a code object that both walks find with the same fields is the same.
+    /// Gives the number of the walk, which is then one more than the last's.
     #[inline(always)]
-    pub fn begin_walk(&mut self, follows: bool) {
+    pub fn begin_walk(&mut self, follows: bool) -> u32 {
         self.walk = self.walk.wrapping_add(if follows { 1 } else { 2 });
+        self.walk
     }
 
+    /// `age` is for how many walks before this one the code object is known to have been the same, if
+    /// it is for more than the last.
     #[inline(always)]
-    pub fn frame(&mut self, memory: &Memory<'_>, code: Span<'_>, offset: usize) -> Option<Frame> {
+    pub fn frame(
+        &mut self,
+        memory: &Memory,
+        code: Span<'_>,
+        offset: usize,
+        age: u32,
+    ) -> Option<Frame> {
         let layout = &memory.interpreter.layout.code;
         let version = if layout.version == 0 { 0 } else { code.int(layout.version) as u32 };
         let place = mix(code.address, (offset as u64) << 48);
@@ -142,7 +152,7 @@ impl Lines {
         let fields = mix(place ^ code.word(layout.line_table), numbers.rotate_left(16))
             ^ mix(code.word(layout.name), code.word(layout.file).rotate_left(32));
         let line = &mut self.lines[place as usize % CACHED_LINES];
-        let is_recent = self.walk.wrapping_sub(line.walk) <= 1;
+        let is_recent = self.walk.wrapping_sub(line.walk) <= age.max(1);
         if line.fields != fields || version == 0 && !is_recent {
             line.renew(memory, code, offset, fields)?;
         }
@@ -153,13 +163,7 @@ impl Lines {
 
 impl Line {
     #[inline(never)]
-    fn renew(
-        &mut self,
-        memory: &Memory<'_>,
-        code: Span<'_>,
-        offset: usize,
-        fields: u64,
-    ) -> Option<()> {
+    fn renew(&mut self, memory: &Memory, code: Span<'_>, offset: usize, fields: u64) -> Option<()> {
         if self.fields == fields && contents(memory, code, self.read as usize)? == self.contents {
             return Some(());
         }

@@ -17,20 +17,33 @@ pub enum Step<'a> {
     Run(u64),
 }
 
+/// The addresses of the thread's innermost `cframe` and frame. Each may be 0.
+#[inline(always)]
+pub fn innermost(memory: &Memory) -> Option<(u64, u64)> {
+    let (thread, state) = (&memory.interpreter.layout.thread, memory.interpreter.thread_state());
+    if state == 0 {
+        return Some((0, 0));
+    }
+    let cframe = if thread.cframe == 0 { 0 } else { memory.word(state, thread.cframe)? };
+    Some((
+        cframe,
+        memory.word(if thread.is_frame_in_cframe { cframe } else { state }, thread.frame)?,
+    ))
+}
+
+#[inline(always)]
+pub fn is_entry(layout: &Layout, frame: Span<'_>) -> bool {
+    layout.chain == Chain::Entries && frame.byte(layout.frame.owner) >= layout::Frame::ENTRY
+}
+
 /// Calls `visit` for each step, until that gives `None`. Gives `None` unless it came to the end.
 #[inline(always)]
-pub fn walk<'a>(
-    memory: &'a Memory<'_>,
-    mut visit: impl FnMut(Step<'a>) -> Option<()>,
-) -> Option<()> {
+pub fn walk<'a>(memory: &'a Memory, mut visit: impl FnMut(Step<'a>) -> Option<()>) -> Option<()> {
     let Layout { chain, thread, frame: fields, .. } = &memory.interpreter.layout;
-    let state = memory.interpreter.thread_state();
-    if state == 0 {
+    let (mut cframe, mut address) = innermost(memory)?;
+    if address == 0 {
         return Some(());
     }
-    let mut cframe = if thread.cframe == 0 { 0 } else { memory.word(state, thread.cframe)? };
-    let mut address =
-        memory.word(if thread.is_frame_in_cframe { cframe } else { state }, thread.frame)?;
     let outer_of = |cframe| memory.word(cframe, thread.outer_cframe).unwrap_or(0);
     // The innermost frame of the run outside a `cframe`'s. That flag of 3.11's which marks the
     // first frame of a run is also set in generators that `throw` resumes.
@@ -52,7 +65,7 @@ pub fn walk<'a>(
             return Some(());
         }
         let frame = memory.span(address, fields.size)?;
-        if *chain == Chain::Entries && frame.byte(fields.owner) >= layout::Frame::ENTRY {
+        if is_entry(&memory.interpreter.layout, frame) {
             visit(Step::Run(address))?;
         } else if let Some((code, offset)) = place_of(memory, frame) {
             visit(Step::Frame(code, offset))?;
@@ -68,7 +81,7 @@ pub fn walk<'a>(
 
 /// The code object at an address, if there is one.
 #[inline(always)]
-pub fn code_at<'a>(memory: &'a Memory<'_>, address: u64) -> Option<Span<'a>> {
+pub fn code_at<'a>(memory: &'a Memory, address: u64) -> Option<Span<'a>> {
     let layout = &memory.interpreter.layout;
     let code = memory.span(address, layout.code.size)?;
     (code.word(layout.object_type) == memory.interpreter.code_type).then_some(code)
@@ -76,7 +89,7 @@ pub fn code_at<'a>(memory: &'a Memory<'_>, address: u64) -> Option<Span<'a>> {
 
 /// `None` for a frame that Python's own tracebacks leave out, since it is still being set up.
 #[inline(always)]
-fn place_of<'a>(memory: &'a Memory<'_>, frame: Span<'_>) -> Option<(Span<'a>, usize)> {
+pub fn place_of<'a>(memory: &'a Memory, frame: Span<'_>) -> Option<(Span<'a>, usize)> {
     let layout = &memory.interpreter.layout;
     // From 3.14 on the low bits of a reference are flags.
     let code = code_at(memory, frame.word(layout.frame.code) & !7)?;

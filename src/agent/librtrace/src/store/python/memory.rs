@@ -1,22 +1,23 @@
 //! Reading the interpreter's memory without ever faulting.
 //!
 //! No pointer is trusted: a greenlet that is being switched, or a signal, can catch the frames in any
-//! state. So each page is proven readable first, and that proof lasts until the next `munmap`.
+//! state. So each page is proven readable first, and that proof lasts until `munmap` takes the page.
 //!
 //! Finalization frees the frames of daemon threads, which may be running C code. No read begins after
 //! it has, and its calls of `munmap` wait for those that began before.
 
-use core::cell::Cell;
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use preload::c_library;
 
 use super::interpreter::{self, Interpreter};
 use crate::base::sys;
 
 /// No kernel has smaller pages.
 const PAGE: u64 = 4096;
-const PROOFS: usize = 512;
+const PROOFS: usize = 4096;
 /// No object that is read is longer.
 const MAX_BYTES: usize = 16 << 20;
 const PAUSE_MICROSECONDS: u32 = 200;
@@ -26,16 +27,35 @@ const MAX_PAUSES: u32 = 4000;
 /// How many threads are reading.
 static READERS: AtomicU32 = AtomicU32::new(0);
 static UNMAPPINGS: AtomicU64 = AtomicU64::new(0);
+/// The complement of the number of each page that has been found readable. That is never 0.
+#[unsafe(link_section = ".bss.tables")]
+static PROVEN: [AtomicU64; PROOFS] = [const { AtomicU64::new(0) }; PROOFS];
+
+#[inline(always)]
+fn proof_of(page: u64) -> &'static AtomicU64 {
+    &PROVEN[page as usize % PROOFS]
+}
+
+#[inline(always)]
+fn is_proven(page: u64) -> bool {
+    proof_of(page).load(Relaxed) == !page
+}
 
 /// Makes a call that may unmap the interpreter's memory.
 #[inline(always)]
-pub fn unmapping<T>(call: impl FnOnce() -> T) -> T {
+pub fn unmapping<T>(address: usize, length: usize, call: impl FnOnce() -> T) -> T {
     let Some(interpreter) = interpreter::get() else { return call() };
     if READERS.load(SeqCst) != 0 && interpreter.is_finalizing() {
         wait_for_readers();
     }
     let result = call();
-    UNMAPPINGS.fetch_add(1, Release);
+    UNMAPPINGS.fetch_add(1, SeqCst);
+    let (first, count) = (address as u64 / PAGE, (length as u64).div_ceil(PAGE));
+    for proof in (0..count.min(PROOFS as u64)).map(|index| proof_of(first + index)) {
+        if (!proof.load(SeqCst)).wrapping_sub(first) < count {
+            proof.store(0, Relaxed);
+        }
+    }
     result
 }
 
@@ -54,16 +74,20 @@ pub fn after_fork() {
     }
 }
 
-/// The pages that one thread has found readable. All zeroes is none.
-pub struct Proofs {
-    unmappings: Cell<u64>,
-    pages: [Cell<u64>; PROOFS],
+/// The right to read, while the interpreter is not being finalized.
+pub struct Memory {
+    pub interpreter: &'static Interpreter,
+    /// Changes whenever anything is unmapped.
+    pub epoch: u64,
+    /// Whether it is among the [`READERS`]. The only thread of a process need not be.
+    is_counted: bool,
 }
 
-/// The right to read, while the interpreter is not being finalized.
-pub struct Memory<'a> {
-    pub interpreter: &'static Interpreter,
-    proofs: &'a Proofs,
+/// A word that has been read.
+#[derive(Clone, Copy)]
+pub struct Seen {
+    address: u64,
+    pub value: u64,
 }
 
 /// Some bytes that can be read. They may change, so each read is of a copy.
@@ -74,32 +98,38 @@ pub struct Span<'a> {
     memory: PhantomData<&'a ()>,
 }
 
-impl<'a> Memory<'a> {
+impl Memory {
     #[inline(always)]
-    pub fn enter(interpreter: &'static Interpreter, proofs: &'a Proofs) -> Option<Self> {
-        READERS.fetch_add(1, SeqCst);
-        let memory = Self { interpreter, proofs };
-        let unmappings = UNMAPPINGS.load(Acquire);
-        if proofs.unmappings.get() != unmappings {
-            proofs.pages.iter().for_each(|page| page.set(0));
-            proofs.unmappings.set(unmappings);
+    pub fn enter(interpreter: &'static Interpreter) -> Option<Self> {
+        let is_counted = !c_library::is_single_threaded();
+        if is_counted {
+            READERS.fetch_add(1, SeqCst);
         }
+        let memory = Self { interpreter, epoch: UNMAPPINGS.load(Acquire), is_counted };
         (!interpreter.is_finalizing()).then_some(memory)
     }
 
+    /// # Safety
+    /// The words must have been seen in this [epoch](Self::epoch).
     #[inline(always)]
-    fn is_proven(&self, page: u64) -> bool {
-        self.proofs.pages[page as usize % PROOFS].get() == !page
+    pub unsafe fn still_has(&self, words: &[Seen]) -> bool {
+        // SAFETY: each lies in a page that has been proven readable, and nothing was unmapped since.
+        words
+            .iter()
+            .all(|word| unsafe { (word.address as *const u64).read_unaligned() } == word.value)
     }
 
     #[cold]
     #[inline(never)]
     fn prove(&self, address: u64, length: usize) -> Option<()> {
         let last = address.checked_add(length as u64 - 1).filter(|_| length <= MAX_BYTES)?;
-        for page in (address / PAGE..last / PAGE + 1).filter(|&page| !self.is_proven(page)) {
+        for page in (address / PAGE..last / PAGE + 1).filter(|&page| !is_proven(page)) {
             sys::is_readable((page * PAGE) as usize).filter(|&is_readable| is_readable)?;
-            // The complement is never 0, and no leak scan takes it for a pointer.
-            self.proofs.pages[page as usize % PROOFS].set(!page);
+            proof_of(page).store(!page, SeqCst);
+            // The page may have gone since the kernel was asked, and before the proof was there to clear.
+            if UNMAPPINGS.load(SeqCst) != self.epoch {
+                proof_of(page).store(0, Relaxed);
+            }
         }
         Some(())
     }
@@ -107,7 +137,7 @@ impl<'a> Memory<'a> {
     #[inline(always)]
     pub fn span(&self, address: u64, length: usize) -> Option<Span<'_>> {
         let is_in_one_page = length as u64 <= PAGE - address % PAGE;
-        if !(is_in_one_page && self.is_proven(address / PAGE)) && length != 0 {
+        if !(is_in_one_page && is_proven(address / PAGE)) && length != 0 {
             self.prove(address, length)?;
         }
         Some(Span { address, length, memory: PhantomData })
@@ -120,10 +150,12 @@ impl<'a> Memory<'a> {
     }
 }
 
-impl Drop for Memory<'_> {
+impl Drop for Memory {
     #[inline(always)]
     fn drop(&mut self) {
-        let _ = READERS.fetch_update(Release, Relaxed, |readers| readers.checked_sub(1));
+        if self.is_counted {
+            let _ = READERS.fetch_update(Release, Relaxed, |readers| readers.checked_sub(1));
+        }
     }
 }
 
@@ -141,6 +173,12 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub fn word(self, offset: usize) -> u64 {
         u64::from_ne_bytes(self.read(offset))
+    }
+
+    #[inline(always)]
+    pub fn seen(self, offset: usize) -> Option<Seen> {
+        let seen = || Seen { address: self.address + offset as u64, value: self.word(offset) };
+        (offset.saturating_add(size_of::<u64>()) <= self.length).then(seen)
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ mod code;
 mod frames;
 pub mod interpreter;
 pub mod memory;
+mod previous;
 mod stack;
 
 pub use code::FunctionBuffer;

@@ -8,7 +8,8 @@ use unwind::{Capture, MAX_FRAMES, STACK_CACHE_SIZE};
 use super::code::{self, FunctionBuffer, Lines};
 use super::frames::{self, Step};
 use super::interpreter;
-use super::memory::{Memory, Proofs};
+use super::memory::Memory;
+use super::previous::{self, Previous};
 use crate::base::arena::Zeroed;
 use crate::base::buffer::mix;
 
@@ -27,13 +28,12 @@ struct Found {
 
 /// A thread's last merged stack, and what it keeps from one capture to the next.
 pub struct PythonStack {
-    proofs: Proofs,
     lines: Lines,
     /// Innermost first.
     found: [Found; MAX_FRAMES],
     count: usize,
-    /// A hash of the last walk, and whether the native stack allowed one.
-    hash: u64,
+    previous: Previous,
+    /// Whether the last native stack allowed a walk.
     was_asked: bool,
     /// The merged stack is filled from the end of this, and then moved to `merged`.
     staged: [(u64, u64); MAX_FRAMES],
@@ -54,30 +54,28 @@ pub struct PythonStack {
 unsafe impl Zeroed for PythonStack {}
 
 impl PythonStack {
-    /// Gives a hash of the thread's frames and runs, and whether it came to the outermost. `keep` gets
-    /// each frame and its code object, or the address of a run.
-    #[inline(always)]
-    fn walk(
-        (proofs, lines): (&Proofs, &mut Lines),
-        follows: bool,
-        mut keep: impl FnMut(Option<Frame>, u64) -> Option<()>,
-    ) -> (u64, bool) {
-        let Some(memory) = interpreter::get().and_then(|it| Memory::enter(it, proofs)) else {
-            return (0, true);
+    /// Finds the thread's frames, and tells whether it came to the outermost.
+    fn walk(&mut self, follows: bool) -> bool {
+        let Some(memory) = interpreter::get().and_then(Memory::enter) else {
+            return true;
         };
-        lines.begin_walk(follows);
-        let mut hash = 0;
+        self.lines.begin_walk(follows);
+        let mut run_start = 0;
         let end = frames::walk(&memory, |step| {
-            let (frame, address) = match step {
+            match step {
                 Step::Frame(code, offset) => {
-                    (Some(lines.frame(&memory, code, offset)?), code.address)
+                    let frame = self.lines.frame(&memory, code, offset, 0)?;
+                    *self.found.get_mut(self.count)? = Found { frame, code: code.address, run: 0 };
+                    self.count += 1;
                 }
-                Step::Run(address) => (None, address),
-            };
-            hash = mix(hash, frame.map_or(address, |frame| frame.0));
-            keep(frame, address)
+                Step::Run(address) => {
+                    let run = core::mem::replace(&mut run_start, self.count)..self.count;
+                    self.found.get_mut(run)?.iter_mut().for_each(|found| found.run = address);
+                }
+            }
+            Some(())
         });
-        (hash, end.is_some())
+        end.is_some()
     }
 
     /// Merges the thread's frames into the native stack that has just been captured. `follows` is as
@@ -89,23 +87,9 @@ impl PythonStack {
         may_ask: bool,
         follows: bool,
     ) -> Option<Capture> {
-        let (found, mut count, mut run_start, mut is_whole) = (&mut self.found, 0, 0, true);
-        (self.hash, self.was_asked) = (0, may_ask);
-        if may_ask {
-            (self.hash, is_whole) =
-                Self::walk((&self.proofs, &mut self.lines), follows, |frame, address| {
-                    if let Some(frame) = frame {
-                        *found.get_mut(count)? = Found { frame, code: address, run: 0 };
-                        count += 1;
-                    } else {
-                        let run = core::mem::replace(&mut run_start, count)..count;
-                        found.get_mut(run)?.iter_mut().for_each(|found| found.run = address);
-                    }
-                    Some(())
-                });
-        }
-        self.count = count;
-        if count == 0 {
+        (self.count, self.was_asked) = (0, may_ask);
+        let is_whole = !may_ask || self.walk(follows);
+        if self.count == 0 {
             self.depth = 0;
             return None;
         }
@@ -151,7 +135,7 @@ impl PythonStack {
         index: usize,
         buffer: &'a mut FunctionBuffer,
     ) -> Option<PythonFunction<'a>> {
-        let memory = Memory::enter(interpreter::get()?, &self.proofs)?;
+        let memory = Memory::enter(interpreter::get()?)?;
         code::function_of(&memory, frames::code_at(&memory, *self.codes.get(index)?)?, buffer)
     }
 
@@ -177,20 +161,25 @@ impl PythonStack {
     /// The number of the merged stack, given the number and the hash of the native one in its cache.
     #[inline(never)]
     pub fn find(&mut self, native: usize, native_hash: u64) -> Option<usize> {
-        let own = match self.may_ask[native % STACK_CACHE_SIZE] {
-            true => Self::walk((&self.proofs, &mut self.lines), true, |_, _| Some(())).0,
-            false => 0,
+        let interpreter = interpreter::get().filter(|_| self.may_ask[native % STACK_CACHE_SIZE]);
+        let own = match interpreter.and_then(Memory::enter) {
+            Some(memory) => self.previous.hash(&memory, &mut self.lines)?,
+            None => 0,
         };
         let hash = mix(native_hash, own) | 1;
-        let way = self.numbered[Self::set_of(hash)].iter().position(|&known| known == hash)?;
-        Some(Self::set_of(hash) * WAYS + way)
+        // One branch for all the ways, since which has the hash cannot be predicted.
+        let ways = self.numbered[Self::set_of(hash)].iter().zip(1..);
+        let way = ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
+        (way != 0).then(|| Self::set_of(hash) * WAYS + way - 1)
     }
 
     /// Gives the last merged stack a number, by which [`Self::find`] then finds it.
     pub fn number(&mut self, native: usize, native_hash: u64) -> usize {
         self.may_ask[native % STACK_CACHE_SIZE] = self.was_asked;
         self.insertions += 1;
-        let hash = mix(native_hash, self.hash) | 1;
+        let found = self.found.iter().take(self.count);
+        let own = found.rfold(0, |hash, found| previous::add(hash, found.frame));
+        let hash = mix(native_hash, own) | 1;
         let ways = &mut self.numbered[Self::set_of(hash)];
         let way = ways.iter().position(|&known| known == 0 || known == hash);
         let way = way.unwrap_or(self.insertions) % WAYS;

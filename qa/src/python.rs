@@ -58,13 +58,15 @@ fn python_frames(site: &Value) -> Stack {
 }
 
 #[track_caller]
-fn assert_same(report: &Report, printed: &str) -> usize {
+fn assert_same(report: &Report, function: &str, printed: &str) -> usize {
     let listed: Vec<(Stack, i64)> = serde_json::from_str(printed.lines().next().unwrap()).unwrap();
     let mut left: BTreeMap<_, _> = listed.into_iter().collect();
-    let mut sites: Vec<_> = sites_of(report, "valloc").collect();
+    let mut sites: Vec<_> = sites_of(report, function).collect();
     sites.sort_by_key(|site| site["truncated"] == true);
     for site in sites {
         let (ours, is_cut) = (python_frames(site), site["truncated"] == true);
+        let outermost = site["stack"].as_array().unwrap().last().unwrap();
+        assert!(is_cut || outermost["kind"] == "native", "{site:#}");
         assert!(!is_cut || site["stack"].as_array().unwrap().len() >= 128, "{site:#}");
         let mut count = site["metrics"]["alloc.count"].as_i64().unwrap();
         for (_, theirs) in
@@ -98,8 +100,27 @@ pub fn has_pythons_stacks(
         .under(scratch.rtrace(&["record", "-qf", "-b", "500", "-o", "t", "--"]))
         .succeed()
         .stdout;
-    assert_same(scratch.report(&["report", "t"], None).complete(), &printed);
-    let stat = scratch
-        .report(&["stat", "-n", "9999", "-e", "memory", "--sample-bytes", "1"], Some(&program));
-    assert_same(stat.complete(), &stat.output.stdout)
+    assert_same(
+        scratch.report(&["report", "t", "--function", "valloc"], None).complete(),
+        "valloc",
+        &printed,
+    );
+    let stat = scratch.report(&["stat", "-n", "9999", "-e", "file"], Some(&program));
+    assert_same(stat.complete(), "dup", &stat.output.stdout)
+}
+
+/// Asserts that the module `python` counts as many more blocks as the interpreter does, when a program
+/// keeps 4,000 more objects. Gives the report on that run, and how many more bytes it has.
+#[track_caller]
+pub fn counts_as_python_does(scratch: &Scratch, python: impl AsRef<Path>) -> (Report, i64) {
+    let run = |count| {
+        let program = script(scratch, &python, "habits.py").args(["objects", count]);
+        scratch.report(&["stat", "-n", "3", "-e", "python", "--sample-bytes", "8k"], Some(&program))
+    };
+    let (none, some) = (run("0000"), run("4000"));
+    let added = |name| some.complete().only().metric(name) - none.only().metric(name);
+    let blocks = |report: &Report| report.output.stdout.trim().parse::<i64>().unwrap();
+    assert_eq!(added("python.live.count"), blocks(&some) - blocks(&none));
+    let bytes = added("python.live.bytes");
+    (some, bytes)
 }

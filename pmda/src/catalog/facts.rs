@@ -198,7 +198,7 @@ pub fn all() -> Vec<Entry> {
                  exact all the same. An agent of ledger layout 1 gives 1 once its table is full.";
             20 "overflow.libraries" COUNTER Ledger(|process| Number(process.snapshot.library_overflows)),
                 "times that the table of libraries of each process was full"
-                "Every library was still needed, so frames in a new one went unnamed. An agent of \
+                "Every library or Python function was still needed, so frames in a new one went unnamed. An agent of \
                  ledger layout 1 gives 1 once its table is full.";
             21 "children" GAUGE Survey(Children, |process| process.kernel.children.map_or(Absent, |it| Number(it.count))),
                 "child processes of each process"

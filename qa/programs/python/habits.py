@@ -73,15 +73,27 @@ def greenlets() -> None:
 
 def subinterpreters() -> None:
     module = importlib.import_module("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
-    for _ in range(3):
+    for index in range(6):
         other = module.create()
-        module.run_string(other, "kept = [bytes(999) for _ in range(1000)]")
+        module.run_string(other, "\n" * index + "import posix; posix.dup(0)")
         module.destroy(other)
     lose()
 
 
+def plugins() -> None:
+    for name in ["one", "two"] * 2:
+        plugin = ctypes.CDLL(f"./{name}.so")
+        plugin[name]()
+        LIBC.dlclose(ctypes.c_void_p(plugin._handle))
+
+
+def inherit() -> None:
+    os.dup(0)  # inherit
+
+
 def forks() -> None:
     lose()
+    inherit()
     if child := os.fork():
         os.waitpid(child, 0)
     else:

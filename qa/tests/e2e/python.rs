@@ -1,6 +1,10 @@
 //! Python's frames and small objects.
 
-use qa::python::{VERSIONS, from_conda, has_pythons_stacks, script, sites_of};
+use std::collections::BTreeSet;
+
+use qa::python::{
+    VERSIONS, counts_as_python_does, from_conda, has_pythons_stacks, script, sites_of,
+};
 use qa::workload::PYTHON;
 use qa::{Cmd, Pmcd, Report, Scratch, require, source, wait_for};
 use rustix::process::Signal;
@@ -36,7 +40,19 @@ fn stacks_are_those_of_traceback_in_the_newest_python() {
     let scratch = Scratch::new();
     let python = from_conda(&scratch, VERSIONS[VERSIONS.len() - 1], &[]);
     require!(python.is_some(), "micromamba is not installed");
-    assert!(has_pythons_stacks(&scratch, python.unwrap(), 3, 20) > 20);
+    let python = python.unwrap();
+    assert!(has_pythons_stacks(&scratch, &python, 3, 20) > 20);
+    counts_as_python_does(&scratch, &python);
+
+    // The numbers by which code objects differ begin anew in each subinterpreter.
+    let stat = scratch.report(
+        &["stat", "-e", "file"],
+        Some(&script(&scratch, &python, "habits.py").arg("subinterpreters")),
+    );
+    let lines = sites_of(&stat, "fcntl").filter_map(|site| {
+        site["stack"].as_array()?.iter().find(|it| it["kind"] == "python")?["line"].as_u64()
+    });
+    assert_eq!(BTreeSet::from_iter(lines), BTreeSet::from_iter(1..=6), "{stat}");
 }
 
 #[test]
@@ -44,7 +60,7 @@ fn stacks_are_those_of_traceback_in_the_newest_python() {
 fn python_and_native_frames_are_in_their_true_order_and_text_hides_the_interpreters() {
     let scratch = Scratch::new();
     habit(&scratch, "order").under(scratch.rtrace(&["record", "-q", "-o", "t", "--"])).succeed();
-    let report = scratch.report(&["report", "t"], None);
+    let report = scratch.report(&["report", "t", "--function", "valloc"], None);
     let stack = sites_of(&report, "valloc").next().unwrap()["stack"].as_array().unwrap();
     let known = ["lose", "order.<locals>.<lambda>", "qsort_r", "order", "<module>", "Py_BytesMain"];
     let functions = stack.iter().filter_map(|it| it["function"].as_str());
@@ -107,32 +123,17 @@ fn every_reader_has_the_line_and_suppressions_match_it() {
 #[ignore = "needs Python"]
 fn small_objects_are_counted_as_python_counts_them() {
     let scratch = Scratch::new();
-    let run = |count| {
-        scratch.report(
-            &["stat", "-e", "default,python", "--sample-bytes", "1"],
-            Some(&habit(&scratch, "objects").arg(count)),
-        )
-    };
-    let (none, some) = (run("0000"), run("4000"));
-    let added = |name| some.complete().only().metric(name) - none.only().metric(name);
-    let blocks = |report: &Report| report.output.stdout.trim().parse::<i64>().unwrap();
-    assert_eq!(added("python.live.count"), blocks(&some) - blocks(&none));
+    let (stat, bytes) = counts_as_python_does(&scratch, PYTHON);
     // An object of 400 bytes has 33 more, and pymalloc rounds that up to 448.
-    assert!((added("python.live.bytes") - 4000 * 448).abs() < 448);
-    let site = some.json["sites"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|it| it["resource"] == "python")
-        .unwrap();
-    assert_eq!(
-        (site["name"].as_str(), site["metrics"]["live.count"].as_i64()),
-        (Some(&*line("habits.py", "objects")), Some(4000))
-    );
+    assert!((bytes - 4000 * 448).abs() < 448, "{bytes}");
+    // It has 219 samples, so this is five standard deviations.
+    let site = &stat.json["sites"][0];
+    assert_eq!(site["name"], line("habits.py", "objects"));
+    assert!(site["metrics"]["live.count"].as_u64().unwrap().abs_diff(4000) < 1350, "{site}");
 
     let record = scratch.rtrace(&["record", "-q", "-e", "python", "-o", "t", "--"]);
     habit(&scratch, "objects").arg("4000").under(record).succeed();
-    let report = scratch.report(&["report", "t"], None);
+    let report = scratch.report(&["report", "t", "-s", "433"], None);
     assert_eq!(report.json["sites"][0]["metrics"]["live.requested"], 4000 * 433);
 
     let traced = habit(&scratch, "traced");
@@ -156,19 +157,38 @@ fn finalization_greenlets_subinterpreters_and_forks_come_to_no_harm() {
     (0..5).for_each(|_| {
         _ = daemons.clone().env("MALLOC_PERTURB_", "165").under(run.clone()).succeed()
     });
-    for case in ["greenlets", "subinterpreters", "forks"] {
-        let stat = scratch.report(
-            &["stat", "-n", "9999", "-e", "default,python", "--sample-bytes", "256"],
-            Some(&habit(&scratch, case)),
-        );
-        let lines = names(stat.complete(), if case == "forks" { "socket" } else { "valloc" });
-        let expected = line("habits.py", if case == "forks" { case } else { "lose" });
-        assert!(
-            lines.iter().all(|it| *it == expected)
-                && (case == "subinterpreters" || !lines.is_empty()),
-            "{case}: {lines:?}"
+    for (case, count) in [("greenlets", 20), ("subinterpreters", 1), ("forks", 1)] {
+        habit(&scratch, case).under(run.clone()).succeed();
+        // A greenlet frees memory while its stack is being switched.
+        habit(&scratch, case).under(scratch.rtrace(&["record", "-qfA", "-o", "t", "--"])).succeed();
+        let report =
+            scratch.report(&["report", "t", "--function", "valloc", "--group", "line"], None);
+        let site = &report.complete().json["sites"][0];
+        assert_eq!(
+            (site["name"].as_str(), site["metrics"]["alloc.count"].as_i64()),
+            (Some(&*line("habits.py", "lose")), Some(count))
         );
     }
+    // The child's ledger needs the names that it has from its parent.
+    let stat = scratch.report(&["stat", "-e", "file"], Some(&habit(&scratch, "forks")));
+    assert_eq!(names(&stat, "socket"), [line("habits.py", "forks")]);
+    assert_eq!(names(&stat, "fcntl"), [line("habits.py", "inherit"), line("habits.py", "inherit")]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_library_that_takes_anothers_place_has_its_own_frames() {
+    let scratch = Scratch::new();
+    for name in ["one", "two"] {
+        scratch.compile("python/opener.c", &format!("{name}.so"), &[&format!("-DNAME={name}")]);
+    }
+    habit(&scratch, "plugins")
+        .under(scratch.rtrace(&["record", "-q", "-e", "file", "-o", "t", "--"]))
+        .succeed();
+    let report = scratch.report(&["report", "t", "--group", "function"], None);
+    let mut all = names(&report, "dup");
+    all.sort();
+    assert_eq!(all, ["one", "two"]);
 }
 
 #[test]

@@ -60,7 +60,8 @@ pub fn versions() {
             .map(|seed| qa::python::has_pythons_stacks(&scratch, &python, seed, 40))
             .iter()
             .sum();
-        println!("{version:6} {stacks} stacks are the same");
+        qa::python::counts_as_python_does(&scratch, &python);
+        println!("{version:6} {stacks} stacks are the same, and so is the count of small objects");
     }
 }
 

@@ -234,9 +234,15 @@ fn scrubbing_keeps_contents_faults_and_untouched_pages_as_they_are() {
         check(&scratch, &[], &program.clone().arg("use").env("LD_PRELOAD", library), 0);
     }
     let destroy = |library| program.clone().arg("destroy").env("LD_PRELOAD", library);
-    check(&scratch, &["-l", "memory.lost.count=9999"], &destroy(JEMALLOC), 0);
-    let output = check(&scratch, &[], &destroy(mimalloc()), UNCHECKED).output;
-    assert!(!output.says("freed a whole heap").stderr.contains("failed:"), "{output}");
+    for library in [JEMALLOC, mimalloc()] {
+        let output =
+            check(&scratch, &["-l", "memory.lost.count=9999"], &destroy(library), UNCHECKED).output;
+        assert!(
+            !output.says("freed a whole heap").stderr.contains("failed:")
+                && !output.stderr.contains("signal"),
+            "{output}"
+        );
+    }
     let shim = scratch.compile("check/scrubbed.c", "shim.so", &["-DSHIM"]);
     check(&scratch, &[], &program.clone().arg("use").env("LD_PRELOAD", shim), 0);
     let twice = program.arg("free-twice").under(scratch.command("prlimit").arg("--core=0"));

@@ -28,12 +28,13 @@ pub fn step(rule: Rule, frame: Registers, pages: &mut Pages<'_>) -> Option<Regis
     let is_own = rule == Rule::FRAMED || generated_code_has_frame(frame, caller, pages);
     let returns = is_own
         && (is_return_address(caller.pc.wrapping_add(1), pages)
-            || rule == Rule::GENERATED && is_pushed_address(frame, caller, pages));
+            || rule == Rule::GENERATED && is_among_generated(frame, caller, pages));
     returns.then_some(caller)
 }
 
 /// A JVM's interpreter pushes an address in its own generated code and jumps, so no call precedes that.
-fn is_pushed_address(frame: Registers, caller: Registers, pages: &mut Pages<'_>) -> bool {
+/// Such a frame is known by its caller, which is generated code nearby and has a frame further up.
+fn is_among_generated(frame: Registers, caller: Registers, pages: &mut Pages<'_>) -> bool {
     frame.pc.abs_diff(caller.pc) <= MAX_GENERATED_BYTES
         && pages.is_further_up(caller.sp, caller.fp)
         && !loader::is_loaded(caller.pc)
@@ -44,7 +45,9 @@ fn is_pushed_address(frame: Registers, caller: Registers, pages: &mut Pages<'_>)
 /// Only the page that is running is searched, since another thread may free the next.
 fn generated_code_has_frame(frame: Registers, caller: Registers, pages: &mut Pages<'_>) -> bool {
     let is_calling = follows_generated_call(frame.pc.wrapping_add(1), pages);
-    if hides_no_caller(frame, caller, is_calling, pages) {
+    if (is_calling || is_among_generated(frame, caller, pages))
+        && hides_no_caller(frame, caller, is_calling, pages)
+    {
         return true;
     }
     let start = page::round_down(frame.pc as usize) as u64;

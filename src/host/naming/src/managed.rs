@@ -50,11 +50,25 @@ fn is_interpreters(call: &SourceFrame, interpreter: &Library) -> bool {
             || INTERPRETER_SOURCES.iter().any(|it| file.contains_str(it)))
 }
 
-/// Whether it is a script such as pip writes, which only starts an installed package.
-fn is_launcher(call: &SourceFrame) -> bool {
-    let file = &call.location.file;
-    let is_command = file.strip_suffix(base_name(file)).is_some_and(|it| it.ends_with(b"bin/"));
-    call.location.function == b"<module>" && is_command && !file.ends_with(b".py")
+/// Whether the outermost frame only starts the others: a script such as pip puts beside an installed
+/// package, or the string with which `multiprocessing` starts a worker.
+fn is_launcher(outermost: &SourceFrame, inner: &[Judged]) -> bool {
+    let file = &outermost.location.file;
+    let mut files = inner
+        .iter()
+        .rev()
+        .filter(|(call, _)| is_python(call))
+        .map(|(call, _)| (&call.location.file, package(call)));
+    let prefix = file.strip_suffix(base_name(file)).and_then(|it| it.strip_suffix(b"bin/"));
+    match prefix.filter(|_| !file.ends_with(b".py")) {
+        Some(prefix) => files.any(|(file, package)| {
+            package.is_some() && file.starts_with(&[prefix, b"lib"].concat())
+        }),
+        None => {
+            has_no_file(outermost)
+                && files.next().is_some_and(|(file, _)| file.contains_str("/multiprocessing/"))
+        }
+    }
 }
 
 /// Corrects the evidence of single calls by that of the whole stack. What the user has marked stays.
@@ -65,7 +79,7 @@ pub fn weigh(calls: &mut [Judged]) {
     let interpreter = interpreter(calls);
     let outermost = calls.iter().rposition(|(call, _)| is_python(call));
     let is_from_string = outermost.is_some_and(|index| has_no_file(&calls[index].0));
-    let has_package = calls.iter().any(|(call, _)| package(call).is_some());
+    let launcher = outermost.filter(|&index| is_launcher(&calls[index].0, &calls[..index]));
     let has_names = outermost.is_some()
         || calls
             .iter()
@@ -74,7 +88,7 @@ pub fn weigh(calls: &mut [Judged]) {
     {
         evidence.origin = match evidence.origin {
             _ if interpreter.is_some_and(|it| is_interpreters(call, it)) => Origin::Interpreter,
-            _ if Some(index) == outermost && has_package && is_launcher(call) => Origin::Runtime,
+            _ if Some(index) == launcher => Origin::Runtime,
             _ if is_python(call) && has_no_file(call) && is_from_string => Origin::Unknown,
             Origin::Unknown | Origin::OtherCrate | Origin::Installed if has_names => {
                 Origin::Library
@@ -96,6 +110,10 @@ pub fn weigh(calls: &mut [Judged]) {
 /// The origin of a call that is not native, by itself.
 pub fn origin_of(call: &SourceFrame) -> Origin {
     let (function, file) = (&call.location.function, &call.location.file);
+    // Under `-X perf` each Python frame has a trampoline too.
+    if call.kind == FrameKind::Jit && function.starts_with(b"py::") {
+        return Origin::Interpreter;
+    }
     let is_standard = match call.kind {
         FrameKind::Python => {
             let is_prefix =

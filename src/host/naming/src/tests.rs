@@ -252,6 +252,17 @@ fn a_python_line_is_the_innermost_outside_the_standard_library_and_packages() {
         ("", &[socket, "<module>|<string>:1"], "<module> <string>:1, in socket.__init__"),
         ("", &[&installed[..], &[flask, server, launcher]].concat(), "add cart.py:4, in grow"),
         ("", &[flask, server, launcher], "Flask.wsgi_app app.py:9"),
+        ("", &[installed[1], "<module>|/home/a/bin/tool:3"], "<module> tool:3, in add"),
+        (
+            "",
+            &[
+                installed[1],
+                "spawn_main|/usr/lib/python3.13/multiprocessing/spawn.py:9",
+                "<module>|<string>:1",
+            ],
+            "add cart.py:4",
+        ),
+        ("py::mkstemp:/usr/lib/python3.13/tempfile.py||jit", &[view], own),
         ("", &[socket], "socket.__init__ socket.py:232"),
     ] {
         assert_eq!(name(&python_stack(inner, frames)), expected);

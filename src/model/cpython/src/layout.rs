@@ -48,6 +48,9 @@ pub struct Frame {
     pub owner: usize,
     /// Which of the code's copies of its instructions the thread runs, or 0 if there is only one.
     pub copy: usize,
+    /// In 3.10: its generator or null, and a 32-bit number that is negative while it runs.
+    pub generator: usize,
+    pub stack_depth: usize,
     /// Covers all of these.
     pub size: usize,
 }
@@ -65,7 +68,7 @@ pub struct Code {
     pub name: usize,
     pub first_line: usize,
     pub line_table: usize,
-    /// A 32-bit number that no other code object has had, or 0.
+    /// A 32-bit number that no other code object of its interpreter has had, or 0.
     pub version: usize,
     /// The index of the instruction before which a frame is still being set up.
     pub first_traceable: usize,
@@ -104,9 +107,27 @@ impl Layout {
         };
         let is_frame_in_cframe = matches!(minor, 11 | 12);
         let thread = Thread { cframe, frame, is_frame_in_cframe, outer_cframe };
-        let frame = Frame { previous: 8, code: 0, instruction: 56, owner: 70, copy: 0, size: 72 };
+        let frame = Frame {
+            previous: 8,
+            code: 0,
+            instruction: 56,
+            owner: 70,
+            copy: 0,
+            generator: 0,
+            stack_depth: 0,
+            size: 72,
+        };
         let frame = match minor {
-            10 => Frame { previous: 24, code: 32, instruction: 96, owner: 0, copy: 0, size: 104 },
+            10 => Frame {
+                previous: 24,
+                code: 32,
+                instruction: 96,
+                owner: 0,
+                copy: 0,
+                generator: 88,
+                stack_depth: 80,
+                size: 104,
+            },
             11 => Frame { previous: 48, code: 32, owner: 69, ..frame },
             12 | 13 => frame,
             _ if has_copies => Frame { owner: 78, copy: 72, size: 80, ..frame },

@@ -26,16 +26,12 @@ pub struct Countdown<'a> {
 }
 
 impl Countdown<'_> {
-    /// Advances the stream that threads share: all of them for Python's blocks, and else those without
-    /// a slot. They may race, which costs a sample at worst.
-    #[inline(always)]
-    pub fn shared(resource: Resource, size: u64) -> Self {
-        static STREAMS: [[Word; 3]; 3] = [const { [const { Word::new() }; 3] }; 3];
-        let [position, due, mean] = match resource {
-            Resource::MEMORY => &STREAMS[0],
-            Resource::TRANSFER => &STREAMS[1],
-            _ => &STREAMS[2],
-        };
+    /// Advances the stream that the threads without a slot share. They may race, which
+    /// costs a sample at worst.
+    #[cold]
+    pub fn without_slot(resource: Resource, size: u64) -> Self {
+        static STREAMS: [[Word; 3]; 2] = [const { [const { Word::new() }; 3] }; 2];
+        let [position, due, mean] = &STREAMS[usize::from(resource == Resource::TRANSFER)];
         Self { position: position.add(size).wrapping_add(size), due, mean }
     }
 

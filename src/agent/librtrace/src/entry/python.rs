@@ -3,14 +3,13 @@
 //! pymalloc serves up to 512 bytes, and passes larger requests on to `malloc`, where they count as the
 //! heap's. The mimalloc of a free-threaded build serves every size.
 
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_int, c_void};
 use core::mem::{MaybeUninit, transmute};
 
 use ledger::layout::LedgerMemory;
 use resource::{Function, Module, Modules};
 
 use crate::base::once::Once;
-use crate::base::strings;
 use crate::event::python;
 use crate::image::types::function;
 use crate::lifecycle;
@@ -121,20 +120,25 @@ pub unsafe fn start() -> Option<()> {
     // SAFETY: no library has been loaded since the start.
     let object = unsafe { interpreter::at_start() }.filter(|&it| interpreter::is_known(it))?;
     let address = |name: &[u8]| object.define(name).map(|it| it.address());
-    // SAFETY: the three functions have these types in each known version, and may be called before the
+    let (limit, unit) = match interpreter::is_free_threaded(object) {
+        true => (usize::MAX, MIMALLOC_UNIT),
+        false => (PYMALLOC_LIMIT, PYMALLOC_UNIT),
+    };
+    // SAFETY: the two functions have this type in each known version, and may be called before the
     // interpreter is initialized. No other thread can use the domains yet.
     unsafe {
         type Access = unsafe extern "C" fn(c_int, *mut c_void);
-        let name = transmute::<usize, extern "C" fn() -> *const c_char>(address(
-            b"_PyMem_GetCurrentAllocatorName",
-        )?);
         let get = transmute::<usize, Access>(address(b"PyMem_GetAllocator")?);
         let set = transmute::<usize, Access>(address(b"PyMem_SetAllocator")?);
-        let (limit, unit) = match strings::bytes(name()) {
-            b"pymalloc" => (PYMALLOC_LIMIT, PYMALLOC_UNIT),
-            b"mimalloc" => (usize::MAX, MIMALLOC_UNIT),
-            _ => return None,
-        };
+        let [raw, memory, objects] = [0, 1, 2].map(|domain| {
+            let mut real = MaybeUninit::<Allocator<usize>>::uninit();
+            get(domain, real.as_mut_ptr().cast());
+            real.assume_init()
+        });
+        // A debug build has a layer with a context, and one without pymalloc uses `malloc` throughout.
+        if objects.context != 0 || objects.malloc as usize == raw.malloc as usize {
+            return None;
+        }
         let families = [
             [
                 function!("PyMem_Malloc"),
@@ -149,13 +153,9 @@ pub unsafe fn start() -> Option<()> {
                 function!("PyObject_Free"),
             ],
         ];
-        // Domain 0 is `malloc` itself.
-        for ((number, functions), place) in [1, 2].into_iter().zip(families).zip(DOMAINS.get_mut())
-        {
-            let mut real = MaybeUninit::<Allocator<usize>>::uninit();
-            get(number, real.as_mut_ptr().cast());
-            let context =
-                &*place.write(Domain { real: real.assume_init(), functions, limit, unit });
+        let domains = [(1, memory), (2, objects)].into_iter().zip(families);
+        for (((number, real), functions), place) in domains.zip(DOMAINS.get_mut()) {
+            let context = &*place.write(Domain { real, functions, limit, unit });
             let mut wrappers = Allocator { context, malloc, calloc, realloc, free };
             set(number, (&raw mut wrappers).cast());
         }

@@ -1,10 +1,11 @@
 //! The events of the blocks of CPython's own allocator. They are sampled, as the heap's are.
 
-use ledger::layout::LedgerMemory;
+use ledger::layout::{LedgerMemory, Word};
 use ledger::record::Kind;
 use resource::{Amount, Function, Resource};
 
 use super::sample_and_trace;
+use crate::arch;
 use crate::count::local::local;
 use crate::count::sampler::Countdown;
 use crate::count::shared;
@@ -15,6 +16,12 @@ use crate::store::rings::recording;
 use crate::store::sites::samples;
 
 const RESOURCE: Resource = Resource::PYTHON;
+
+arch::initial_exec! {
+    /// The three words of the thread's [`Countdown`].
+    // SAFETY: they are integers.
+    fn stream() -> [Word; 3] = unsafe { "rtrace_python_stream" };
+}
 
 /// # Safety
 /// The allocator must have just given the caller this block, of at least this size.
@@ -36,7 +43,11 @@ pub unsafe fn acquire(
     if recording::is_on(ledger) {
         sample_and_trace::trace_acquisition(id, requested as u64, size, function, RESOURCE);
     }
-    if let Some(weight) = samples::draw(ledger, Countdown::shared(RESOURCE, size), size) {
+    let [position, due, mean] = stream();
+    position.set(position.get().wrapping_add(size));
+    if let Some(weight) =
+        samples::draw(ledger, Countdown { position: position.get(), due, mean }, size)
+    {
         sample_and_trace::sampled(ledger, Event { resource: RESOURCE, function, id, size }, weight);
     }
 }

@@ -33,8 +33,10 @@ pub fn acquire_slow_path(
     if recording::is_on(ledger) {
         trace_acquisition(id, requested, size, function, resource);
     }
-    let countdown = counters
-        .map_or_else(|| Countdown::shared(resource, size), |counters| counters.countdown(resource));
+    let countdown = counters.map_or_else(
+        || Countdown::without_slot(resource, size),
+        |counters| counters.countdown(resource),
+    );
     if let Some(weight) = samples::draw(ledger, countdown, size) {
         sampled(ledger, Event { resource, function, id, size }, weight);
     }

@@ -68,30 +68,28 @@ impl CaptureState {
         // SAFETY: the kernel answers the probe, and `take_slowly` resets the stack for each new
         // thread.
         let capture = unsafe { self.stack.capture(sys::is_readable) };
-        let capture = self.complete(capture, false);
+        let capture = self.complete(capture);
         self.last(capture)
     }
 
     /// Adds any Python frames to the native stack that has just been captured.
     #[inline(always)]
-    fn complete(&mut self, mut capture: Capture, is_traced: bool) -> Capture {
+    fn complete(&mut self, mut capture: Capture) -> Capture {
         if self.python.is_some() || interpreter::get().is_some() {
-            capture = self.merge(capture, is_traced);
+            capture = self.merge(capture);
         }
         self.ring.keep_frames(capture.kept);
         capture
     }
 
     #[inline(never)]
-    fn merge(&mut self, native: Capture, is_traced: bool) -> Capture {
-        let asked = interpreter::get().filter(|it| it.may_be_asked(self.stack.addresses()));
+    fn merge(&mut self, native: Capture) -> Capture {
+        let asked = interpreter::get()
+            .filter(|it| it.may_be_asked(self.stack.addresses(), native.truncated));
         if self.python.is_none() && asked.is_some_and(|it| it.thread_state() != 0) {
             self.python = arena::one();
         }
-        let follows = is_traced && self.ring.has_every_stack();
-        let merge = |python: &mut PythonStack| {
-            python.merge(&self.stack, native.truncated, asked.is_some(), follows)
-        };
+        let merge = |python: &mut PythonStack| python.merge(&self.stack, native, asked.is_some());
         let merged = self.python.as_deref_mut().and_then(merge);
         let was_merged = core::mem::replace(&mut self.is_merged, merged.is_some());
         merged.unwrap_or(Capture { kept: if was_merged { 0 } else { native.kept }, ..native })
@@ -123,7 +121,7 @@ impl CaptureState {
         // SAFETY: the frame is running, and the cache is this stack's alone.
         let mut number = unsafe { self.stack.find(frame, cache) }?;
         if let Some(python) = self.python.as_deref_mut() {
-            number = python.find(number, cache.hash(number))?;
+            number = python.find(number, cache.hash(number), self.ring.has_every_stack())?;
         }
         self.last_had_hit |= number == self.last_cached;
         Some(number)
@@ -142,7 +140,7 @@ impl CaptureState {
         // SAFETY: the frame is running, and the kernel answers the probe. `take_slowly` resets the
         // stack for each new thread.
         let capture = unsafe { self.stack.capture_at(frame, sys::is_readable) };
-        let capture = self.complete(capture, true);
+        let capture = self.complete(capture);
         self.captures += 1;
         let (is_likely, is_busy) = (
             self.last_had_hit || self.captures.is_multiple_of(CACHING_ODDS),

@@ -126,17 +126,14 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// `follows` tells that the last walk was for the thread's last acquisition. Compiling would have
-    /// acquired something since, so a code object that both walks find with the same fields is the same.
-    /// Gives the number of the walk, which is then one more than the last's.
+    /// Gives the number of a new walk, which is one more than the last's.
     #[inline(always)]
-    pub fn begin_walk(&mut self, follows: bool) -> u32 {
-        self.walk = self.walk.wrapping_add(if follows { 1 } else { 2 });
+    pub fn begin_walk(&mut self) -> u32 {
+        self.walk = self.walk.wrapping_add(1);
         self.walk
     }
 
-    /// `age` is for how many walks before this one the code object is known to have been the same, if
-    /// it is for more than the last.
+    /// `age` is for how many walks before this one the code object is known to have been the same.
     #[inline(always)]
     pub fn frame(
         &mut self,
@@ -152,8 +149,8 @@ impl Lines {
         let fields = mix(place ^ code.word(layout.line_table), numbers.rotate_left(16))
             ^ mix(code.word(layout.name), code.word(layout.file).rotate_left(32));
         let line = &mut self.lines[place as usize % CACHED_LINES];
-        let is_recent = self.walk.wrapping_sub(line.walk) <= age.max(1);
-        if line.fields != fields || version == 0 && !is_recent {
+        let is_recent = self.walk.wrapping_sub(line.walk) <= age;
+        if line.fields != fields || !is_recent {
             line.renew(memory, code, offset, fields)?;
         }
         line.walk = self.walk;

@@ -17,12 +17,16 @@ pub enum Step<'a> {
     Run(u64),
 }
 
-/// The addresses of the thread's innermost `cframe` and frame. Each may be 0.
+/// The addresses of the thread's innermost `cframe` and frame. Each may be 0. If it `is_wary`, the
+/// state's page is proven afresh: the state lies in the heap, whose pages libc gives back unseen.
 #[inline(always)]
-pub fn innermost(memory: &Memory) -> Option<(u64, u64)> {
+pub fn innermost(memory: &Memory, is_wary: bool) -> Option<(u64, u64)> {
     let (thread, state) = (&memory.interpreter.layout.thread, memory.interpreter.thread_state());
     if state == 0 {
         return Some((0, 0));
+    }
+    if is_wary {
+        memory.forget(state);
     }
     let cframe = if thread.cframe == 0 { 0 } else { memory.word(state, thread.cframe)? };
     Some((
@@ -40,7 +44,7 @@ pub fn is_entry(layout: &Layout, frame: Span<'_>) -> bool {
 #[inline(always)]
 pub fn walk<'a>(memory: &'a Memory, mut visit: impl FnMut(Step<'a>) -> Option<()>) -> Option<()> {
     let Layout { chain, thread, frame: fields, .. } = &memory.interpreter.layout;
-    let (mut cframe, mut address) = innermost(memory)?;
+    let (mut cframe, mut address) = innermost(memory, true)?;
     if address == 0 {
         return Some(());
     }
@@ -70,7 +74,10 @@ pub fn walk<'a>(memory: &'a Memory, mut visit: impl FnMut(Step<'a>) -> Option<()
         } else if let Some((code, offset)) = place_of(memory, frame) {
             visit(Step::Frame(code, offset))?;
         }
-        if *chain == Chain::Objects && cframe != 0 {
+        // `throw` links the generators that delegate, and does not run them.
+        let is_suspended =
+            || frame.word(fields.generator) != 0 && frame.int(fields.stack_depth) >= 0;
+        if *chain == Chain::Objects && cframe != 0 && !is_suspended() {
             visit(Step::Run(cframe))?;
             cframe = outer_of(cframe);
         }

@@ -30,8 +30,9 @@ pub struct Interpreter {
     pub code_type: u64,
     thread_state: extern "C" fn() -> u64,
     is_finalizing: extern "C" fn() -> c_int,
-    /// Its code, unless it stays loaded for good.
-    unloadable: Option<Range<u64>>,
+    code: Range<u64>,
+    /// Whether it was loaded with the program, and so is never unloaded.
+    is_lasting: bool,
     /// The code from within which it is not asked. From 3.15 on a library keeps the thread's state
     /// behind `__tls_get_addr`, which may call `malloc`. The loader may be changing that storage just
     /// now, and an allocator may hold its lock.
@@ -77,7 +78,7 @@ pub fn notice(ledger: &LedgerMemory, library: Object<'_>) {
 }
 
 pub fn after_unload() {
-    if get().and_then(|it| it.unloadable.as_ref()).is_some_and(|it| !unwind::is_loaded(it.start)) {
+    if get().is_some_and(|it| !it.is_lasting && !unwind::is_loaded(it.code.start)) {
         FOUND.store(null_mut(), Release);
         STATE.store(0, Relaxed);
     }
@@ -122,6 +123,10 @@ pub fn is_known(object: Object<'_>) -> bool {
     Interpreter::of(object, true).is_some()
 }
 
+pub fn is_free_threaded(object: Object<'_>) -> bool {
+    object.define(b"_Py_DecRefShared").is_some()
+}
+
 fn code_of(object: Object<'_>) -> Range<u64> {
     let (first, last) = (object.code().next(), object.code().last());
     first.zip(last).map_or(0..0, |(first, last)| first.start as u64..last.end as u64)
@@ -130,7 +135,7 @@ fn code_of(object: Object<'_>) -> Range<u64> {
 impl Interpreter {
     fn of(object: Object<'_>, is_lasting: bool) -> Option<Self> {
         let minor = minor_version(object)?;
-        let layout = Layout::of(minor, object.define(b"_Py_DecRefShared").is_some())?;
+        let layout = Layout::of(minor, is_free_threaded(object))?;
         let finalizing =
             object.define(b"Py_IsFinalizing").or_else(|| object.define(b"_Py_IsFinalizing"))?;
         // SAFETY: the program is never unloaded.
@@ -157,17 +162,20 @@ impl Interpreter {
             code_type: code_type.address() as u64,
             thread_state,
             is_finalizing,
-            unloadable: (!is_lasting).then(|| code_of(object)),
+            code: code_of(object),
+            is_lasting,
             barred,
         })
     }
 
-    /// Whether a thread with this native stack may call the interpreter's two functions.
-    pub fn may_be_asked(&self, addresses: &[u64]) -> bool {
+    /// Whether a thread with this native stack may call the interpreter's two functions. One that is
+    /// not in the interpreter has no frames, and another thread may have freed its state.
+    pub fn may_be_asked(&self, addresses: &[u64], is_cut: bool) -> bool {
         let passes =
             |code: &Range<u64>| !code.is_empty() && addresses.iter().any(|it| code.contains(it));
         let is_barred = || local().is_in_allocator() || self.barred.iter().any(passes);
-        self.unloadable.as_ref().is_none_or(passes) && (self.barred[0].is_empty() || !is_barred())
+        (passes(&self.code) || is_cut && self.is_lasting)
+            && (self.barred[0].is_empty() || !is_barred())
     }
 
     /// The address of the calling thread's state, or 0.

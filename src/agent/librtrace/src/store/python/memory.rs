@@ -109,6 +109,11 @@ impl Memory {
         (!interpreter.is_finalizing()).then_some(memory)
     }
 
+    /// Gives up the proof of the page at an address.
+    pub fn forget(&self, address: u64) {
+        proof_of(address / PAGE).store(0, Relaxed);
+    }
+
     /// # Safety
     /// The words must have been seen in this [epoch](Self::epoch).
     #[inline(always)]

@@ -43,14 +43,15 @@ pub struct Previous {
 }
 
 impl Previous {
-    /// `None` if a frame cannot be read, or there are too many.
+    /// `None` if a frame cannot be read, or there are too many. `follows` tells that no acquisition has
+    /// gone without a stack.
     #[inline(always)]
-    pub fn hash(&mut self, memory: &Memory, lines: &mut Lines) -> Option<u64> {
-        let walk = lines.begin_walk(true);
+    pub fn hash(&mut self, memory: &Memory, lines: &mut Lines, follows: bool) -> Option<u64> {
+        let walk = lines.begin_walk();
         let last = core::mem::replace(&mut self.stamp, (walk, memory.epoch));
-        let is_usable = last == (walk.wrapping_sub(1), memory.epoch);
+        let is_usable = follows && last == (walk.wrapping_sub(1), memory.epoch);
         let mut candidates = core::mem::take(&mut self.depth) * usize::from(is_usable);
-        let (mut address, mut fresh) = (frames::innermost(memory)?.1, 0);
+        let (mut address, mut fresh) = (frames::innermost(memory, false)?.1, 0);
         let joined = loop {
             let known = self.known.get(..candidates)?;
             let mut nearest = known.iter().enumerate().rev().take(MAX_RETURNS);

@@ -55,11 +55,11 @@ unsafe impl Zeroed for PythonStack {}
 
 impl PythonStack {
     /// Finds the thread's frames, and tells whether it came to the outermost.
-    fn walk(&mut self, follows: bool) -> bool {
+    fn walk(&mut self) -> bool {
         let Some(memory) = interpreter::get().and_then(Memory::enter) else {
             return true;
         };
-        self.lines.begin_walk(follows);
+        self.lines.begin_walk();
         let mut run_start = 0;
         let end = frames::walk(&memory, |step| {
             match step {
@@ -78,22 +78,30 @@ impl PythonStack {
         end.is_some()
     }
 
-    /// Merges the thread's frames into the native stack that has just been captured. `follows` is as
-    /// for [`Lines::begin_walk`]. Gives `None` if there are no Python frames.
+    /// Merges the thread's frames into the native stack that has just been captured. Gives `None` if
+    /// there are no Python frames.
     pub fn merge(
         &mut self,
         native: &unwind::Stack,
-        is_cut: bool,
+        capture: Capture,
         may_ask: bool,
-        follows: bool,
     ) -> Option<Capture> {
         (self.count, self.was_asked) = (0, may_ask);
-        let is_whole = !may_ask || self.walk(follows);
+        let is_whole = !may_ask || self.walk();
         if self.count == 0 {
             self.depth = 0;
             return None;
         }
-        let (depth, has_all) = self.stage(native);
+        let (mut depth, mut has_all, beyond) = self.stage(native);
+        // A run that no frame of a whole stack holds goes with the one inside it.
+        if beyond != 0
+            && !capture.truncated
+            && let Some([inner, lost @ ..]) =
+                self.found.get_mut(self.count.wrapping_sub(beyond + 1)..self.count)
+        {
+            lost.iter_mut().for_each(|found| found.run = inner.run);
+            (depth, has_all, _) = self.stage(native);
+        }
         let staged = self.staged.get(MAX_FRAMES.wrapping_sub(depth)..)?;
         let mut kept = 0;
         let places = self.merged.iter_mut().zip(&mut self.codes);
@@ -102,25 +110,31 @@ impl PythonStack {
             (*old, *code) = new;
         }
         let kept = kept.min(core::mem::replace(&mut self.depth, depth));
-        Some(Capture { kept, truncated: is_cut || !is_whole || !has_all })
+        // After a library has been unloaded, the same addresses may be another's.
+        let kept = if capture.kept == 0 { 0 } else { kept };
+        Some(Capture { kept, truncated: capture.truncated || !is_whole || !has_all })
     }
 
     /// Puts each run's frames just inside the native frame that holds its address. Gives how many frames
-    /// there are, and whether those are all.
-    fn stage(&mut self, native: &unwind::Stack) -> (usize, bool) {
+    /// there are, whether those are all, and how many came after the outermost native one.
+    fn stage(&mut self, native: &unwind::Stack) -> (usize, bool, usize) {
+        let mut beyond = 0;
         let found = self.found.get(..self.count).unwrap_or_default();
         let (mut python, mut native) = (found.iter().peekable(), native.frames().rev().peekable());
         let mut all = core::iter::from_fn(|| {
             let is_inside =
                 |found: &&Found| native.peek().is_none_or(|(_, span)| span.contains(&found.run));
             match python.next_if(is_inside) {
-                Some(found) => Some((found.frame.0, found.code)),
+                Some(found) => {
+                    beyond += usize::from(native.peek().is_none());
+                    Some((found.frame.0, found.code))
+                }
                 None => native.next().map(|(address, _)| (address, 0)),
             }
         });
         let places = self.staged.iter_mut().rev();
         let depth = places.zip(&mut all).map(|(place, frame)| *place = frame).count();
-        (depth, all.next().is_none())
+        (depth, all.next().is_none(), beyond)
     }
 
     /// The last merged stack, outermost first.
@@ -159,11 +173,12 @@ impl PythonStack {
     }
 
     /// The number of the merged stack, given the number and the hash of the native one in its cache.
+    /// `follows` is as for [`Previous::hash`].
     #[inline(never)]
-    pub fn find(&mut self, native: usize, native_hash: u64) -> Option<usize> {
+    pub fn find(&mut self, native: usize, native_hash: u64, follows: bool) -> Option<usize> {
         let interpreter = interpreter::get().filter(|_| self.may_ask[native % STACK_CACHE_SIZE]);
         let own = match interpreter.and_then(Memory::enter) {
-            Some(memory) => self.previous.hash(&memory, &mut self.lines)?,
+            Some(memory) => self.previous.hash(&memory, &mut self.lines, follows)?,
             None => 0,
         };
         let hash = mix(native_hash, own) | 1;

@@ -57,12 +57,12 @@ def daemons() -> None:
 def greenlets() -> None:
     greenlet = importlib.import_module("greenlet")
 
-    def work(depth: int) -> None:
+    def work(depth: int) -> int:
         for _ in range(50):
             sorted([1], key=lambda _: work(depth - 1) if depth > 50 else main.switch(bytes(999)) or 0)
             if depth > 50:
-                return
-        lose()
+                return 0
+        return lose()
 
     main = greenlet.getcurrent()
     running = [greenlet.greenlet(work) for _ in range(20)]
@@ -105,7 +105,7 @@ def snippets() -> None:
     """More functions come and go than the agent can name at one time, and then a new one leaks."""
     for index in range(4000):
         text = "def a(): b()\ndef b(): c()\ndef c(): os.close(os.dup(0))\na()"
-        exec(compile(text, f"<{index}>", "exec"), {"os": os})
+        exec(compile(text, f"<{index}>", "exec"), {"os": os})  # noqa: S102
     socket.socket().detach()  # snippets
 
 

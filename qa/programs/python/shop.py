@@ -26,7 +26,7 @@ database.executemany("insert into item values (?, ?, ?)", [(it, f"item {it}", it
 
 
 def remember(number: int) -> None:
-    VISITS.extend([f"visit {number} of shelf {shelf:200}" for shelf in range(40)])  # remember
+    VISITS.extend([f"visit {number} of shelf {shelf:200}" for shelf in range(120)])  # remember
 
 
 def render(number: int) -> None:

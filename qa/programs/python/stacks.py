@@ -120,7 +120,7 @@ def thread(then: Next) -> None:
 def snippet(then: Next) -> None:
     """Each is freed at once, so the next has its address, and another file or line."""
     file = RANDOM.choice(["<a>", "<b>", "/日本/😀.py"])
-    exec(compile("x = 1" + "\n" * RANDOM.choice([1, 7, 9, 300]) + "then()", file, "exec"), {"then": then})
+    exec(compile("x = 1" + "\n" * RANDOM.choice([1, 7, 9, 300]) + "then()", file, "exec"), {"then": then})  # noqa: S102
 
 
 def deep(then: Next, depth: int = 600) -> None:

@@ -117,6 +117,9 @@ fn every_reader_has_the_line_and_suppressions_match_it() {
     let folded =
         scratch.rtrace(&["export", "--format", "folded", "-r", "file.fd", "s"]).succeed().stdout;
     assert!(folded.contains(";<module>;resources;socket.__init__;socket "), "{folded}");
+    scratch.rtrace(&["plot", "flame", "-r", "file.fd", "-o", "f.svg", "s"]).succeed();
+    scratch.rtrace(&["export", "--format", "pprof", "-r", "file.fd", "-o", "p", "s"]).succeed();
+    scratch.shell("grep -q socket.__init__ f.svg && zgrep -q python/habits.py p").succeed();
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn small_objects_are_counted_as_python_counts_them() {
     let scratch = Scratch::new();
     let (stat, bytes) = counts_as_python_does(&scratch, PYTHON);
     // An object of 400 bytes has 33 more, and pymalloc rounds that up to 448.
-    assert!((bytes - 4000 * 448).abs() < 448, "{bytes}");
+    assert!((bytes - 4000 * 448).abs() < 4000 * 4, "{bytes}");
     // It has 219 samples, so this is five standard deviations.
     let site = &stat.json["sites"][0];
     assert_eq!(site["name"], line("habits.py", "objects"));

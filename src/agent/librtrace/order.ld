@@ -14,6 +14,7 @@ SECTIONS {
     /* What a forked child does not need. */
     *(.text*7preload6object* .text*7preload4next* .text*7preload9c_library* .text*5entry6absent*)
     *(.text*5agent5image8settings* .text*5agent6linked5start* .text*5agent6linked*is_* .text*5agent6linked*takes_own*)
+    *(.text*5signs*has_thread_locals* .text*5signs*may_have* .text*6python11interpreter*start*)
     *(.text*4live11descriptors* .text*4live10heap_sizes* .text*5agent4base5arena* .text*6unwind6loader* .text*6unwind*CONSTRUCTOR*)
     *(.text*6ledger6killed*)
   }

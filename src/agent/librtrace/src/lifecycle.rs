@@ -129,7 +129,7 @@ fn begin_program() -> Option<&'static LedgerMemory> {
     } else {
         Gaps(0)
     };
-    header.status.gaps.set(settings.gaps.0 | heap.0);
+    header.status.gaps.set(settings.gaps.union(heap).0);
     // SAFETY: the program has not begun.
     unsafe { python::interpreter::start(draft.file(), settings.reads_python_frames) };
     if settings.modules.contains(Module::File) {
@@ -151,7 +151,7 @@ unsafe fn begin_heap(identity: &Identity, wanted: LinkedAllocator) -> Gaps {
     identity
         .allocator
         .set(linked_heap::allocator().or(heap_sizes::kind()).map_or(0, |it| it as u64));
-    Gaps(linked.gaps.0 | shared.0)
+    linked.gaps.union(shared)
 }
 
 /// Also gives the number of children that the parent has had before.

@@ -83,6 +83,11 @@ impl Gaps {
         Self(self.0 | 1 << gap as u32)
     }
 
+    /// The gaps of either set.
+    pub const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     /// Whether it holds `gap`.
     pub const fn contains(self, gap: Gap) -> bool {
         self.0 >> gap as u32 & 1 != 0

@@ -194,7 +194,7 @@ impl Totals {
 
     /// Those of its running processes.
     pub fn gaps(&self) -> Gaps {
-        Gaps(self.members.values().fold(0, |all, member| all | member.gaps.0))
+        self.members.values().map(|member| member.gaps).fold(Gaps(0), Gaps::union)
     }
 
     /// `None` if no process of the program has counted that resource.

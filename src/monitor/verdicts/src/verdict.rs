@@ -156,7 +156,7 @@ impl Verdict {
         let is_off = snapshot.interpreter == Interpreter::Known
             && snapshot.counts(Resource::PYTHON).is_none();
         match self.may_be_arenas() && is_off {
-            true => Some("Python's small objects grow so: restart it with -e default,python to find their line".into()),
+            true => Some("these may be the arenas of Python's small objects: restart it with -e default,python".into()),
             false => snapshot.python_limit().map(|limit| limit.to_string()),
         }
     }

@@ -159,7 +159,7 @@ impl Snapshot {
 
     /// What keeps any of its processes from being counted whole.
     pub fn gaps(&self) -> Gaps {
-        Gaps(self.processes.iter().fold(0, |all, process| all | process.counts.gaps.0))
+        self.processes.iter().map(|process| process.counts.gaps).fold(Gaps(0), Gaps::union)
     }
 
     pub fn sites(&self) -> usize {

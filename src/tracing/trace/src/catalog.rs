@@ -327,7 +327,7 @@ impl Catalog {
                 }
                 image.scan = Some(scan);
             }
-            Note::Gaps(gaps) => image.gaps.0 |= gaps.0,
+            Note::Gaps(gaps) => image.gaps = image.gaps.union(gaps),
             Note::Lost(events) => image.lost = image.lost.saturating_add(events),
             Note::End(end) => image.end = Some((time, end)),
         }

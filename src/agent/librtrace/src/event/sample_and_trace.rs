@@ -243,9 +243,10 @@ unsafe fn try_record(
     let pool = state.ring.join(ledger)?;
     let size = if kind == Kind::Acquire { extra } else { event.size };
     let wants_stack = recording::wants_stack(pool, kind, size);
+    let is_block = matches!(event.resource, Resource::MEMORY | Resource::PYTHON);
     let (stack, ring, is_worth_caching) = match wants_stack {
         // SAFETY: the frame is a caller's.
-        true => unsafe { state.capture_for_ring(frame) },
+        true => unsafe { state.capture_for_ring(frame, is_block) },
         false => (Traced::None, &mut state.ring, false),
     };
     if let Traced::New(stack @ Captured { python: Some(_), .. }) = stack {

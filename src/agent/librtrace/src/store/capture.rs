@@ -68,28 +68,30 @@ impl CaptureState {
         // SAFETY: the kernel answers the probe, and `take_slowly` resets the stack for each new
         // thread.
         let capture = unsafe { self.stack.capture(sys::is_readable) };
-        let capture = self.complete(capture);
+        let capture = self.complete(capture, false);
         self.last(capture)
     }
 
-    /// Adds any Python frames to the native stack that has just been captured.
+    /// Adds any Python frames to the native stack that has just been captured. `follows` tells that this is
+    /// for a block, and that every block before it has had a stack.
     #[inline(always)]
-    fn complete(&mut self, mut capture: Capture) -> Capture {
+    fn complete(&mut self, mut capture: Capture, follows: bool) -> Capture {
         if self.python.is_some() || interpreter::get().is_some() {
-            capture = self.merge(capture);
+            capture = self.merge(capture, follows);
         }
         self.ring.keep_frames(capture.kept);
         capture
     }
 
     #[inline(never)]
-    fn merge(&mut self, native: Capture) -> Capture {
+    fn merge(&mut self, native: Capture, follows: bool) -> Capture {
         let asked = interpreter::get()
             .filter(|it| it.may_be_asked(self.stack.addresses(), native.truncated));
         if self.python.is_none() && asked.is_some_and(|it| it.thread_state() != 0) {
             self.python = arena::one();
         }
-        let merge = |python: &mut PythonStack| python.merge(&self.stack, native, asked.is_some());
+        let merge =
+            |python: &mut PythonStack| python.merge(&self.stack, native, asked.is_some(), follows);
         let merged = self.python.as_deref_mut().and_then(merge);
         let was_merged = core::mem::replace(&mut self.is_merged, merged.is_some());
         merged.unwrap_or(Capture { kept: if was_merged { 0 } else { native.kept }, ..native })
@@ -132,7 +134,11 @@ impl CaptureState {
     /// # Safety
     /// The frame must be one of this thread's callers.
     #[inline(always)]
-    pub unsafe fn capture_for_ring(&mut self, frame: Here) -> (Traced<'_>, &mut Ring, bool) {
+    pub unsafe fn capture_for_ring(
+        &mut self,
+        frame: Here,
+        is_block: bool,
+    ) -> (Traced<'_>, &mut Ring, bool) {
         // SAFETY: the frame is running.
         if let Some(number) = unsafe { self.find(frame) } {
             return (Traced::Known(number), &mut self.ring, false);
@@ -140,7 +146,7 @@ impl CaptureState {
         // SAFETY: the frame is running, and the kernel answers the probe. `take_slowly` resets the
         // stack for each new thread.
         let capture = unsafe { self.stack.capture_at(frame, sys::is_readable) };
-        let capture = self.complete(capture);
+        let capture = self.complete(capture, is_block && self.ring.has_every_stack());
         self.captures += 1;
         let (is_likely, is_busy) = (
             self.last_had_hit || self.captures.is_multiple_of(CACHING_ODDS),

@@ -10,7 +10,9 @@ use ledger::layout::{Frame, PythonFunction};
 use super::memory::{Memory, Span};
 use crate::base::buffer::{Buffer, mix};
 
-const CACHED_LINES: usize = 2048;
+const CACHED_LINES: usize = 4096;
+/// Makes a word's share of a hash depend on its place.
+const PLACE_FACTOR: u64 = 0xd134_2543_de82_ef95;
 const CUT: &[u8] = b"...";
 
 /// Room for the text of a [`PythonFunction`].
@@ -81,11 +83,16 @@ pub fn function_of<'a>(
     Some(PythonFunction(buffer.bytes()))
 }
 
+/// The last word overlaps the one before it, and the products do not wait for each other.
+#[inline(always)]
 fn hash_of(bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks();
-    let last =
-        rest.iter().fold(bytes.len() as u64, |word, &byte| word.rotate_left(8) ^ u64::from(byte));
-    words.iter().fold(mix(1, last), |hash, &word| mix(hash, u64::from_ne_bytes(word)))
+    let short = || bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let last = bytes.last_chunk().map_or_else(short, |&word| u64::from_ne_bytes(word));
+    let words = bytes.as_chunks().0.iter().zip(1..);
+    let add = |hash: u64, (&word, at): (&[u8; 8], u64)| {
+        hash.wrapping_add(mix(at.wrapping_mul(PLACE_FACTOR), u64::from_ne_bytes(word)))
+    };
+    words.fold(mix((bytes.len() as u64).wrapping_neg().wrapping_mul(PLACE_FACTOR), last), add)
 }
 
 /// At most so many bytes of a code object's table of lines.

@@ -1,21 +1,11 @@
-//! The walk along a thread's frames.
+//! What a thread's frames say: their code and instruction, and the run of the evaluator that has each.
 
 use cpython::layout::{self, Chain, Layout};
 
 use super::memory::{Memory, Span};
 
-/// A chain may have become a circle.
-const MAX_STEPS: usize = 4 * unwind::MAX_FRAMES;
+const MAX_EMPTY_RUNS: usize = 16;
 const INSTRUCTION_BYTES: u64 = 2;
-
-/// What a walk comes to, from the innermost frame outwards.
-pub enum Step<'a> {
-    /// A frame's code object, and the offset of its instruction in bytes.
-    Frame(Span<'a>, usize),
-    /// The frames since the last such step are those of the run of the evaluator whose C frame holds
-    /// this address.
-    Run(u64),
-}
 
 /// The addresses of the thread's innermost `cframe` and frame. Each may be 0. If it `is_wary`, the
 /// state's page is proven afresh: the state lies in the heap, whose pages libc gives back unseen.
@@ -40,50 +30,57 @@ pub fn is_entry(layout: &Layout, frame: Span<'_>) -> bool {
     layout.chain == Chain::Entries && frame.byte(layout.frame.owner) >= layout::Frame::ENTRY
 }
 
-/// Calls `visit` for each step, until that gives `None`. Gives `None` unless it came to the end.
-#[inline(always)]
-pub fn walk<'a>(memory: &'a Memory, mut visit: impl FnMut(Step<'a>) -> Option<()>) -> Option<()> {
-    let Layout { chain, thread, frame: fields, .. } = &memory.interpreter.layout;
-    let (mut cframe, mut address) = innermost(memory, true)?;
-    if address == 0 {
-        return Some(());
-    }
-    let outer_of = |cframe| memory.word(cframe, thread.outer_cframe).unwrap_or(0);
-    // The innermost frame of the run outside a `cframe`'s. That flag of 3.11's which marks the
-    // first frame of a run is also set in generators that `throw` resumes.
-    let end_of = |cframe| match outer_of(cframe) {
+/// Given the addresses of the thread's frames from the innermost outwards, calls `visit` for each run
+/// of the evaluator, with how many frames it and those inside it have, and an address in its C frame.
+pub fn each_run(
+    memory: &Memory,
+    addresses: impl Iterator<Item = u64>,
+    mut visit: impl FnMut(usize, u64),
+) -> Option<()> {
+    let layout @ Layout { thread, frame: fields, .. } = &memory.interpreter.layout;
+    let (mut cframe, mut count) = (innermost(memory, false)?.0, 0);
+    let outer_of = |cframe| memory.word(cframe, thread.outer_cframe);
+    // That flag of 3.11's which marks the first frame of a run is also set in generators that `throw`
+    // resumes. So a run ends before the innermost frame of the next.
+    let end_of = |cframe| match outer_of(cframe)? {
         0 => Some(0),
         outer => memory.word(outer, thread.frame),
     };
-    let mut end_of_run = if *chain == Chain::Runs { end_of(cframe)? } else { 0 };
-    for _ in 0..MAX_STEPS {
-        if *chain == Chain::Runs && address == end_of_run && cframe != 0 {
-            visit(Step::Run(cframe))?;
-            if address != 0 {
-                cframe = outer_of(cframe);
-                end_of_run = end_of(cframe)?;
-                continue;
+    let mut end = if layout.chain == Chain::Runs { end_of(cframe)? } else { 0 };
+    for address in addresses {
+        // Runs that have no frame of their own are few, unless the chain has become a circle.
+        for _ in 0..MAX_EMPTY_RUNS {
+            if address != end {
+                break;
             }
+            visit(count, cframe);
+            cframe = outer_of(cframe)?;
+            end = end_of(cframe)?;
         }
-        if address == 0 {
-            return Some(());
-        }
-        let frame = memory.span(address, fields.size)?;
-        if is_entry(&memory.interpreter.layout, frame) {
-            visit(Step::Run(address))?;
-        } else if let Some((code, offset)) = place_of(memory, frame) {
-            visit(Step::Frame(code, offset))?;
-        }
+        count += 1;
+        let frame = || memory.span(address, fields.size);
         // `throw` links the generators that delegate, and does not run them.
         let is_suspended =
-            || frame.word(fields.generator) != 0 && frame.int(fields.stack_depth) >= 0;
-        if *chain == Chain::Objects && cframe != 0 && !is_suspended() {
-            visit(Step::Run(cframe))?;
-            cframe = outer_of(cframe);
+            |it: Span<'_>| it.word(fields.generator) != 0 && it.int(fields.stack_depth) >= 0;
+        match layout.chain {
+            Chain::Entries if is_entry(layout, frame()?) => visit(count, address),
+            Chain::Objects if !is_suspended(frame()?) => {
+                visit(count, cframe);
+                cframe = outer_of(cframe)?;
+            }
+            _ => {}
         }
-        address = frame.word(fields.previous);
     }
-    None
+    if layout.chain == Chain::Runs {
+        visit(count, cframe);
+    }
+    Some(())
+}
+
+/// From 3.14 on the low bits of a reference are flags.
+#[inline(always)]
+pub fn without_flags(reference: u64) -> u64 {
+    reference & !7
 }
 
 /// The code object at an address, if there is one.
@@ -98,8 +95,7 @@ pub fn code_at<'a>(memory: &'a Memory, address: u64) -> Option<Span<'a>> {
 #[inline(always)]
 pub fn place_of<'a>(memory: &'a Memory, frame: Span<'_>) -> Option<(Span<'a>, usize)> {
     let layout = &memory.interpreter.layout;
-    // From 3.14 on the low bits of a reference are flags.
-    let code = code_at(memory, frame.word(layout.frame.code) & !7)?;
+    let code = code_at(memory, without_flags(frame.word(layout.frame.code)))?;
     if layout.chain == Chain::Objects {
         let index = frame.int(layout.frame.instruction).max(0);
         return Some((code, index as usize * INSTRUCTION_BYTES as usize));

@@ -17,7 +17,7 @@ use crate::base::sys;
 
 /// No kernel has smaller pages.
 const PAGE: u64 = 4096;
-const PROOFS: usize = 4096;
+const PROOFS: usize = 1 << 15;
 /// No object that is read is longer.
 const MAX_BYTES: usize = 16 << 20;
 const PAUSE_MICROSECONDS: u32 = 200;

@@ -1,9 +1,9 @@
-//! A hash of a thread's Python frames for each event of a trace, from those of the last event.
+//! The walk along a thread's frames, and the reuse of the previous one.
 //!
-//! Mostly only the innermost frame has moved. The others are known by the few words that led to them.
-//! Their code objects are still the same ones, since compiling would have been an event itself.
+//! From one heap event of a trace to the next, mostly only the innermost frames have moved. The others
+//! are known by the few words that led to them. Their code objects are still the same ones, since
+//! compiling would have been such an event itself.
 
-use ledger::layout::Frame;
 use unwind::MAX_FRAMES;
 
 use super::code::Lines;
@@ -14,71 +14,94 @@ use crate::base::buffer::mix;
 /// How many frames may have returned, for the rest to be recognised.
 const MAX_RETURNS: usize = 6;
 
-/// Adds a frame to the hash of its callers.
-#[inline(always)]
-pub fn add(hash: u64, frame: Frame) -> u64 {
-    mix(hash, frame.0)
-}
-
 #[derive(Clone, Copy)]
-struct Known {
-    address: u64,
+pub struct Known {
+    pub address: u64,
     /// Its caller, its code object, its instruction, and the code's version or else its file.
     words: [Seen; 4],
+    /// A [`Frame`](ledger::layout::Frame), or 0 for one that tracebacks leave out.
+    pub line: u64,
     /// Of this frame and all further out.
     hash: u64,
     /// The first of the walks that have all found this code object at this address.
     since: u32,
 }
 
+impl Known {
+    pub fn code(&self) -> u64 {
+        frames::without_flags(self.words[1].value)
+    }
+}
+
 /// All zeroes has no frames.
 pub struct Previous {
-    /// The number of the walk, and the epoch of the memory, that the frames are from.
-    stamp: (u32, u64),
+    /// Whether the last walk came to the outermost frame, and the epoch of the memory then.
+    pub is_whole: bool,
+    epoch: u64,
     depth: usize,
     /// Outermost first.
     known: [Known; MAX_FRAMES],
-    /// Those of the walk in progress, innermost first, each with its line in place of a hash.
+    /// Those of the walk in progress, innermost first.
     fresh: [Known; MAX_FRAMES],
 }
 
 impl Previous {
-    /// `None` if a frame cannot be read, or there are too many. `follows` tells that no acquisition has
-    /// gone without a stack.
+    /// Finds the frames, or as many of the innermost as can be read and kept. `follows` tells that
+    /// this is for a heap event, and that each one since the last walk has had a stack.
     #[inline(always)]
-    pub fn hash(&mut self, memory: &Memory, lines: &mut Lines, follows: bool) -> Option<u64> {
+    pub fn walk(&mut self, memory: &Memory, lines: &mut Lines, follows: bool) {
         let walk = lines.begin_walk();
-        let last = core::mem::replace(&mut self.stamp, (walk, memory.epoch));
-        let is_usable = follows && last == (walk.wrapping_sub(1), memory.epoch);
+        let is_usable =
+            core::mem::take(&mut self.is_whole) && self.epoch == memory.epoch && follows;
         let mut candidates = core::mem::take(&mut self.depth) * usize::from(is_usable);
-        let (mut address, mut fresh) = (frames::innermost(memory, false)?.1, 0);
+        let Some((_, mut address)) = frames::innermost(memory, !follows) else { return };
+        let mut fresh = 0;
         let joined = loop {
-            let known = self.known.get(..candidates)?;
+            let known = self.known.get(..candidates).unwrap_or_default();
             let mut nearest = known.iter().enumerate().rev().take(MAX_RETURNS);
             let same = nearest.find(|(_, it)| it.address == address);
-            if let Some((index, _)) = same {
+            if let Some((index, _)) = same.filter(|(index, _)| index + fresh < MAX_FRAMES) {
                 // SAFETY: the words were seen in this epoch of the memory.
                 let has_changed = |it: &Known| !unsafe { memory.still_has(&it.words) };
-                match known.get(..=index)?.iter().rposition(has_changed) {
+                match known.iter().take(index + 1).rposition(has_changed) {
                     Some(changed) => candidates = changed,
-                    None => break index + 1,
+                    None => break Some(index + 1),
                 }
             }
             if address == 0 {
-                break 0;
+                break Some(0);
             }
-            let frame = read(memory, lines, address, same.map(|(_, it)| it), walk)?;
-            *self.fresh.get_mut(fresh)? = frame;
+            let frame = read(memory, lines, address, same.map(|(_, it)| it), walk);
+            let Some((place, frame)) = self.fresh.get_mut(fresh).zip(frame) else { break None };
+            *place = frame;
             (address, fresh) = (frame.words[0].value, fresh + 1);
         };
-        let mut hash = self.known.get(joined.wrapping_sub(1)).map_or(0, |it| it.hash);
-        let places = self.known.get_mut(joined..joined + fresh)?.iter_mut();
-        for (place, frame) in places.zip(self.fresh.get(..fresh)?.iter().rev()) {
-            hash = if frame.hash == 0 { hash } else { add(hash, Frame(frame.hash)) };
+        self.depth = joined.unwrap_or(0);
+        let mut hash = self.hash();
+        let places = self.known.iter_mut().skip(self.depth);
+        for (place, frame) in places.zip(self.fresh.iter().take(fresh).rev()) {
+            hash = if frame.line == 0 { hash } else { mix(hash, frame.line) };
             *place = Known { hash, ..*frame };
         }
-        self.depth = joined + fresh;
-        Some(hash)
+        (self.depth, self.is_whole, self.epoch) =
+            (self.depth + fresh, joined.is_some(), memory.epoch);
+    }
+
+    /// As after a walk that has found no frames.
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        (self.depth, self.is_whole) = (0, true);
+    }
+
+    /// Those of the last walk, outermost first.
+    #[inline(always)]
+    pub fn frames(&self) -> &[Known] {
+        self.known.get(..self.depth).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn hash(&self) -> u64 {
+        self.frames().last().map_or(0, |it| it.hash)
     }
 }
 
@@ -97,7 +120,7 @@ fn read(
     let instruction = seen(layout.frame.instruction)?;
     let place = (!frames::is_entry(layout, frame)).then(|| frames::place_of(memory, frame));
     let since = before.filter(|it| it.words[1].value == code.value).map_or(walk, |it| it.since);
-    let (mark, hash) = match place.flatten() {
+    let (mark, line) = match place.flatten() {
         Some((object, offset)) => {
             let field =
                 if layout.code.version == 0 { layout.code.file } else { layout.code.version };
@@ -105,5 +128,5 @@ fn read(
         }
         None => (code, 0),
     };
-    Some(Known { address, words: [previous, code, instruction, mark], hash, since })
+    Some(Known { address, words: [previous, code, instruction, mark], line, hash: 0, since })
 }

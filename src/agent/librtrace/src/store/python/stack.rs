@@ -2,14 +2,13 @@
 
 use core::cell::Cell;
 
-use ledger::layout::{Frame, PythonFunction};
+use ledger::layout::PythonFunction;
 use unwind::{Capture, MAX_FRAMES, STACK_CACHE_SIZE};
 
 use super::code::{self, FunctionBuffer, Lines};
-use super::frames::{self, Step};
-use super::interpreter;
 use super::memory::Memory;
-use super::previous::{self, Previous};
+use super::previous::Previous;
+use super::{frames, interpreter};
 use crate::base::arena::Zeroed;
 use crate::base::buffer::mix;
 
@@ -17,22 +16,12 @@ const SENT_FUNCTIONS: usize = 1024;
 /// A stack can have this many of the numbers.
 const WAYS: usize = 4;
 
-/// A frame that a walk has found.
-#[derive(Clone, Copy)]
-struct Found {
-    frame: Frame,
-    code: u64,
-    /// An address in the C frame of its run of the evaluator, or 0 if that is unknown.
-    run: u64,
-}
-
 /// A thread's last merged stack, and what it keeps from one capture to the next.
 pub struct PythonStack {
     lines: Lines,
-    /// Innermost first.
-    found: [Found; MAX_FRAMES],
-    count: usize,
     previous: Previous,
+    /// For each of its frames from the innermost, an address in the C frame of its run, or 0.
+    runs: [u64; MAX_FRAMES],
     /// Whether the last native stack allowed a walk.
     was_asked: bool,
     /// The merged stack is filled from the end of this, and then moved to `merged`.
@@ -54,28 +43,15 @@ pub struct PythonStack {
 unsafe impl Zeroed for PythonStack {}
 
 impl PythonStack {
-    /// Finds the thread's frames, and tells whether it came to the outermost.
-    fn walk(&mut self) -> bool {
-        let Some(memory) = interpreter::get().and_then(Memory::enter) else {
-            return true;
-        };
-        self.lines.begin_walk();
-        let mut run_start = 0;
-        let end = frames::walk(&memory, |step| {
-            match step {
-                Step::Frame(code, offset) => {
-                    let frame = self.lines.frame(&memory, code, offset, 0)?;
-                    *self.found.get_mut(self.count)? = Found { frame, code: code.address, run: 0 };
-                    self.count += 1;
-                }
-                Step::Run(address) => {
-                    let run = core::mem::replace(&mut run_start, self.count)..self.count;
-                    self.found.get_mut(run)?.iter_mut().for_each(|found| found.run = address);
-                }
-            }
-            Some(())
-        });
-        end.is_some()
+    /// Finds the thread's frames. `follows` is as for [`Previous::walk`].
+    #[inline(always)]
+    fn walk(&mut self, may_ask: bool, follows: bool) -> Option<Memory> {
+        let memory = interpreter::get().filter(|_| may_ask).and_then(Memory::enter);
+        match &memory {
+            Some(memory) => self.previous.walk(memory, &mut self.lines, follows),
+            None => self.previous.clear(),
+        }
+        memory
     }
 
     /// Merges the thread's frames into the native stack that has just been captured. Gives `None` if
@@ -85,21 +61,26 @@ impl PythonStack {
         native: &unwind::Stack,
         capture: Capture,
         may_ask: bool,
+        follows: bool,
     ) -> Option<Capture> {
-        (self.count, self.was_asked) = (0, may_ask);
-        let is_whole = !may_ask || self.walk();
-        if self.count == 0 {
+        self.was_asked = may_ask;
+        let Some(memory) = self.walk(may_ask, follows).filter(|_| self.previous.hash() != 0) else {
             self.depth = 0;
             return None;
-        }
-        let (mut depth, mut has_all, beyond) = self.stage(native);
+        };
+        let (frames, mut done) = (self.previous.frames(), 0);
+        frames::each_run(&memory, frames.iter().rev().map(|it| it.address), |count, address| {
+            let run = core::mem::replace(&mut done, count)..count;
+            self.runs.get_mut(run).unwrap_or_default().fill(address);
+        });
+        self.runs.get_mut(done..frames.len())?.fill(0);
+        let (count, (mut depth, mut has_all, placed)) = (frames.len(), self.stage(native));
         // A run that no frame of a whole stack holds goes with the one inside it.
-        if beyond != 0
+        if let Some([inner, lost @ ..]) = self.runs.get_mut(placed.wrapping_sub(1)..count)
+            && !lost.is_empty()
             && !capture.truncated
-            && let Some([inner, lost @ ..]) =
-                self.found.get_mut(self.count.wrapping_sub(beyond + 1)..self.count)
         {
-            lost.iter_mut().for_each(|found| found.run = inner.run);
+            lost.fill(*inner);
             (depth, has_all, _) = self.stage(native);
         }
         let staged = self.staged.get(MAX_FRAMES.wrapping_sub(depth)..)?;
@@ -112,29 +93,30 @@ impl PythonStack {
         let kept = kept.min(core::mem::replace(&mut self.depth, depth));
         // After a library has been unloaded, the same addresses may be another's.
         let kept = if capture.kept == 0 { 0 } else { kept };
-        Some(Capture { kept, truncated: capture.truncated || !is_whole || !has_all })
+        Some(Capture { kept, truncated: capture.truncated || !self.previous.is_whole || !has_all })
     }
 
     /// Puts each run's frames just inside the native frame that holds its address. Gives how many frames
-    /// there are, whether those are all, and how many came after the outermost native one.
+    /// there are, whether those are all, and how many of Python's precede the first that has no such frame.
     fn stage(&mut self, native: &unwind::Stack) -> (usize, bool, usize) {
-        let mut beyond = 0;
-        let found = self.found.get(..self.count).unwrap_or_default();
-        let (mut python, mut native) = (found.iter().peekable(), native.frames().rev().peekable());
+        let frames = self.previous.frames();
+        let python =
+            frames.iter().rev().zip(&self.runs).enumerate().filter(|(_, (it, _))| it.line != 0);
+        let (mut python, mut native) = (python.peekable(), native.frames().rev().peekable());
+        let mut placed = frames.len();
         let mut all = core::iter::from_fn(|| {
-            let is_inside =
-                |found: &&Found| native.peek().is_none_or(|(_, span)| span.contains(&found.run));
-            match python.next_if(is_inside) {
-                Some(found) => {
-                    beyond += usize::from(native.peek().is_none());
-                    Some((found.frame.0, found.code))
+            let span = native.peek().map(|(_, span)| span);
+            match python.next_if(|(_, (_, run))| span.is_none_or(|span| span.contains(run))) {
+                Some((index, (frame, _))) => {
+                    placed = if span.is_none() { placed.min(index) } else { placed };
+                    Some((frame.line, frame.code()))
                 }
                 None => native.next().map(|(address, _)| (address, 0)),
             }
         });
         let places = self.staged.iter_mut().rev();
         let depth = places.zip(&mut all).map(|(place, frame)| *place = frame).count();
-        (depth, all.next().is_none(), beyond)
+        (depth, all.next().is_none(), placed)
     }
 
     /// The last merged stack, outermost first.
@@ -173,15 +155,10 @@ impl PythonStack {
     }
 
     /// The number of the merged stack, given the number and the hash of the native one in its cache.
-    /// `follows` is as for [`Previous::hash`].
     #[inline(never)]
     pub fn find(&mut self, native: usize, native_hash: u64, follows: bool) -> Option<usize> {
-        let interpreter = interpreter::get().filter(|_| self.may_ask[native % STACK_CACHE_SIZE]);
-        let own = match interpreter.and_then(Memory::enter) {
-            Some(memory) => self.previous.hash(&memory, &mut self.lines, follows)?,
-            None => 0,
-        };
-        let hash = mix(native_hash, own) | 1;
+        self.walk(self.may_ask[native % STACK_CACHE_SIZE], follows);
+        let hash = mix(native_hash, self.previous.hash()) | 1;
         // One branch for all the ways, since which has the hash cannot be predicted.
         let ways = self.numbered[Self::set_of(hash)].iter().zip(1..);
         let way = ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
@@ -192,9 +169,7 @@ impl PythonStack {
     pub fn number(&mut self, native: usize, native_hash: u64) -> usize {
         self.may_ask[native % STACK_CACHE_SIZE] = self.was_asked;
         self.insertions += 1;
-        let found = self.found.iter().take(self.count);
-        let own = found.rfold(0, |hash, found| previous::add(hash, found.frame));
-        let hash = mix(native_hash, own) | 1;
+        let hash = mix(native_hash, self.previous.hash()) | 1;
         let ways = &mut self.numbered[Self::set_of(hash)];
         let way = ways.iter().position(|&known| known == 0 || known == hash);
         let way = way.unwrap_or(self.insertions) % WAYS;

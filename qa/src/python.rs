@@ -106,7 +106,7 @@ pub fn has_pythons_stacks(
         &printed,
     );
     let stat = scratch.report(&["stat", "-n", "9999", "-e", "file"], Some(&program));
-    assert_same(stat.complete(), "dup", &stat.output.stdout)
+    assert_same(stat.complete(), "eventfd", &stat.output.stdout)
 }
 
 /// Asserts that the module `python` counts as many more blocks as the interpreter does, when a program

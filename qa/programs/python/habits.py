@@ -32,8 +32,10 @@ def objects() -> None:
     KEPT.extend([None] * 5000)
     for index in range(int(sys.argv[2])):
         KEPT[index] = bytes(400)  # objects
-    print(sys.getallocatedblocks(), flush=True)
-    os._exit(0)
+    # Looking up an attribute can free a name that the types' cache held.
+    write, count, end = os.write, sys.getallocatedblocks, os._exit
+    write(1, b"%d" % count())
+    end(0)
 
 
 def traced() -> None:

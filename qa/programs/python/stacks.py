@@ -1,4 +1,4 @@
-"""stacks.py SEED COUNT: calls valloc and dup through COUNT random chains of calls, each many times.
+"""stacks.py SEED COUNT: calls valloc and eventfd through COUNT random chains of calls, each many times.
 
 It prints as JSON how often it did so at each stack, as the traceback module gives that.
 """
@@ -23,7 +23,7 @@ SEEN: collections.Counter[str] = collections.Counter()
 
 
 def leaf() -> None:
-    stack, *_ = list(traceback.walk_stack(sys._getframe())), LIBC.valloc(1), LIBC.close(LIBC.dup(1))
+    stack, *_ = list(traceback.walk_stack(sys._getframe())), LIBC.valloc(1), LIBC.close(LIBC.eventfd(0, 0))
     line = stack[0][1]
     frames = [[frame.f_code.co_filename, number or line, frame.f_code.co_name] for frame, number in stack]
     SEEN[json.dumps(frames)] += 1

@@ -19,7 +19,7 @@ pub fn beside_memray(bench: &Bench) {
     let cmd = script(scratch, &python, "shop.py").arg(REQUESTS);
     let way = |name, flags: &[&str], most| {
         let launcher = scratch.rtrace(&["run"]).args(flags).arg("--");
-        Way { target: Some(Target::Ratio(most)), ..Way::new(name, launcher) }
+        Way { target: Some(Target::Ratio(most)), is_counted: true, ..Way::new(name, launcher) }
     };
     let ways = [way("frames", &[], 1.05), way("objects", &["-e", "default,python"], 1.3)];
     bench.columns();

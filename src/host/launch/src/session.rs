@@ -221,6 +221,7 @@ impl Session {
         let mut changed: Vec<_> = new.map(|ledger| (ledger, false)).collect();
         changed.extend(ended.iter().map(|ledger| (ledger, true)));
         changed.sort_by_key(|(ledger, _)| ledger.image().began);
+        let mut ends = Vec::new();
         for (ledger, has_ended) in changed {
             self.watcher.beat();
             let image = ledger.image();
@@ -231,10 +232,14 @@ impl Session {
             }
             if has_ended && self.running.remove(&ledger.serial()) {
                 let offspring = offspring_of(ledger).inspect_err(|_| self.census.write_off(image));
-                self.census.end(image.id, offspring.unwrap_or_default());
+                let offspring = offspring.unwrap_or_default();
+                self.census.expect(image.id, offspring.clone());
+                ends.push((image.id, offspring));
                 (followers.visit)(ledger, false);
             }
         }
+        // A subreaper began before the orphans that name it as their parent, and ended after them.
+        ends.into_iter().for_each(|(id, offspring)| self.census.end(id, offspring));
         (followers.observer)(&mut self.watcher, &ended)
     }
 

@@ -89,6 +89,7 @@ impl<'a> SourceFrame<'a> {
     pub fn short_function(&self) -> String {
         match (&self.location.function[..], self.library) {
             ([], Some(library)) => escape(base_name(&library.path)),
+            _ if self.kind != FrameKind::Native => self.function_text(),
             _ => shorten(escape(short(&self.folded_function())), MAX_NAME),
         }
     }

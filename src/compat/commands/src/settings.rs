@@ -156,8 +156,7 @@ impl Settings {
             sizes,
             release_stacks: self.is_on("BACKTRACE_ALL"),
             page_map: Modules::words(list.as_bytes()).any(|word| word == b"pagemap"),
-            scan: false,
-            scrub: false,
+            ..record::Options::default()
         })
     }
 }

@@ -18,6 +18,7 @@ pub struct Ended {
     pub image: ImageId,
     pub pid: NamespacePid,
     pub time: u64,
+    pub is_scanned: bool,
 }
 
 impl Ended {
@@ -33,10 +34,13 @@ pub struct Endings {
     pending: VecDeque<Ended>,
     /// The process whose exit status [`Self::finish`] will be told.
     pub root: Option<NamespacePid>,
+    /// How many images have ended with neither a scan nor an `exec`, as far as is known.
+    pub unscanned: u64,
 }
 
 impl Endings {
     pub fn push(&mut self, ended: Ended) {
+        self.unscanned += u64::from(!ended.is_scanned);
         self.pending.push_back(ended);
     }
 
@@ -46,6 +50,7 @@ impl Endings {
         let mut indexes = (0..self.pending.len()).filter(|&index| self.pending[index].pid == pid);
         let replaced = indexes.next().filter(|_| runs || indexes.next().is_some());
         if let Some(ended) = replaced.and_then(|index| self.pending.remove(index)) {
+            self.unscanned -= u64::from(!ended.is_scanned);
             Ended { time: ended.time.min(time), ..ended }.write(End::Exec, writer);
         }
     }

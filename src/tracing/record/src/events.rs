@@ -56,7 +56,7 @@ impl EventWriter<'_> {
     #[inline(never)]
     fn hold_shorts(&mut self, ring: &RingState, stamp: u64, shorts: &[ShortWords]) -> Option<()> {
         let mut stamp = stamp.wrapping_sub(Short::of(shorts.first()?).delay);
-        let holdings = self.holdings.as_deref_mut()?;
+        let holdings = self.holdings.take()?;
         for batch in shorts.chunks(trace::WARMED_IDS) {
             holdings.expect(batch.iter().map(|words| Short::of(words).id));
             for short in batch.iter().map(Short::of) {
@@ -65,7 +65,7 @@ impl EventWriter<'_> {
                 let event = Event {
                     image: self.image,
                     thread: ring.thread,
-                    time: if self.is_timed { self.clock.time_of_stamp(stamp) } else { 0 },
+                    time: self.time_of(stamp),
                     resource: Resource::MEMORY,
                     function: Function(short.function),
                     context: ring.context,
@@ -81,6 +81,7 @@ impl EventWriter<'_> {
                 holdings.apply(&event, || ring.stack.caller_by_short_number(short.stack));
             }
         }
+        self.holdings = Some(holdings);
         Some(())
     }
 

@@ -52,6 +52,8 @@ impl ExitScan<'_> {
         let (id, now, writer) = (self.image.id, self.output.clock.now(), &mut self.output.writer);
         let scan = Scan { obstacle: result.as_ref().err().copied(), nanoseconds: now - began };
         let Found { marks, suppressions } = result.unwrap_or_default();
+        self.image.is_scanned = true;
+        self.output.needs_names |= marks.is_any_lost();
         marks
             .links
             .chunks(Link::MAX)

@@ -9,6 +9,7 @@ use scan::{ExitWatch, Role};
 use trace::{Custom, ImageId, LibraryId, Load, Note, Origin, Start};
 
 use crate::clock::Clock;
+use crate::endings::Ended;
 use crate::events::{EventWriter, RingState};
 use crate::heartbeat::Heartbeat;
 use crate::holdings::SharedHoldings;
@@ -28,6 +29,8 @@ pub struct Output {
     pub clock: Clock,
     pub libraries: Libraries,
     pub heartbeat: Heartbeat,
+    /// Whether frames are known to need their names.
+    pub needs_names: bool,
 }
 
 impl Output {
@@ -57,6 +60,7 @@ pub struct Image {
     /// Whether it waits to be watched, since it may end by a system call of its own.
     pub wants_watch: bool,
     pub watch: Option<ExitWatch>,
+    pub is_scanned: bool,
     /// The path of an attached process's program. After a `chroot` the agent cannot find that out.
     program: Vec<u8>,
     merge: Merge<RingReader, RingState>,
@@ -146,6 +150,7 @@ impl Image {
             holdings: None,
             wants_watch: false,
             watch: None,
+            is_scanned: false,
             program: Vec::new(),
             merge: Merge::new(),
             was_busy: false,
@@ -159,6 +164,16 @@ impl Image {
             declared: [0; 3],
             gaps: 0,
             resident: 0,
+        }
+    }
+
+    /// As of now.
+    pub fn ended(&self, output: &Output) -> Ended {
+        Ended {
+            image: self.id,
+            pid: self.pid,
+            time: output.clock.now(),
+            is_scanned: self.is_scanned,
         }
     }
 

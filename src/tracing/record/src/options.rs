@@ -20,6 +20,8 @@ pub struct Options {
     pub scan: bool,
     /// Whether the agent may remove stale pointers for that scan.
     pub scrub: bool,
+    /// Whether frames need no names if every process is scanned and has lost nothing.
+    pub names_only_leaks: bool,
 }
 
 impl Default for Options {
@@ -31,6 +33,7 @@ impl Default for Options {
             page_map: false,
             scan: false,
             scrub: false,
+            names_only_leaks: false,
         }
     }
 }

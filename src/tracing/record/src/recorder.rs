@@ -14,7 +14,7 @@ use resource::Module;
 use trace::{Absence, End, Header, Missing, Note, Origin};
 
 use crate::clock::{Clock, MILLISECOND};
-use crate::endings::{Ended, Endings};
+use crate::endings::Endings;
 use crate::heartbeat::Heartbeat;
 use crate::holdings::{Holdings, SharedHoldings};
 use crate::image::{Image, Output};
@@ -77,6 +77,7 @@ impl Recorder {
             warnings: Vec::new(),
             more_warnings: 0,
             output: Output {
+                needs_names: !options.names_only_leaks,
                 options,
                 is_timed: true,
                 writer,
@@ -187,8 +188,7 @@ impl Recorder {
             }
             if has_ended {
                 if let Some(image) = self.close(ledger) {
-                    let time = self.output.clock.now();
-                    self.endings.push(Ended { image: image.id, pid: image.pid, time });
+                    self.endings.push(image.ended(&self.output));
                 }
                 self.parents.mark_ended(ledger.image().id, self.output.clock.now());
             }
@@ -297,7 +297,9 @@ impl Recorder {
             }
         }
         if is_resident_due {
-            self.output.libraries.read_ahead(&self.output.writer);
+            if self.output.needs_names {
+                self.output.libraries.read_ahead(&self.output.writer);
+            }
             let interval = self.images.len() as u64 * RESIDENT_INTERVAL_PER_IMAGE;
             self.next_resident = now + interval.max(RESIDENT_INTERVAL);
         }
@@ -316,6 +318,7 @@ impl Recorder {
     /// Lets a process run on untraced, when its events cannot be read or written.
     fn abandon(&mut self, ledger: &Ledger, fault: Option<Fault>) {
         if let Some(mut image) = self.images.get_mut(&ledger.serial()).and_then(Option::take) {
+            self.output.needs_names = true;
             image.rings.detach();
             image.pin_libraries(false, &mut self.output);
             image.note(Note::Lost(1), &mut self.output);
@@ -356,7 +359,8 @@ impl Recorder {
                 ledger.refresh();
             }
             let Some(mut image) = self.close(ledger) else { continue };
-            let ended = Ended { image: image.id, pid: image.pid, time: self.output.clock.now() };
+            let ended = image.ended(&self.output);
+            self.output.needs_names = true;
             self.warnings.extend(inspect::at_detach(&mut image, ledger, &mut self.output));
             image.rings.free_chunks();
             ended.write(End::Detach, &mut self.output.writer);
@@ -386,6 +390,7 @@ impl Recorder {
             self.output.writer.missing(Missing { absence, count, name: Vec::new() });
         }
         self.detach_all(watcher);
+        let needs_names = self.output.needs_names || self.endings.unscanned > 0;
         let Self { output: Output { mut writer, libraries, .. }, endings, mut warnings, .. } = self;
         endings.finish(end_of_root, &mut writer);
         let more = Warning::Launch(launch::Warning::More(self.more_warnings));
@@ -393,7 +398,7 @@ impl Recorder {
         warnings.extend((self.lost > 0).then_some(Warning::LostEvents(self.lost)));
         let images = writer.images();
         // Symbolizing can be slow and may be interrupted, so the events are written first.
-        if writer.flush().is_ok() {
+        if writer.flush().is_ok() && needs_names {
             libraries.symbolize(&mut writer);
         }
         let mut written = Progress { events: writer.events(), bytes: writer.bytes() };

@@ -4,14 +4,19 @@
 //! and misses the cache on each; here neighbours share a small page of slots.
 
 use std::mem;
+use std::ops::Range;
 
 use foldhash::HashMap;
 
 /// How many ids a table can be told to expect at once.
 pub const WARMED_IDS: usize = 32;
 const SLOTS: usize = 64;
-/// How many pages can be found without the directory.
-const RECENT: usize = 256;
+/// The fewest and the most pages that can be found without the directory.
+const RECENT: Range<usize> = 256..1 << 14;
+/// So many empty pages stay, beside one for every four in use. A program soon uses them again.
+const KEPT_EMPTY: usize = 1024;
+/// A table of so many pages fits the processor's cache.
+const CACHED_PAGES: usize = 1024;
 /// No page has this key.
 const NO_KEY: u64 = u64::MAX;
 
@@ -28,6 +33,8 @@ pub struct LiveTable<T> {
     recent: Vec<(u64, u32)>,
     pages: Vec<Page>,
     spare_pages: Vec<u32>,
+    /// How many pages of the directory have no id.
+    empty_pages: usize,
     values: Vec<T>,
     spare_values: Vec<u32>,
 }
@@ -35,7 +42,7 @@ pub struct LiveTable<T> {
 impl<T> Default for LiveTable<T> {
     fn default() -> Self {
         let (directory, recent, pages, spare_pages, values, spare_values) = Default::default();
-        Self { directory, recent, pages, spare_pages, values, spare_values }
+        Self { directory, recent, pages, spare_pages, empty_pages: 0, values, spare_values }
     }
 }
 
@@ -45,15 +52,15 @@ fn split(id: u64) -> (u64, usize) {
     (id & !((SLOTS as u64 - 1) << 4), (id >> 4) as usize % SLOTS)
 }
 
-#[inline(always)]
-fn place_of(key: u64) -> usize {
-    (key >> 10 ^ key) as usize % RECENT
-}
-
 impl<T: Copy> LiveTable<T> {
     #[inline(always)]
+    fn place_of(&self, key: u64) -> usize {
+        (key >> 10 ^ key) as usize & self.recent.len().wrapping_sub(1)
+    }
+
+    #[inline(always)]
     fn find_page(&mut self, key: u64) -> Option<u32> {
-        match self.recent.get(place_of(key)) {
+        match self.recent.get(self.place_of(key)) {
             Some(&(known, page)) if known == key => Some(page),
             _ => self.look_up_page(key),
         }
@@ -61,7 +68,9 @@ impl<T: Copy> LiveTable<T> {
 
     #[inline(never)]
     fn look_up_page(&mut self, key: u64) -> Option<u32> {
-        self.directory.get(&key).copied().inspect(|&page| self.recent[place_of(key)] = (key, page))
+        let (page, place) = (*self.directory.get(&key)?, self.place_of(key));
+        self.recent[place] = (key, page);
+        Some(page)
     }
 
     /// Whether `id` has a value.
@@ -74,6 +83,9 @@ impl<T: Copy> LiveTable<T> {
     /// each other overlap, so this takes far less time than the misses would one by one.
     #[inline(always)]
     pub fn warm(&mut self, ids: impl Iterator<Item = u64>) {
+        if self.directory.len() <= CACHED_PAGES {
+            return;
+        }
         let mut places = [(u32::MAX, 0); WARMED_IDS];
         for (place, (key, slot)) in places.iter_mut().zip(ids.map(split)) {
             *place = (self.find_page(key).unwrap_or(u32::MAX), slot as u32);
@@ -102,6 +114,7 @@ impl<T: Copy> LiveTable<T> {
         if let Some(position) = page.slots[slot].checked_sub(1) {
             return Some(mem::replace(&mut self.values[position as usize], value));
         }
+        self.empty_pages -= usize::from(page.used == 0);
         page.used += 1;
         page.slots[slot] = match self.spare_values.pop() {
             Some(position) => {
@@ -118,22 +131,29 @@ impl<T: Copy> LiveTable<T> {
 
     #[inline(never)]
     fn add_page(&mut self, key: u64) -> u32 {
+        if self.spare_pages.is_empty() && self.empty_pages > KEPT_EMPTY + self.pages.len() / 5 {
+            self.remove_empty_pages();
+        }
         let page = self.spare_pages.pop().unwrap_or_else(|| {
             self.pages.push(Page { slots: [0; SLOTS], used: 0 });
             self.pages.len() as u32 - 1
         });
         self.directory.insert(key, page);
-        self.recent.resize(RECENT, (NO_KEY, 0));
-        self.recent[place_of(key)] = (key, page);
+        self.empty_pages += 1;
+        let length = (2 * self.pages.len()).next_power_of_two().clamp(RECENT.start, RECENT.end);
+        if length != self.recent.len() {
+            self.recent = vec![(NO_KEY, 0); length];
+        }
+        let place = self.place_of(key);
+        self.recent[place] = (key, page);
         page
     }
 
-    /// The page must just have been found.
-    #[inline(never)]
-    fn remove_page(&mut self, key: u64, page: u32) {
-        self.directory.remove(&key);
-        self.recent[place_of(key)].0 = NO_KEY;
-        self.spare_pages.push(page);
+    fn remove_empty_pages(&mut self) {
+        let empty = self.directory.extract_if(|_, page| self.pages[*page as usize].used == 0);
+        self.spare_pages.extend(empty.map(|(_, page)| page));
+        self.recent.fill((NO_KEY, 0));
+        self.empty_pages = 0;
     }
 
     /// Takes the value of `id` out.
@@ -144,9 +164,7 @@ impl<T: Copy> LiveTable<T> {
         let page = &mut self.pages[number as usize];
         let position = mem::take(&mut page.slots[slot]).checked_sub(1)?;
         page.used -= 1;
-        if page.used == 0 {
-            self.remove_page(key, number);
-        }
+        self.empty_pages += usize::from(page.used == 0);
         self.spare_values.push(position);
         Some(self.values[position as usize])
     }
@@ -170,6 +188,18 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn the_pages_of_addresses_that_are_left_behind_are_used_again() {
+        let mut table = LiveTable::default();
+        for turn in 0..100_000_u64 {
+            table.insert(turn << 10, turn);
+            let old = turn.checked_sub(100).filter(|old| old % 1000 != 0);
+            assert_eq!(old.and_then(|old| table.remove(old << 10)), old);
+        }
+        assert!(table.pages.len() < 2 * KEPT_EMPTY && table.iter().count() == 200);
+        assert!((0..100).all(|kept| table.remove((kept * 1000) << 10) == Some(kept * 1000)));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig {

@@ -140,6 +140,25 @@ pub unsafe extern "C" fn wipe_stack(value: usize, bytes: usize) -> usize {
     )
 }
 
+/// How many bytes [`zero`] stores.
+pub const ZEROED_AT_ONCE: usize = 32;
+
+/// # Safety
+/// The bytes must be writable, and of no use to anyone.
+#[inline(always)]
+pub unsafe fn zero(address: usize) {
+    // SAFETY: that is the caller's promise, and every x86-64 processor has SSE2.
+    unsafe {
+        core::arch::asm!(
+            "movups [{0}], {1}",
+            "movups [{0} + 16], {1}",
+            in(reg) address,
+            in(xmm_reg) simd::_mm_setzero_si128(),
+            options(nostack, preserves_flags),
+        )
+    }
+}
+
 /// Asks for a cache line that will soon be written.
 #[inline(always)]
 pub fn prefetch(address: usize) {

@@ -5,6 +5,7 @@ use core::ops::Range;
 use preload::page;
 
 use super::sys;
+use crate::arch;
 
 /// Up to this length every word is stored.
 const SHORT_BYTES: usize = 4096;
@@ -23,19 +24,24 @@ pub unsafe fn clear(range: Range<usize>) {
     }
 }
 
-/// Volatile stores keep the compiler from calling `memset`, which is slow to start.
+/// This must not become a call of `memset`, which is slow to start. The last ones
+/// overlap, which spares a second loop whose length could not be predicted.
 #[inline(always)]
 unsafe fn store(Range { mut start, end }: Range<usize>) {
-    // SAFETY: the caller gives writable, aligned words.
+    // SAFETY: the caller gives writable, aligned words, and each store lies within them.
     unsafe {
-        while start + 32 <= end {
-            (0..4).for_each(|index| (start as *mut u64).add(index).write_volatile(0));
-            start += 32;
+        if start + arch::ZEROED_AT_ONCE > end {
+            while start < end {
+                (start as *mut u64).write_volatile(0);
+                start += 8;
+            }
+            return;
         }
-        while start < end {
-            (start as *mut u64).write_volatile(0);
-            start += 8;
+        while start + arch::ZEROED_AT_ONCE < end {
+            arch::zero(start);
+            start += arch::ZEROED_AT_ONCE;
         }
+        arch::zero(end - arch::ZEROED_AT_ONCE);
     }
 }
 

@@ -169,7 +169,9 @@ fn check(args: Args) -> anyhow::Result<ExitCode> {
         Setup { selection, keep: true, scan: true, no_pools: scrub, ..args.program.setup() };
     let prepared = setup.for_measurement().prepare(&args.command[0], &args.command[1..])?;
     let file = create_trace(args.output.as_deref(), args.force)?;
-    let options = record::Options { scan: true, scrub, ..record::Options::default() };
+    let names_only_leaks = rules.ask_only_for_leaks() && args.output.is_none();
+    let options =
+        record::Options { scan: true, scrub, names_only_leaks, ..record::Options::default() };
     let recording = Recording::for_command(&prepared, &options, file.try_clone()?)?;
     let recorded = match recording.run(Until::CommandEnds(prepared.into()), &mut |_| {}) {
         Err(record::Error::Start(error)) => {

@@ -88,6 +88,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         scan: args.scan,
         // A page map must show the heap as it is.
         scrub: args.scan && !args.no_scrub && !page_map,
+        names_only_leaks: false,
     };
     let bar = ProgressBar::with_draw_target(
         None,

@@ -37,15 +37,18 @@ fn is_program(program: &[u8], name: &str) -> bool {
 }
 
 impl Rules {
+    /// Whether nothing is asked of a process that has lost nothing.
+    pub fn ask_only_for_leaks(&self) -> bool {
+        self.is_brief && self.limits.iter().all(|it| it.stage == Stage::Lost)
+    }
+
     /// Not if every image has been scanned and has lost nothing, which is all that is asked.
     pub(super) fn needs_events(&self, catalog: &Catalog) -> bool {
         let is_clean = |image: &Image| match image.scan {
             Some(_) => image.verdicts.iter().all(|run| run.verdict == Verdict::Reachable),
             None => matches!(image.end, Some((_, End::Exec))),
         };
-        !(self.is_brief
-            && self.limits.iter().all(|it| it.stage == Stage::Lost)
-            && catalog.images().iter().all(is_clean))
+        !(self.ask_only_for_leaks() && catalog.images().iter().all(is_clean))
     }
 
     /// Whether a check can pass without these images. One whose ledger went unread may have run

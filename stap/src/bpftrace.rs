@@ -19,6 +19,7 @@ pub fn fill(template: &str, probed: &Probed) -> String {
     let resources =
         Resource::built_in().map(|(resource, info)| (resource.number().into(), info.name));
     let functions = Function::built_in().map(|(function, name)| (function.0.into(), name));
+    let is_strict = is_strict();
     let places = [
         ("AGENT", format!("{:?}", probed.agent)),
         ("PMDA", format!("{:?}", probed.pmda)),
@@ -26,7 +27,9 @@ pub fn fill(template: &str, probed: &Probed) -> String {
         ("NAME_RESOURCES", map("@resource", resources.collect())),
         ("NAME_FUNCTIONS", map("@function", functions.collect())),
         ("NAME_PDUS", map("@pdu", KINDS.iter().map(|kind| (kind.number, kind.name)).collect())),
-        ("DISCARD", if warns_of_unused_results() { "_ = " } else { "" }.into()),
+        ("DISCARD", if is_strict { "_ = " } else { "" }.into()),
+        ("READ_PID_1", read_pid("$1", is_strict)),
+        ("READ_PID_2", read_pid("$2", is_strict)),
         ("DECIMAL_IDS", has_decimal_ids("arg0")),
         ("IS_FLOW", is_flow("arg0")),
         ("PRINT_RECV", print_pdu("Recv")),
@@ -37,8 +40,32 @@ pub fn fill(template: &str, probed: &Probed) -> String {
         .fold(text, |text, (place, value)| text.replace(&format!("{{{{{place}}}}}"), value))
 }
 
-/// Whether the bpftrace that is installed does. Old ones refuse an assignment from `delete`.
-fn warns_of_unused_results() -> bool {
+/// Statements that put the number in a parameter into `@only`, or 0 if it is left out.
+fn read_pid(parameter: &str, is_strict: bool) -> String {
+    const DIGITS: usize = 8;
+    if !is_strict {
+        return format!("@only = {parameter};");
+    }
+    // The first text makes the variable long enough for every index.
+    format!(
+        "$digits = \"{:DIGITS$}\";
+    $digits = str({parameter});
+    $number = (int64)0;
+    for ($index : 0..{DIGITS}) {{
+        $digit = (int64)$digits[$index] - {};
+        if ($digit < 0) {{
+            break;
+        }}
+        $number = $number * 10 + $digit;
+    }}
+    @only = (uint32)$number;",
+        "", b'0'
+    )
+}
+
+/// Whether the bpftrace that is installed warns of an unused result, and of a missing parameter that
+/// is not read as text. Old ones refuse the forms that avoid that.
+fn is_strict() -> bool {
     let said = Command::new("bpftrace").arg("--version").output().map(|it| it.stdout);
     let said = String::from_utf8_lossy(said.as_deref().unwrap_or_default());
     let numbers = said.split(['v', '.']).skip(1).map_while(|it| it.trim().parse::<u32>().ok());

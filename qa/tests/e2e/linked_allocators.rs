@@ -291,7 +291,9 @@ fn an_unknown_allocator_is_refused_in_a_stripped_file_too() {
         rustc.args(flags).arg(qa::source("qa/programs/linked/unknown.rs")).succeed();
         scratch.command(scratch.path("rust"))
     };
-    is_refused(&scratch, &rust(&[]), "allocator-unsupported");
+    for memory in ["mapped", "array", "raw"] {
+        is_refused(&scratch, &rust(&["-O", "--cfg", memory]), "allocator-unsupported");
+    }
     is_refused(&scratch, &scratch.program("linked/unknown.c", &["-s"]), "allocator-unsupported");
     for on_libc in ["plain", "counting"] {
         assert_eq!(check(&scratch, &rust(&["--cfg", on_libc])).output.status.code(), LEAKS);

@@ -166,20 +166,19 @@ pub fn prefetch(address: usize) {
     unsafe { simd::_mm_prefetch(address as *const i8, simd::_MM_HINT_T0) }
 }
 
-/// Whether some code seems to make the system call `exit_group` itself: it has `syscall` soon after
-/// an instruction that loads the call's number into `eax` or `rax`.
-pub fn has_exit_call(code: &[u8]) -> bool {
-    const NUMBER: [u8; 4] = (libc::SYS_exit_group as u32).to_le_bytes();
-    const MAX_DISTANCE: usize = 24;
+/// Whether some code seems to make a system call itself: it has `syscall` within `distance` bytes
+/// after an instruction that loads the call's number into `eax` or `rax`.
+pub fn has_system_call(code: &[u8], number: i64, distance: usize) -> bool {
+    let number = (number as u32).to_le_bytes();
     let mut rest = code;
     // SAFETY: `memchr` reads only within the slice.
-    let find = |it: &[u8]| unsafe { libc::memchr(it.as_ptr().cast(), NUMBER[0].into(), it.len()) };
+    let find = |it: &[u8]| unsafe { libc::memchr(it.as_ptr().cast(), number[0].into(), it.len()) };
     while let found @ 1.. = find(rest).addr() {
         let (before, after) =
             code.split_at_checked(found - code.as_ptr().addr()).unwrap_or_default();
-        if after.first_chunk() == Some(&NUMBER)
+        if after.first_chunk() == Some(&number)
             && matches!(before, [.., 0xb8] | [.., 0xc7, 0xc0])
-            && after.windows(2).take(MAX_DISTANCE).any(|pair| matches!(pair, [0x0f, 0x05]))
+            && after.windows(2).take(distance).any(|pair| matches!(pair, [0x0f, 0x05]))
         {
             return true;
         }

@@ -59,7 +59,8 @@ fn may_exit_by_itself(program: Object<'_>) -> bool {
         let length = code.end.wrapping_sub(code.start);
         // SAFETY: the loader has mapped the segment, and it may be read.
         let bytes = || unsafe { core::slice::from_raw_parts(code.start as *const u8, length) };
-        length <= MAX_SEARCHED_CODE_BYTES && arch::has_exit_call(bytes())
+        length <= MAX_SEARCHED_CODE_BYTES
+            && arch::has_system_call(bytes(), libc::SYS_exit_group, 24)
     };
     // A sanitizer's runtime exits so only after a report, and a traced program cannot trace its child.
     program.define(GO_MARKER).is_some()

@@ -21,7 +21,7 @@ use resource::{Gap, Gaps};
 use self::files::ObjectFile;
 use self::signs::{
     Found, allocator_of, has_unknown_allocator, is_like_allocator, is_suspect_library,
-    takes_own_memory,
+    may_replace_rusts, takes_own_memory,
 };
 use self::survey::Survey;
 use crate::store::live::linked_heap;
@@ -49,6 +49,7 @@ pub unsafe fn start(wanted: LinkedAllocator) -> Outcome {
                 wanted == LinkedAllocator::Patch
                     || is_like_allocator(object)
                     || takes_own_memory(object)
+                    || may_replace_rusts(object)
             }
             _ => is_suspect_library(object),
         };

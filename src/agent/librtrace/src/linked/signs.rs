@@ -1,6 +1,8 @@
 //! The signs by which an object is known to have an allocator: its imports, texts and symbols.
 
 use core::ffi::CStr;
+use core::ops::Range;
+use core::slice;
 
 use allocators::entry_points::{self, MIMALLOC_PREFIXES, TCMALLOC_PREFIXES};
 use allocators::signature;
@@ -11,6 +13,7 @@ use preload::object::Object;
 
 use super::elf;
 use super::files::{self, ObjectFile};
+use crate::arch;
 use crate::store::live::heap_sizes;
 
 /// Each of the known ones has a cache for each thread, and gives pages back.
@@ -26,18 +29,35 @@ fn has_thread_locals(object: Object<'_>) -> bool {
 pub fn takes_own_memory(object: Object<'_>) -> bool {
     let imports_any = |names: &[&CStr]| names.iter().any(|name| object.imports(name));
     if object.imports(c"malloc") {
-        // Rust's standard library calls `mmap64`, and `malloc` too whatever the global allocator.
+        // `mmap64` is no sign then, since every Rust program calls it.
         has_thread_locals(object) && !object.imports(c"calloc") && imports_any(&[c"mmap", c"sbrk"])
     } else {
         imports_any(&[c"mmap", c"mmap64", c"sbrk"])
     }
 }
 
+/// Whether its imports are those of Rust's standard library with another global allocator. That library
+/// calls `mmap64` and `malloc` whatever the allocator, and `calloc` only for its default one.
+pub fn may_replace_rusts(object: Object<'_>) -> bool {
+    has_thread_locals(object) && object.imports(c"mmap64") && !object.imports(c"calloc")
+}
+
+/// Whether it has memory to serve from that no import shows: a large array, or its own system call.
+fn has_hidden_memory(object: Object<'_>) -> bool {
+    const LARGE_BYTES: u64 = 64 << 10;
+    let mut segments = object.program_headers().unwrap_or_default().iter();
+    // SAFETY: the segment is mapped, and the caller keeps its object loaded.
+    let bytes = |code: Range<usize>| unsafe { slice::from_raw_parts(code.start as _, code.len()) };
+    segments.any(|it| {
+        it.p_type == libc::PT_LOAD && it.p_memsz.saturating_sub(it.p_filesz) >= LARGE_BYTES
+    }) || object.code().any(|code| arch::has_system_call(bytes(code), libc::SYS_mmap, 48))
+}
+
 /// Whether a library's imports leave that open.
 pub fn may_have_allocator(library: Object<'_>) -> bool {
     has_thread_locals(library)
         && !is_own_library(library.path().to_bytes())
-        && (is_like_allocator(library) || takes_own_memory(library))
+        && (is_like_allocator(library) || takes_own_memory(library) || may_replace_rusts(library))
 }
 
 /// No library may be being unloaded.
@@ -91,8 +111,11 @@ pub fn allocator_of(
     let judge = |constants| {
         let is_rust = || signature::is_rust(constants, &mut search);
         let Some(known) = signature::allocator_in(constants, &mut search) else {
-            // Rust's default allocator is the only caller of `calloc` in its standard library.
-            let is_replaced = !object.imports(c"calloc") && takes_own_memory(object) && is_rust();
+            // A global allocator with no memory of its own can only pass its calls on to libc.
+            let is_replaced = !object.imports(c"calloc")
+                && is_rust()
+                && (takes_own_memory(object)
+                    || may_replace_rusts(object) && has_hidden_memory(object));
             return is_replaced.then_some(Found::Heap(Allocator::Other));
         };
         let is_pool = !is_program && object.imports(c"malloc") && !is_rust();

@@ -39,7 +39,13 @@ pub fn ledger() -> Option<&'static LedgerMemory> {
 /// Whether a module's events count.
 #[inline]
 pub fn counts(module: Module) -> bool {
-    ledger().is_some_and(|ledger| Modules(ledger.header.control.modules.get()).contains(module))
+    counting(module).is_some()
+}
+
+/// The ledger, if they do.
+#[inline(always)]
+pub fn counting(module: Module) -> Option<&'static LedgerMemory> {
+    ledger().filter(|ledger| Modules(ledger.header.control.modules.get()).contains(module))
 }
 
 /// Whether the caller is a child that runs in its parent's memory.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod detour;
+pub mod hash;
 pub mod hold;
 pub mod killed;
 pub mod layout;

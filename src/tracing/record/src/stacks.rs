@@ -1,6 +1,7 @@
 //! From the changing stack of each ring to the trace's tree of stacks.
 
 use foldhash::HashMap;
+use ledger::hash::mix;
 use ledger::layout::{Frame, FrameKind, PythonFunction};
 use ledger::record::{CACHED_STACKS, CopiedWord};
 use processes::NamespacePid;
@@ -74,13 +75,6 @@ pub struct Stacks {
     callers: HashMap<StackId, Caller>,
     /// By [`Level::hash`], so that an event costs one look-up however many of its frames changed.
     by_hash: HashMap<u64, StackId>,
-}
-
-#[inline(always)]
-fn mix(hash: u64, frame: u64) -> u64 {
-    const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
-    let product = u128::from(hash ^ frame ^ FACTOR) * u128::from(FACTOR);
-    product as u64 ^ (product >> 64) as u64
 }
 
 impl Stacks {
@@ -157,7 +151,7 @@ impl Stacks {
         for (level, frame) in
             added.iter_mut().zip(frames.iter().map(|&frame| u64::from_ne_bytes(frame)))
         {
-            hash = if Frame(frame).is_own() { hash } else { mix(hash, frame) };
+            hash = if Frame(frame).is_own() { hash } else { mix(!hash, frame) };
             *level = Level { frame, hash, stack: StackId::NONE };
         }
         (ring.length, ring.truncated) = (length, truncated);

@@ -6,13 +6,12 @@
 use core::ffi::{c_int, c_void};
 use core::mem::{MaybeUninit, transmute};
 
-use ledger::layout::LedgerMemory;
-use resource::{Function, Module, Modules};
+use resource::{Function, Module};
 
 use crate::base::once::Once;
 use crate::event::python;
 use crate::image::types::function;
-use crate::lifecycle;
+use crate::lifecycle::counting;
 use crate::store::live::linked_heap;
 use crate::store::python::interpreter;
 
@@ -44,12 +43,6 @@ struct Domain {
 #[unsafe(link_section = ".bss.tables")]
 static DOMAINS: Once<[MaybeUninit<Domain>; 2]> = Once::new([const { MaybeUninit::zeroed() }; 2]);
 
-#[inline(always)]
-fn counting() -> Option<&'static LedgerMemory> {
-    lifecycle::ledger()
-        .filter(|it| Modules(it.header.control.modules.get()).contains(Module::Python))
-}
-
 impl Domain {
     /// # Safety
     /// `block` must be null, or what the real allocator has just given for this request.
@@ -57,7 +50,7 @@ impl Domain {
     unsafe fn count(&self, function: Function, requested: usize, block: usize) -> usize {
         // pymalloc leaves a request for nothing to `malloc` too.
         let is_own = requested <= self.limit && (requested != 0 || self.limit != PYMALLOC_LIMIT);
-        if let Some(ledger) = counting().filter(|_| is_own && block != 0) {
+        if let Some(ledger) = counting(Module::Python).filter(|_| is_own && block != 0) {
             let size =
                 (requested.max(1).wrapping_sub(1) | self.unit.wrapping_sub(1)).wrapping_add(1);
             // SAFETY: the allocator rounds the size up at least as far.
@@ -86,7 +79,8 @@ unsafe extern "C" fn realloc(domain: &Domain, old: usize, size: usize) -> usize 
     let function = domain.functions[2];
     // SAFETY: the arguments are the interpreter's, and a block that could not be resized is still its.
     unsafe {
-        let held = counting().and_then(|ledger| python::release(ledger, function, old));
+        let held =
+            counting(Module::Python).and_then(|ledger| python::release(ledger, function, old));
         match ((domain.real.realloc)(domain.real.context, old, size), held) {
             (0, Some(held)) => {
                 domain.count(function, held, old);
@@ -102,7 +96,8 @@ unsafe extern "C" fn realloc(domain: &Domain, old: usize, size: usize) -> usize 
 unsafe extern "C" fn free(domain: &Domain, block: usize) {
     // SAFETY: the arguments are the interpreter's.
     unsafe {
-        counting().and_then(|ledger| python::release(ledger, domain.functions[3], block));
+        counting(Module::Python)
+            .and_then(|ledger| python::release(ledger, domain.functions[3], block));
         (domain.real.free)(domain.real.context, block);
     }
 }

@@ -26,7 +26,7 @@ fn counts() -> bool {
 
 /// The ledger, if this module counts.
 fn counting() -> Option<&'static LedgerMemory> {
-    lifecycle::ledger().filter(|_| counts())
+    lifecycle::counting(Module::ShmPosix)
 }
 
 /// The whole pages that the kernel maps or unmaps for these arguments.
@@ -131,7 +131,7 @@ wrap! {
     fn mremap(old: *mut c_void, old_length: usize, length: usize, flags: c_int, target: *mut c_void) -> *mut c_void, fails MinusOne = |real| {
         let (function, arrival) = (function!("mremap"), mappings::next_arrival());
         let before = counting().map(|ledger| (ledger, mappings::resource_at(old as u64)));
-        let new = real(old, old_length, length, flags, target);
+        let new = python::memory::unmapping(old.addr(), old_length, || real(old, old_length, length, flags, target));
         match before {
             None => {}
             Some(_) if new == libc::MAP_FAILED => refused(function, old, length),

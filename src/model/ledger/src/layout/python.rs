@@ -1,6 +1,7 @@
 //! What a ledger says of the Python interpreter in its process.
 
 use super::words::Text;
+use crate::hash::mix;
 
 /// What the agent has found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,10 +38,7 @@ impl<'a> PythonFunction<'a> {
         let (words, rest) = self.0.as_chunks();
         let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
         let words = words.iter().map(|&word| u64::from_le_bytes(word)).chain([last]);
-        let hash = words.fold(0x243f_6a88_85a3_08d3, |hash: u64, word| {
-            let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-            product as u64 ^ (product >> 64) as u64
-        });
+        let hash = words.fold(0x243f_6a88_85a3_08d3, mix);
         (hash >> (64 - Self::KEY_BITS)).max(1)
     }
 

@@ -5,10 +5,11 @@
 
 use cpython::layout::Chain;
 use cpython::lines;
+use ledger::hash::mix;
 use ledger::layout::{Frame, PythonFunction};
 
 use super::memory::{Memory, Span};
-use crate::base::buffer::{Buffer, mix};
+use crate::base::buffer::Buffer;
 
 const CACHED_LINES: usize = 4096;
 /// Makes a word's share of a hash depend on its place.

@@ -11,6 +11,7 @@ use cpython::layout::Layout;
 use ledger::layout::{self, LedgerMemory};
 use preload::c_library;
 use preload::object::Object;
+use resource::{Module, Modules};
 
 use crate::base::arena::{self, Zeroed};
 use crate::count::local::local;
@@ -92,9 +93,12 @@ pub fn after_fork(child: &LedgerMemory) {
 #[inline(never)]
 fn adopt(ledger: &LedgerMemory, object: Object<'_>, is_lasting: bool) {
     let (is_off, found) = (ARE_FRAMES_OFF.load(Relaxed), Interpreter::of(object, is_lasting));
-    let state = match found.is_some() || is_off {
-        true => layout::Interpreter::Known,
-        false => layout::Interpreter::Unknown,
+    let counts_objects = Modules(ledger.header.control.modules.get()).contains(Module::Python);
+    let state = match found {
+        Some(_) => layout::Interpreter::Known,
+        // Nothing is asked of it, so there is nothing to warn of.
+        None if is_off && !counts_objects => layout::Interpreter::Absent,
+        None => layout::Interpreter::Unknown,
     };
     STATE.store(state as u8, Relaxed);
     ledger.header.status.interpreter.set(state as u64);

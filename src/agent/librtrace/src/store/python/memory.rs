@@ -1,7 +1,8 @@
 //! Reading the interpreter's memory without ever faulting.
 //!
 //! No pointer is trusted: a greenlet that is being switched, or a signal, can catch the frames in any
-//! state. So each page is proven readable first, and that proof lasts until `munmap` takes the page.
+//! state. So each page is proven readable first, and that proof lasts until `munmap` or `mremap` takes
+//! the page. libc gives pages back unseen, but only freed ones, to which no running frame leads.
 //!
 //! Finalization frees the frames of daemon threads, which may be running C code. No read begins after
 //! it has, and its calls of `munmap` wait for those that began before.

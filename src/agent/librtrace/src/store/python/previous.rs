@@ -4,12 +4,12 @@
 //! are known by the few words that led to them. Their code objects are still the same ones, since
 //! compiling would have been such an event itself.
 
+use ledger::hash::mix;
 use unwind::MAX_FRAMES;
 
 use super::code::Lines;
 use super::frames;
 use super::memory::{Memory, Seen};
-use crate::base::buffer::mix;
 
 /// How many frames may have returned, for the rest to be recognised.
 const MAX_RETURNS: usize = 6;

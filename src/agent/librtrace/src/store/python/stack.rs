@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use ledger::hash::mix;
 use ledger::layout::PythonFunction;
 use unwind::{Capture, MAX_FRAMES, STACK_CACHE_SIZE};
 
@@ -10,7 +11,6 @@ use super::memory::Memory;
 use super::previous::Previous;
 use super::{frames, interpreter};
 use crate::base::arena::Zeroed;
-use crate::base::buffer::mix;
 
 const SENT_FUNCTIONS: usize = 1024;
 /// A stack can have this many of the numbers.

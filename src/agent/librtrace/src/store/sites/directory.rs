@@ -1,12 +1,12 @@
 //! Finding the site of a stack, making new sites, and evicting those that hold nothing.
 
+use ledger::hash::mix;
 use ledger::layout::{Frame, LedgerMemory, MAX_SITE_DEPTH};
 use resource::Amount;
 
 use super::private::{self, Table};
 use super::{entries, examples, index, totals};
 use crate::base::arena;
-use crate::base::buffer::mix;
 use crate::image::types::{Event, Site};
 use crate::store::libraries::{self, Captured};
 use crate::store::python::FunctionBuffer;

@@ -8,12 +8,12 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::fence;
 
+use ledger::hash::mix;
 use ledger::layout::{FRAMES, Frame, FrameRun, LedgerMemory, SITES, Site, Source};
 use resource::{Amount, Function, Resource};
 
 use super::private::{self, FIRST_OWN, Table};
 use super::runs::BLOCK;
-use crate::base::buffer::mix;
 use crate::image::{current, reserve};
 use crate::store::libraries;
 

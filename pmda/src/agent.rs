@@ -45,9 +45,10 @@ impl Member<'_> {
         }
     }
 
-    fn labels(&self) -> String {
+    fn labels(&self, model: &Model) -> String {
         let resource = self.custom.map(|custom| custom.name.as_str());
-        Labels { pid: self.pid, program: self.program, resource, ..Labels::default() }.to_json()
+        let (pid, program, container) = (self.pid, self.program, model.container(self.pid));
+        Labels { pid, program, container, resource, ..Labels::default() }.to_json()
     }
 }
 
@@ -180,9 +181,11 @@ impl Agent for Rtrace {
             Some(Members::Kills) => kills::labels(&self.model),
             Some(Members::Leaks) => self.leaks(client).labels(),
             Some(Members::Profile(part)) => self.profile.labels(part, self.sees_profile(client)),
-            Some(members) => {
-                self.members(members).iter().map(|member| (member.id, member.labels())).collect()
-            }
+            Some(members) => self
+                .members(members)
+                .iter()
+                .map(|member| (member.id, member.labels(&self.model)))
+                .collect(),
             None => Vec::new(),
         }
     }

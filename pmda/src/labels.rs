@@ -9,6 +9,8 @@ pub struct Labels<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module: Option<&'a str>,

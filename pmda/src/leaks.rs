@@ -37,7 +37,8 @@ impl View<'_> {
             let (program, resource) =
                 (escape(&verdict.program), escape(verdict.resource.name.as_bytes()));
             let (program, resource) = (Some(&*program), Some(&*resource));
-            (*id, Labels { program, resource, ..Labels::default() }.to_json())
+            let container = self.model.container(verdict.pid.map(|pid| pid.cast_signed()));
+            (*id, Labels { program, container, resource, ..Labels::default() }.to_json())
         };
         self.model.leaks().all.iter().map(labels).collect()
     }

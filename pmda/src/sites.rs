@@ -41,8 +41,9 @@ impl<'a> View<'a> {
 
     pub fn labels(&self) -> Vec<(i32, String)> {
         let each = self.entries().flat_map(|(exported, entry)| {
+            let (pid, container) = (exported.pid, self.model.container(exported.pid));
             let labels =
-                Labels { pid: exported.pid, program: Some(&exported.program), ..Labels::default() };
+                Labels { pid, program: Some(&exported.program), container, ..Labels::default() };
             entry.instances().map(move |instance| (instance.id, labels.to_json()))
         });
         each.collect()

@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 pub mod allocators;
+pub mod attaches;
 mod command;
 mod golden;
 pub mod graphs;

@@ -104,6 +104,8 @@ impl Scratch {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Cmd {
         let cmd = Cmd::new(program.as_ref(), self.dir())
             .env("RTRACE_DIR", self.ledger_dir())
+            // Those of other tests are on this host too.
+            .env("RTRACE_CONTAINERS", "off")
             .env("LC_ALL", "C");
         match self.user {
             Some(id) => cmd.user(id).env("HOME", self.dir()),

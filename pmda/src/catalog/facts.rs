@@ -255,6 +255,11 @@ pub fn all() -> Vec<Entry> {
                 "The part of rtrace.process.resident.other_anon.bytes that lies in the allocator's \
                  mappings. It is no leak, and rtrace stat -p PID gives the remedy. A value that is \
                  slow to find comes at a later fetch.";
+            33 "attached" NUMBER Ledger(|process| Number(process.snapshot.is_attached.into())),
+                "whether the agent came to each process when it was running"
+                "1 after rtrace attach, and in the children that the process then forks. Their \
+                 rtrace.memory.live is an estimate of what was held then, plus the exact change \
+                 since, and their sites hold only what was acquired since.";
         }
         Control 0 {
             0 "level" TEXT Control(Setting::Level),

@@ -104,7 +104,7 @@ impl Model {
             kills: Kills::default(),
             heaps: HeapMeter::default(),
             rounds: Rounds::new(),
-            watcher: Watcher::new(&directory),
+            watcher: Watcher::new(&directory).with_containers(),
             directory,
             images: Vec::new(),
             visible: Vec::new(),
@@ -337,6 +337,12 @@ impl Model {
     /// The processes of the last refresh, by pid.
     pub fn processes(&self) -> impl Iterator<Item = (i32, &Process)> {
         self.visible.iter().map(|&(pid, index)| (pid, &*self.images[index].1))
+    }
+
+    /// The container of one of those.
+    pub fn container(&self, pid: Option<i32>) -> Option<String> {
+        let place = self.visible.binary_search_by_key(&pid?, |&(pid, _)| pid).ok()?;
+        self.images[self.visible[place].1].1.container()
     }
 
     /// The pid and the figures of each of those that counts a resource. A fetch asks for one

@@ -21,6 +21,8 @@ pub struct Process {
     pub(super) own_pid: NamespacePid,
     /// The user who owns its ledger.
     pub(super) uid: u32,
+    /// The mount namespace in which that was found, if not in the PMDA's directory.
+    namespace: Option<u64>,
     pub command: String,
     pub program: String,
     /// How many traced images this one's process had before it.
@@ -48,6 +50,7 @@ impl Process {
             pid: None,
             own_pid: image.pid,
             uid: ledger.uid(),
+            namespace: ledger.namespace(),
             command: escape(&image.command),
             summed_as: summed_as(&program),
             program,
@@ -64,6 +67,12 @@ impl Process {
 
     pub(super) fn host_pid(&self) -> Option<HostPid> {
         Some(HostPid::new(self.pid?.cast_unsigned()))
+    }
+
+    /// Its container, by what its control group tells, or else by its mount namespace.
+    pub(super) fn container(&self) -> Option<String> {
+        let named = self.host_pid()?.container().map(|name| escape(name.as_bytes()));
+        named.or_else(|| Some(format!("mnt:[{}]", self.namespace?)))
     }
 
     /// Its soft limit on descriptors, if it counts them.

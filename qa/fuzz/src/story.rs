@@ -58,6 +58,7 @@ impl Story<'_> {
             modules: Modules(script.number()),
             inherited: vec![(resource(script), held)],
             resources: script.pick(&[None, Some(Resource::BUILT_IN)]),
+            is_attached: false,
         };
         self.image = self.writer.start(self.time, start);
         self.images.push(self.image);

@@ -8,6 +8,7 @@ mod added_resources;
 mod agent_file;
 mod allocator_exports;
 mod allocators;
+mod attach;
 mod demangling;
 mod descriptors;
 mod diff;

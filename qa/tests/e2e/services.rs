@@ -111,26 +111,46 @@ fn a_process_in_a_container_appears_under_its_host_pid() {
     scratch.stat_pid(pid).complete().only().has("memory", &[("live.count", 31)]);
 }
 
+/// podman, with the program `name` alone in its root. The scratch's ledgers are in `/run/rtrace`.
+fn podman(scratch: &Scratch, name: &str, flags: impl IntoIterator<Item = String>) -> Cmd {
+    scratch.shell("mkdir root; cp -L --parents /lib/x86_64-linux-gnu/libc.so.6 /lib64/ld-linux-x86-64.so.2 root").succeed();
+    scratch.compile(&format!("{name}.c"), &format!("root/{name}"), &[]);
+    let script = r#"mount -t tmpfs none /run; mkdir /run/rtrace; mount --bind "$RTRACE_DIR" /run/rtrace
+        mount -t tmpfs none /dev/shm; mount -t tmpfs none /var/lib; mount -t cgroup2 none /sys/fs/cgroup
+        exec podman --storage-driver vfs --runtime crun --cgroup-manager cgroupfs --events-backend none \
+            run -i --rm --cgroups=disabled --network=none --ulimit nofile=1024 --ulimit nproc=1024 \
+            --pidfile "$PWD/pid" "$@""#;
+    let podman = scratch.command("unshare").args(["-m", "sh", "-ec", script, "sh"]).args(flags);
+    podman.arg("--rootfs").arg(scratch.path("root")).arg(format!("/{name}"))
+}
+
+fn podmans_pid(scratch: &Scratch) -> u32 {
+    wait_for("the pid", || fs::read_to_string(scratch.path("pid")).ok()?.parse().ok())
+}
+
+#[test]
+#[ignore = "needs podman"]
+fn an_attach_from_the_host_names_a_leak_in_podman() {
+    let scratch = Scratch::with_install("stage");
+    require!(qa::is_root() && can_unshare(&scratch), "it takes root and namespaces");
+    let container = qa::attaches::start(&podman(&scratch, "busy", []).arg("leak"));
+    crate::attach::names_the_leak(&scratch, podmans_pid(&scratch));
+    qa::attaches::assert_right(container);
+}
+
 #[test]
 #[ignore = "needs podman"]
 fn podman_runs_a_container_with_the_drop_in_under_its_default_filter() {
     let scratch = Scratch::with_install("stage");
     require!(qa::is_root() && can_unshare(&scratch), "it takes root and namespaces");
-    scratch.shell("mkdir root; cp -L --parents /lib/x86_64-linux-gnu/libc.so.6 /lib64/ld-linux-x86-64.so.2 root").succeed();
-    scratch.compile("puppet.c", "root/puppet", &[]);
-    let script = r#"mount -t tmpfs none /run; mkdir /run/rtrace; mount --bind "$RTRACE_DIR" /run/rtrace
-        mount -t tmpfs none /dev/shm; mount -t tmpfs none /var/lib; mount -t cgroup2 none /sys/fs/cgroup
-        exec podman --storage-driver vfs --runtime crun --cgroup-manager cgroupfs --events-backend none \
-            run -i --rm --cgroups=disabled --network=none --ulimit nofile=1024 --ulimit nproc=1024 \
-            --pidfile "$PWD/pid" "$@" --rootfs "$PWD/root" /puppet"#;
     let flags = |key, flag| {
         drop_in(&scratch, "container.conf", key).into_iter().map(move |it| format!("{flag}={it}"))
     };
-    let podman = scratch.command("unshare").args(["-m", "sh", "-ec", script, "sh"]);
-    let podman = podman.args(flags("Volume=", "--volume")).args(flags("Environment=", "--env"));
+    let flags = flags("Volume=", "--volume").chain(flags("Environment=", "--env"));
+    let podman = podman(&scratch, "puppet", flags);
     let (pmcd, container) = (Pmcd::start(&scratch), start_puppet(&podman, &["leak 31 56"]));
 
-    let pid = wait_for("the pid", || fs::read_to_string(scratch.path("pid")).ok()?.parse().ok());
+    let pid = podmans_pid(&scratch);
     assert!(fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("Seccomp:\t2"));
     assert_eq!(pmcd.of_process("rtrace.memory.live.count", pid), Some(31));
     let stat = scratch.report(&["stat", "-p", &pid.to_string()], None);
@@ -140,9 +160,10 @@ fn podman_runs_a_container_with_the_drop_in_under_its_default_filter() {
 
 #[test]
 #[ignore = "boots a guest"]
-fn systemd_runs_a_hardened_unit_with_the_drop_in() {
+fn a_hardened_unit_counts_with_the_drop_in_and_after_an_attach() {
     let scratch = Scratch::with_install("stage");
     scratch.compile("puppet.c", "puppet", &[]);
+    scratch.compile("busy.c", "busy", &[]);
     let guest =
         scratch.command(qa::source("qa/guest")).arg("run").arg(qa::source("qa/systemd-scenario"));
     let output = guest.timeout(3 * qa::DEADLINE).succeed();
@@ -154,9 +175,11 @@ fn systemd_runs_a_hardened_unit_with_the_drop_in() {
     let service =
         stat.complete().only().has("memory", &[("live.count", 31), ("live.bytes", 31 * 56)]);
     assert_eq!(service.name(), "puppet");
+    let verdict = fs::read_to_string(scratch.path("verdict")).unwrap();
+    assert!(verdict.contains(&qa::marked_line("busy.c", "lose")), "{verdict}");
 }
 
-fn only_child(scratch: &Scratch, parent: u32) -> u32 {
+pub fn only_child(scratch: &Scratch, parent: u32) -> u32 {
     let children = scratch.command("pgrep").args(["-P", &parent.to_string()]).succeed();
     children.stdout.trim().parse().unwrap()
 }

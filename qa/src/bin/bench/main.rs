@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attach;
 mod check;
 mod compare;
 mod fetch;
@@ -36,6 +37,7 @@ const SECTIONS: &[Section] = &[
     ("open", "The cost of an open and close pair", overhead::open),
     ("memcpy", "The cost of counting a copy", transfer::memcpy),
     ("start", "The cost of a new process", overhead::start),
+    ("attach", "The pause of an attach, and the cost afterwards", attach::attach),
     ("fetch", "A fetch of ten metrics through pmcd", fetch::fetch),
     ("stuck", "The slowest fetch beside a hung process and a huge one", fetch::stuck),
     ("snapshot", "A snapshot of 4,000 sites, beside one of a single site", snapshot::snapshot),

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attach;
 mod cpython;
 mod gate;
 mod glib;
@@ -46,6 +47,8 @@ const SECTIONS: &[(&str, &str, Work)] = &[
     ("glib", "GLib's installed tests", Work::Alone(glib::compare)),
     ("gate", "The leak gate on three real test suites", Work::Alone(gate::on_suites)),
     ("graphs", "The leak gate on 1,000 generated programs", Work::Alone(graphs::compare)),
+    ("attach", "Attaches to programs at work", Work::Alone(attach::to_each)),
+    ("kills", "rtrace killed at 200 points of an attach", Work::Alone(attach::killed)),
     ("unread", "100,000 short processes and no reader", Work::Alone(processes::unread)),
     (
         "tables",

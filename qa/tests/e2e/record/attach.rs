@@ -113,9 +113,7 @@ fn a_process_without_the_agent_is_refused() {
     let mut bare = scratch.program("puppet.c", &[]).spawn();
     bare.expect_line("ready");
     let output = recorder(&scratch, bare.pid()).output();
-    assert!(
-        !output.says("does not have the agent").status.success() && !scratch.path("t").exists()
-    );
+    assert!(!output.says("is not counted").status.success() && !scratch.path("t").exists());
 }
 
 #[test]

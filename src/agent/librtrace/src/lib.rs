@@ -37,6 +37,9 @@ mod linked;
 // Starting an image after exec or fork. Only the layers above this may cause that.
 mod lifecycle;
 
+// The same in a process that was already running, and its end there.
+mod late_start;
+
 // The path that every event takes.
 mod event;
 

@@ -1,4 +1,4 @@
-//! The start of a process image, after exec or after fork, and the end of a thread.
+//! The start of a process image, after exec, fork or an attach, and the end of a thread.
 
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -28,7 +28,11 @@ const HEREDITARY: Gaps = Gaps::OF_LINKED_ALLOCATOR
     .with(Gap::OwnAllocator)
     .with(Gap::AllocatorEntries)
     .with(Gap::DeepBind)
+    .with(Gap::Unwrapped)
     .with(Gap::BadSetting);
+
+/// Unlike the claim, this survives a fork.
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 
 /// The ledger, which the first call in a process image makes. `None` means not to count.
 #[inline]
@@ -70,16 +74,21 @@ fn begin() -> Option<&'static LedgerMemory> {
 
 #[inline(never)]
 fn claim_and_begin() -> Option<&'static LedgerMemory> {
-    /// Unlike the claim, this survives a fork.
-    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
     if !current::claim() {
         return current::ledger();
+    } else if current::is_dormant() {
+        return stay_dormant();
     }
     let is_child = HAS_BEGUN.swap(true, Relaxed);
     // A handler that left by `siglongjmp` would leave the child claimed, and never counted.
     let _blocked = is_child.then(SignalsBlocked::new);
     let (ledger, elder_siblings) =
         if is_child { begin_child(current::inherited()?)? } else { (begin_program()?, 0) };
+    Some(open(ledger, elder_siblings))
+}
+
+/// Has events counted in a new ledger.
+pub fn open(ledger: &'static LedgerMemory, elder_siblings: u64) -> &'static LedgerMemory {
     current::set(ledger);
     heap_sizes::open_fast_path();
     linked_heap::open_fast_path();
@@ -87,21 +96,67 @@ fn claim_and_begin() -> Option<&'static LedgerMemory> {
     if sweep::is_due(id, elder_siblings) {
         sweep::remove_dead(id);
     }
-    Some(ledger)
+    ledger
+}
+
+/// A child of a detached process counts nothing, but may be attached to later.
+#[cold]
+fn stay_dormant() -> Option<&'static LedgerMemory> {
+    let ledger = current::inherited()?;
+    // The fork may have come while the parent was being attached to or detached.
+    draft::leave_file(ledger);
+    draft::drop_parents_lock();
+    after_fork(Fork { parent: ledger, child: ledger });
+    None
+}
+
+/// Has the agent hear of forks and of the ends of threads.
+///
+/// # Safety
+/// Only the one thread that begins the first image may call this.
+pub unsafe fn follow_process() {
+    HAS_BEGUN.store(true, Relaxed);
+    // SAFETY: the agent is never unloaded.
+    unsafe { c_library::on_fork_in_child(on_fork) };
+    current::wipe_on_fork();
+    slots::start(on_thread_exit);
+}
+
+/// Writes into a new ledger what the settings say.
+pub fn apply(settings: &Settings, ledger: &LedgerMemory) {
+    let header = &ledger.header;
+    header.identity.session.set(settings.session);
+    header.identity.command.set(settings.command);
+    header.identity.program.set(settings.program);
+    header.control.level.set(settings.level as u64);
+    header.control.modules.set(settings.modules.0);
+    draft::prepare_far_totals(ledger);
+    header.control.sample_bytes.set(settings.sample_bytes.unwrap_or(0));
+}
+
+/// Finds the interpreter and the open descriptors.
+///
+/// # Safety
+/// As for [`python::interpreter::start`].
+pub unsafe fn take_stock(settings: &Settings, draft: &Draft) {
+    // SAFETY: that is the caller's promise.
+    unsafe { python::interpreter::start(draft.file(), settings.reads_python_frames) };
+    if settings.modules.contains(Module::File) {
+        let held = Amount { count: descriptors::inherit(draft.descriptor()), bytes: 0 };
+        shared::inherit(draft.file(), Resource::FD, held);
+    }
 }
 
 #[inline(never)]
 fn begin_program() -> Option<&'static LedgerMemory> {
     // SAFETY: the program has not begun, so nothing changes the environment. Only the one thread
-    // that has claimed the first image gets here, and the agent is never unloaded.
+    // that has claimed the first image gets here.
     let settings = unsafe {
         let settings = Settings::read()?;
         directory::set_path(settings.directory);
-        c_library::on_fork_in_child(on_fork);
+        follow_process();
         settings
     };
-    current::wipe_on_fork();
-    slots::start(on_thread_exit);
 
     let request = settings
         .recorder
@@ -115,33 +170,25 @@ fn begin_program() -> Option<&'static LedgerMemory> {
     // SAFETY: there is no parent to replace.
     let draft = unsafe { Draft::new(Origin::Exec, request.is_some(), None) }?;
     let header = &draft.file().header;
-    header.identity.session.set(settings.session);
-    header.identity.command.set(settings.command);
-    header.identity.program.set(settings.program);
+    apply(&settings, draft.file());
     header.identity.samples.set(sites::samples::table_address() as u64);
     header.identity.mappings.set(mappings::list_address() as u64);
     header.identity.breaks.set(breaks::table_address() as u64);
-    header.control.level.set(settings.level as u64);
-    header.control.modules.set(settings.modules.0);
-    draft::prepare_far_totals(draft.file());
-    header.control.sample_bytes.set(settings.sample_bytes.unwrap_or(0));
     if let Some(request) = request.filter(|_| draft.has_file()) {
         // SAFETY: the program has not begun, so it has not overwritten its arguments.
         recording::begin_program(draft.file(), &request, &mut unsafe { settings::arguments() });
     }
     let heap = if settings.modules.contains(Module::Memory) {
         // SAFETY: the program has not begun.
-        unsafe { begin_heap(&header.identity, settings.linked_allocator) }
+        unsafe { begin_heap(settings.linked_allocator) }
     } else {
         Gaps(0)
     };
+    let allocator = linked_heap::allocator().or(heap_sizes::kind());
+    header.identity.allocator.set(allocator.map_or(0, |it| it as u64));
     header.status.gaps.set(settings.gaps.union(heap).0);
     // SAFETY: the program has not begun.
-    unsafe { python::interpreter::start(draft.file(), settings.reads_python_frames) };
-    if settings.modules.contains(Module::File) {
-        let held = Amount { count: descriptors::inherit(draft.descriptor()), bytes: 0 };
-        shared::inherit(draft.file(), Resource::FD, held);
-    }
+    unsafe { take_stock(&settings, &draft) };
     // SAFETY: there is no parent to replace.
     unsafe { draft.publish(None) }
 }
@@ -149,14 +196,11 @@ fn begin_program() -> Option<&'static LedgerMemory> {
 /// Finds the program's allocators, and gives what keeps their blocks from being counted.
 ///
 /// # Safety
-/// No code of the program's may have run, unless the loader has called its allocator.
-unsafe fn begin_heap(identity: &Identity, wanted: LinkedAllocator) -> Gaps {
+/// As for [`linked::start`]. No heap call may be being counted.
+pub unsafe fn begin_heap(wanted: LinkedAllocator) -> Gaps {
     // SAFETY: that is the caller's promise.
     let linked = unsafe { linked::start(wanted) };
     let shared = if linked.takes_malloc { Gaps(0) } else { heap_sizes::start() };
-    identity
-        .allocator
-        .set(linked_heap::allocator().or(heap_sizes::kind()).map_or(0, |it| it as u64));
     linked.gaps.union(shared)
 }
 
@@ -167,6 +211,7 @@ fn begin_child(parent: &'static LedgerMemory) -> Option<(&'static LedgerMemory, 
     let recording = Inherited::of(parent);
     let Header { identity, control, status, .. } = &parent.header;
     let (parent_id, gaps) = (identity.id.get(), status.gaps.get() & HEREDITARY.0);
+    let is_attached = status.is_attached.get();
     // SAFETY: both are made of words.
     let kept: (Identity, Control) = unsafe { core::mem::zeroed() };
     copy_settings((identity, control), (&kept.0, &kept.1));
@@ -184,6 +229,7 @@ fn begin_child(parent: &'static LedgerMemory) -> Option<(&'static LedgerMemory, 
     let header = &draft.file().header;
     header.identity.parent.set(parent_id);
     header.status.gaps.set(gaps);
+    header.status.is_attached.set(is_attached);
     copy_settings((&kept.0, &kept.1), (&header.identity, &header.control));
     draft::prepare_far_totals(draft.file());
     after_fork(Fork { parent, child: draft.file() });

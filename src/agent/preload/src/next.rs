@@ -29,7 +29,8 @@ impl<T> Returned for *mut T {
     const FAILURE: Failure = Failure::Null;
 }
 
-/// The first definition of a name after this library, found when it is first needed.
+/// The first definition of a name after this library, found when it is first needed. An attached
+/// library stands just after the program, as a preloaded one does.
 pub struct Next {
     name: &'static str,
     prefers_old: bool,
@@ -54,9 +55,12 @@ impl Next {
     /// Both hold if a library that was loaded with the program defines the name.
     pub unsafe fn find<'a>(&self) -> Option<Definition<'a>> {
         let own: Object<'a> = Object::own()?;
-        // SAFETY: the walk ends at the first match, and nothing up to there is being unloaded.
-        let following = || unsafe { own.following() };
-        let find = |name| following().find_map(|it| it.define_version(name, self.prefers_old));
+        let define = |it: Object<'a>, name| it.define_version(name, self.prefers_old);
+        let find = |name| match Object::is_own_attached() {
+            true => Object::lasting().skip(1).find_map(|it| define(it, name)),
+            // SAFETY: the walk ends at the first match, and nothing up to there is being unloaded.
+            false => unsafe { own.following() }.find_map(|it| define(it, name)),
+        };
         // musl's loader gives a program that asks for `open64` and its kin the plain function.
         let name = self.name.as_bytes();
         find(name).or_else(|| find(name.strip_suffix(b"64")?))

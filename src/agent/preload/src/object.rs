@@ -4,13 +4,15 @@
 //! someone else. Reading the tables directly does none of that, so it works in the first call of a
 //! process and in a signal handler. But nothing then keeps `dlclose` from freeing an entry, so the
 //! functions that give an [`Object`] are unsafe. Objects that were loaded with the program come
-//! first in the list, and are never unloaded.
+//! first in the list, and are never unloaded. A library that was attached to a running process comes
+//! after them.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::marker::PhantomData;
 use core::ops::Range;
-use core::ptr::{NonNull, null};
+use core::ptr::{NonNull, null, null_mut};
 use core::slice;
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym};
 
@@ -86,10 +88,32 @@ impl<'a> Definition<'a> {
 impl Object<'static> {
     /// The library that this code is part of, which is linked with `-z nodelete`.
     pub fn own() -> Option<Self> {
+        static OWN: AtomicPtr<LinkMap> = AtomicPtr::new(null_mut());
+        let is_own = |object: &Self| object.dynamic_section() == (&raw const _DYNAMIC).addr();
         // SAFETY: the walk ends at this library, and the objects before a preloaded library were
-        // loaded with the program.
-        unsafe { Self::all() }
-            .find(|object| object.dynamic_section() == (&raw const _DYNAMIC).addr())
+        // loaded with the program. An attached one first asks in a constructor, under the loader's lock.
+        let find =
+            || unsafe { Self::all() }.find(is_own).inspect(|it| OWN.store(it.0.as_ptr(), Relaxed));
+        NonNull::new(OWN.load(Relaxed)).map(|map| Self(map, PhantomData)).or_else(find)
+    }
+
+    /// Whether that library was loaded by `rtrace attach`.
+    pub fn is_own_attached() -> bool {
+        let mark = resource::env::ATTACHED_PATH.as_bytes();
+        Self::own().is_some_and(|own| own.path().to_bytes().starts_with(mark))
+    }
+
+    /// The objects up to libc and the loader. They were loaded with the program, and so stay. Once the
+    /// program has run, nothing tells that of any later one.
+    pub fn lasting() -> impl Iterator<Item = Self> {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        // SAFETY: each walk ends at one of the two.
+        let all = || unsafe { Self::all() };
+        if COUNT.load(Relaxed) == 0 {
+            let loader = all().position(Self::is_loader);
+            COUNT.store(all().position(Self::is_libc).max(loader).map_or(1, |at| at + 1), Relaxed);
+        }
+        all().take(COUNT.load(Relaxed))
     }
 }
 
@@ -292,6 +316,10 @@ impl<'a> Object<'a> {
 
     pub fn is_libc(self) -> bool {
         self.define(c_library::marker().as_bytes()).is_some()
+    }
+
+    pub fn is_loader(self) -> bool {
+        self.define(b"__tls_get_addr").is_some()
     }
 
     /// Whether the object asks for versions of symbols, and `version` is not among them.

@@ -2,6 +2,7 @@
 
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
+use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::arch::holds_address;
 use crate::object::{Definition, Object};
@@ -14,13 +15,21 @@ pub struct Refused;
 pub struct Patcher {
     open: Option<usize>,
     protect: unsafe fn(usize, c_int) -> bool,
+    is_writable: fn(usize) -> bool,
 }
 
 impl Patcher {
     /// # Safety
     /// `protect` must set the protection of the page at an address, and tell whether it could.
     pub unsafe fn new(protect: unsafe fn(usize, c_int) -> bool) -> Self {
-        Self { open: None, protect }
+        Self { open: None, protect, is_writable: |_| true }
+    }
+
+    /// For a program that has run, and may have protected some of its data. `is_writable` is asked
+    /// about the page at an address.
+    pub fn asking(mut self, is_writable: fn(usize) -> bool) -> Self {
+        self.is_writable = is_writable;
+        self
     }
 
     /// Makes a symbol stand for `wrapper` in lazy binding, in `dlsym` and in later libraries.
@@ -34,8 +43,8 @@ impl Patcher {
     ) -> Result<(), Refused> {
         // SAFETY: the loader adds the object's bias to this word, which gives the wrapper.
         unsafe {
-            let value = (&raw const (*found.symbol()).st_value).addr();
-            self.write(value, wrapper.wrapping_sub(found.object().bias()))
+            let value = &raw const (*found.symbol()).st_value;
+            self.replace(value.addr(), *value as usize, wrapper.wrapping_sub(found.object().bias()))
         }
     }
 
@@ -57,7 +66,7 @@ impl Patcher {
                 let bound = (word as *const usize).read_unaligned();
                 let name = || object.symbol_name((relocation.r_info >> 32) as usize);
                 if let Some(wrapper) = (bound != 0).then(|| choose(bound, &name)).flatten() {
-                    self.write(word, wrapper)?;
+                    self.replace(word, bound, wrapper)?;
                 }
             }
         }
@@ -84,23 +93,30 @@ impl Patcher {
                     && object.is_weak((relocation.r_info >> 32) as usize)
                     && is_unwanted(bound)
                 {
-                    self.write(word, 0)?;
+                    self.replace(word, bound, 0)?;
                 }
             }
         }
         Ok(())
     }
 
+    /// Changes a word, unless another thread has just done so.
+    ///
     /// # Safety
-    /// `address` must be a word of a loaded object in which `value` is right.
-    unsafe fn write(&mut self, address: usize, value: usize) -> Result<(), Refused> {
+    /// `address` must be a word of a loaded object in which `new` is as right as `old`.
+    pub unsafe fn replace(
+        &mut self,
+        address: usize,
+        old: usize,
+        new: usize,
+    ) -> Result<(), Refused> {
         let page = page::round_down(address);
         if !address.is_multiple_of(size_of::<usize>()) {
             return Err(Refused);
         }
         if self.open != Some(page) {
             match permissions(address) {
-                flags if flags & libc::PF_W != 0 => {}
+                flags if flags & libc::PF_W != 0 && (self.is_writable)(page) => {}
                 libc::PF_R => {
                     self.close();
                     // SAFETY: the page holds no code, and stays readable.
@@ -113,8 +129,9 @@ impl Patcher {
                 _ => return Err(Refused),
             }
         }
-        // SAFETY: the word is aligned, its page is now writable, and `value` is valid there.
-        unsafe { (address as *mut usize).write_volatile(value) };
+        // SAFETY: the word is aligned, its page is now writable, and `new` is valid there.
+        let word = unsafe { AtomicUsize::from_ptr(address as *mut usize) };
+        let _ = word.compare_exchange(old, new, SeqCst, SeqCst);
         Ok(())
     }
 

@@ -40,6 +40,7 @@ mod frame_pointer;
 mod stack;
 
 pub use loader::{is_loaded, library, object};
+pub use memory::note_main_thread;
 pub use object_table::set_probe;
 pub use previous::{Capture, MAX_FRAMES};
 pub use segments::Library;

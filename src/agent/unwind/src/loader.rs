@@ -105,7 +105,7 @@ fn finder() -> Option<FindObject> {
 #[cold]
 #[inline(never)]
 fn look_for_finder() -> usize {
-    // SAFETY: `prepare` gets here at start-up, before any thread could unload a library.
+    // SAFETY: `prepare` gets here in a constructor, while no thread can unload a library.
     let found = unsafe { Object::define_globally(FindObject::NAME) };
     let address = found.map_or(ABSENT, |found| found.address());
     FINDER.store(address, Relaxed);

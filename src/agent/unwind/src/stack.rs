@@ -6,6 +6,8 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use preload::arch::thread_pointer;
 
+use preload::object::Object;
+
 use crate::arch::{self, Registers, Rule};
 use crate::memory::{self, Pages, Probe, Reader, StackBounds};
 use crate::previous::{Capture, PreviousStack, Program};
@@ -20,7 +22,9 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
-        memory::note_main_thread();
+        if !Object::is_own_attached() {
+            memory::note_main_thread();
+        }
         loader::prepare();
     }
     start

@@ -10,6 +10,16 @@ use resource::{Level, Module};
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Agent {
+    #[command(flatten)]
+    counting: Counting,
+    #[command(flatten)]
+    program: Program,
+}
+
+/// What it counts, and how closely.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Counting {
     /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv,thread,child]
     #[arg(short = 'e', long, value_name = "MODULES")]
     modules: Option<Selection>,
@@ -19,8 +29,6 @@ pub struct Agent {
     /// Fix the mean number of bytes between samples of the heap [default: it adapts, from 4k to 512k]
     #[arg(long, value_name = "SIZE", value_parser = sample_bytes)]
     sample_bytes: Option<u64>,
-    #[command(flatten)]
-    program: Program,
 }
 
 /// What the agent does about the parts of a program.
@@ -48,14 +56,17 @@ fn sample_bytes(text: &str) -> anyhow::Result<u64> {
     Ok(bytes)
 }
 
+impl Counting {
+    pub fn setup(self) -> Setup {
+        let Self { modules, level, sample_bytes } = self;
+        Setup { selection: modules, level, sample_bytes, ..Setup::default() }
+    }
+}
+
 impl Agent {
     pub fn setup(self) -> Setup {
-        Setup {
-            selection: self.modules,
-            level: self.level,
-            sample_bytes: self.sample_bytes,
-            ..self.program.setup()
-        }
+        let Program { linked_allocator, no_python_frames } = self.program;
+        Setup { linked_allocator, no_python_frames, ..self.counting.setup() }
     }
 }
 

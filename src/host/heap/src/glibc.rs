@@ -3,12 +3,20 @@
 use std::ops::Range;
 
 use processes::Mapping;
+use resource::Amount;
 
 use crate::pages::Pages;
 use crate::tables::{Memory, word};
 
 /// The bytes that a block takes beside those that it is granted.
 pub const OVERHEAD: u64 = 8;
+
+/// The least that a block with a mapping of its own has, as a rule.
+pub const MAPPED_BLOCK_BYTES: u64 = 128 << 10;
+/// A heap's first chunk follows its header and its arena, which have been shorter in every release.
+const MAX_HEADER_BYTES: usize = 4096;
+/// So many chunks in a row are no accident.
+const CONVINCING_CHUNKS: u64 = 16;
 
 /// A heap of any arena but the first lies at a multiple of this, and reserves as much.
 const HEAP_SIZE: u64 = 64 << 20;
@@ -71,4 +79,28 @@ pub fn mapped_bytes(maps: &[Mapping], memory: &Memory, page_size: u64) -> Option
         let [now, most] = [MAPPED, MAX_MAPPED].map(|back| word(&data, place - back));
         (now <= most && (now | most).is_multiple_of(page_size)).then_some(now)
     })
+}
+
+/// The blocks in use that a copy of the start of a heap has, and how many of its `length` bytes those
+/// stand for. A block in a cache counts too. The program runs meanwhile, so the chain may break off.
+pub fn walk(start: &[u8], length: u64) -> (Amount, u64) {
+    // A chunk's second word has its size, and in its lowest bit whether the one before it is in use.
+    let header =
+        |at: u64| start.get(at as usize..).and_then(|rest| rest.get(8..16)).map(|it| word(it, 0));
+    let from = |mut at: u64| {
+        let (mut used, mut chunks) = (Amount::ZERO, 0);
+        while let Some(size) = header(at).map(|it| it & !7)
+            && size >= 32
+            && size.is_multiple_of(16)
+            && size <= length - at
+        {
+            (at, chunks) = (at + size, chunks + 1);
+            if at < length && header(at).is_none_or(|next| next & 1 != 0) {
+                used += Amount::one(size - OVERHEAD);
+            }
+        }
+        (at == length || chunks >= CONVINCING_CHUNKS || chunks > 0 && header(at).is_none())
+            .then_some((used, at))
+    };
+    (0..MAX_HEADER_BYTES.min(start.len()) as u64).step_by(16).find_map(from).unwrap_or_default()
 }

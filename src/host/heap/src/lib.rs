@@ -8,10 +8,12 @@
 
 #![forbid(unsafe_code)]
 
+mod estimate;
 mod glibc;
 mod pages;
 mod tables;
 mod usage;
 mod words;
 
+pub use estimate::{estimate, places_of};
 pub use usage::{Usage, ranges, taken_by_program};

@@ -33,6 +33,13 @@ impl Pages {
         self.map.entries(address / self.size, 1).is_ok_and(|entries| entries[0].is_present())
     }
 
+    /// For each page of a range, whether it is in memory.
+    pub fn presence(&self, range: &Range<u64>) -> Option<Vec<bool>> {
+        let count = (range.end - range.start).div_ceil(self.size) as usize;
+        let entries = self.map.entries(range.start / self.size, count).ok()?;
+        Some(entries.into_iter().map(|entry| entry.is_present()).collect())
+    }
+
     /// The resident bytes of a range, unless the process has gone or is too large.
     pub fn resident(&self, range: &Range<u64>) -> Option<u64> {
         let (pages, mut bytes) = (range.start / self.size..range.end.div_ceil(self.size), 0);

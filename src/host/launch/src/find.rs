@@ -16,8 +16,8 @@ pub enum NotFound {
     /// Its ledger is closed to this user.
     #[error("process {0} belongs to another user; only that user or root can reach its ledger")]
     OtherUser(HostPid),
-    /// It was not started under rtrace.
-    #[error("process {0} does not have the agent loaded; start it with `rtrace run`")]
+    /// It was not started under rtrace, and is not attached to.
+    #[error("process {0} is not counted; use `rtrace attach {0}`, or start it with `rtrace run`")]
     NoAgent(HostPid),
     #[error(
         "the ledger of process {0} was removed, as logind's RemoveIPC= does at logout; restart it, with that off or another RTRACE_DIR"
@@ -28,7 +28,8 @@ pub enum NotFound {
     Elsewhere(HostPid, PathBuf),
 }
 
-/// The ledger of the running process `pid`.
+/// The ledger of the running process `pid`. If that is in its container's own `/dev/shm`, `watcher`
+/// becomes one of that directory.
 pub fn find<'a>(
     watcher: &'a mut Watcher,
     directory: &Path,
@@ -36,22 +37,55 @@ pub fn find<'a>(
 ) -> Result<&'a mut Ledger, NotFound> {
     watcher.update();
     watcher.identify();
+    if watcher.live().all(|ledger| ledger.owner() != Some(pid))
+        && let Some(mut other) = Watcher::in_container_of(pid)
+    {
+        other.update();
+        other.identify();
+        if other.live().any(|ledger| ledger.owner() == Some(pid)) {
+            *watcher = other;
+        }
+    }
     let found = watcher.live_mut().find(|ledger| ledger.owner() == Some(pid));
     found.ok_or_else(|| {
         let Some(owner) = pid.owner() else { return NotFound::Gone(pid) };
         let user = rustix::process::geteuid();
-        let is_agent = |mapping: &Mapping| base_name(mapping.path()) == AGENT.as_bytes();
         let maps = pid.maps().unwrap_or_default();
         if !user.is_root() && owner != user.as_raw() {
             NotFound::OtherUser(pid)
-        } else if maps.iter().any(|it| it.is_deleted() && is_ledger(base_name(it.path()))) {
+        } else if has_lock(&maps)
+            && maps.iter().any(|it| it.is_deleted() && is_ledger(base_name(it.path())))
+        {
             NotFound::Removed(pid)
-        } else if maps.iter().any(is_agent) {
+        } else if maps.iter().any(is_agent) && (is_preloaded(pid) || has_lock(&maps)) {
             NotFound::Elsewhere(pid, directory.to_owned())
         } else {
             NotFound::NoAgent(pid)
         }
     })
+}
+
+/// Whether a mapping is of the agent's file, or of the copy that an attach has made.
+pub fn is_agent(mapping: &Mapping) -> bool {
+    let name = base_name(mapping.path());
+    name.strip_prefix(b"memfd:").unwrap_or(name) == AGENT.as_bytes()
+}
+
+/// Whether a process was started with the agent, as far as its environment still tells.
+pub fn is_preloaded(pid: HostPid) -> bool {
+    let list = pid.variable("LD_PRELOAD").unwrap_or_default();
+    let mut paths = list.as_encoded_bytes().split(|byte| b" :".contains(byte));
+    paths.any(|path| base_name(path) == AGENT.as_bytes())
+        && pid
+            .maps()
+            .unwrap_or_default()
+            .iter()
+            .all(|it| !it.path().starts_with(b"/memfd:librtrace"))
+}
+
+/// Whether a process counts. Of a ledger's mappings, only the one that holds its lock is sure to go at a detach.
+pub fn has_lock(maps: &[Mapping]) -> bool {
+    maps.iter().any(|it| it.prot == libc::PROT_NONE && is_ledger(base_name(it.path())))
 }
 
 /// Whether a file with this base name is a ledger.

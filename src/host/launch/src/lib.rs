@@ -14,10 +14,12 @@ mod warning;
 
 pub use census::{Absence, Missing};
 pub use child::{Child, Ending, StartError, exec};
-pub use find::{NotFound, find, is_ledger};
+pub use find::{NotFound, find, has_lock, is_agent, is_ledger, is_preloaded};
 pub use inspect::{Obstacle, obstacle};
 pub use killed::{Killed, age};
-pub use libraries::{AGENT, LibraryError, MODULE_RUNTIME, library_directory, write_libraries};
+pub use libraries::{
+    AGENT, LibraryError, MODULE_RUNTIME, agent_bytes, library_directory, write_libraries,
+};
 pub use modules::{ModuleError, Selection};
 pub use session::{ProcessImage, Session, Tree};
 pub use setup::{Prepared, Setup};

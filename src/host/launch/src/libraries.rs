@@ -19,6 +19,11 @@ pub const LSAN: &str = "librtrace-lsan.so";
 /// The object file that generated modules are linked with.
 pub const MODULE_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/module-runtime.o"));
 
+/// The agent's file.
+pub fn agent_bytes() -> &'static [u8] {
+    CARRIED.iter().find(|(name, _)| *name == AGENT).expect("the agent is carried").1
+}
+
 /// There is no installed agent, and nowhere to unpack one.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot unpack the agent: {}; install rtrace with `make install`", attempts.join("; "))]

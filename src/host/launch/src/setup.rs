@@ -83,8 +83,31 @@ impl Setup {
         Self { linked_allocator: chosen.or(Some(LinkedAllocator::Patch)), ..self }
     }
 
-    fn selection(&self) -> Selection {
+    pub fn selection(&self) -> Selection {
         self.selection.clone().unwrap_or_else(|| Selection::from_env(Modules::ALL))
+    }
+
+    /// The agent's variables for what has been chosen.
+    fn chosen_variables(&self) -> Vec<(&'static str, OsString)> {
+        let selection = self.selection();
+        let has_modules = self.selection.is_some() || !selection.own.is_empty();
+        let all = [
+            (env::MODULES, has_modules.then(|| selection.variable().into())),
+            (env::LEVEL, self.level.map(|level| level.name().into())),
+            (env::SAMPLE_BYTES, self.sample_bytes.map(|mean| mean.to_string().into())),
+            (env::NAME, self.name.clone()),
+            (env::LINKED_ALLOCATOR, self.linked_allocator.map(|it| it.name().into())),
+            (env::PYTHON_FRAMES, self.no_python_frames.then(|| "off".into())),
+            (env::KEEP, self.keep.then(|| "1".into())),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    /// Those, and then this process's own, for an agent that inherits no environment. The first of a name counts.
+    pub fn agent_variables(&self) -> Vec<(&'static str, OsString)> {
+        let names = [env::MODULES, env::LEVEL, env::SAMPLE_BYTES, env::NAME, env::PYTHON_FRAMES];
+        let own = names.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        self.chosen_variables().into_iter().chain(own).collect()
     }
 
     fn set_variables(&self, command: &mut Command) -> Result<(), LibraryError> {
@@ -96,15 +119,7 @@ impl Setup {
             "LD_PRELOAD",
             preload_list(ours, &std::env::var_os("LD_PRELOAD").unwrap_or_default()),
         );
-        if self.selection.is_some() || !selection.own.is_empty() {
-            command.env(env::MODULES, selection.variable());
-        }
-        command.envs(self.level.map(|level| (env::LEVEL, level.name())));
-        command.envs(self.sample_bytes.map(|mean| (env::SAMPLE_BYTES, mean.to_string())));
-        command.envs(self.name.as_ref().map(|name| (env::NAME, name)));
-        command.envs(self.linked_allocator.map(|it| (env::LINKED_ALLOCATOR, it.name())));
-        command.envs(self.no_python_frames.then_some((env::PYTHON_FRAMES, "off")));
-        command.envs(self.keep.then_some((env::KEEP, "1")));
+        command.envs(self.chosen_variables());
         for (name, word) in env::POOL_SWITCHES.into_iter().filter(|_| self.no_pools) {
             let theirs = std::env::var_os(name).filter(|value| !value.is_empty());
             let words: Vec<_> = [word.into()].into_iter().chain(theirs).collect();

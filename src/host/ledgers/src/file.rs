@@ -43,6 +43,7 @@ pub struct Ledger {
     pub(super) fault: Option<Fault>,
     pub(super) owner: Option<HostPid>,
     pub(super) search: Search,
+    pub(super) namespace: Option<u64>,
 }
 
 impl Ledger {
@@ -81,6 +82,7 @@ impl Ledger {
             metadata,
             fault: None,
             owner: None,
+            namespace: None,
             search: Search::new(Instant::now()),
         }))
     }
@@ -109,6 +111,11 @@ impl Ledger {
     /// A process outside the reader's pid namespace has none.
     pub fn owner(&self) -> Option<HostPid> {
         self.owner
+    }
+
+    /// The mount namespace in whose own `/dev/shm` it was found, if it is a container's.
+    pub fn namespace(&self) -> Option<u64> {
+        self.namespace
     }
 
     /// The last good reading. For a ledger that has ended, its final counts.
@@ -184,18 +191,18 @@ impl Ledger {
 
     /// Whether its owner still holds the lock, which ends at exit, SIGKILL or exec.
     pub(super) fn is_alive(&self) -> bool {
-        let file = match self.file() {
-            Ok(file) => file,
-            Err(fault) => return fault == Fault::Shortage,
-        };
-        let taken = flock(&file, FlockOperation::NonBlockingLockShared);
-        if taken.is_ok() {
-            let _ = flock(&file, FlockOperation::Unlock);
-        }
-        taken == Err(Errno::WOULDBLOCK)
+        self.file().map_or_else(|fault| fault == Fault::Shortage, |file| is_locked(&file))
     }
 
     pub(super) fn file(&self) -> Result<Arc<File>, Fault> {
         self.handle.file()
     }
+}
+
+pub(crate) fn is_locked(file: &File) -> bool {
+    let taken = flock(file, FlockOperation::NonBlockingLockShared);
+    if taken.is_ok() {
+        let _ = flock(file, FlockOperation::Unlock);
+    }
+    taken == Err(Errno::WOULDBLOCK)
 }

@@ -5,7 +5,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, openat};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat, openat2};
 use rustix::io::Errno;
 
 use crate::Fault;
@@ -41,17 +41,22 @@ impl Handle {
     }
 }
 
-/// Opens a regular file without following a link or waiting on a FIFO or a lease.
+/// Opens a regular file without following a link or a mount, or waiting on a FIFO or a lease.
 pub(crate) fn open_plain(
     directory: &File,
     name: &CStr,
     access: OFlags,
 ) -> Result<Option<(File, Metadata)>, Fault> {
     let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = match openat(directory, name, flags, Mode::empty()) {
+    let opened = match openat2(directory, name, flags, Mode::empty(), ResolveFlags::NO_XDEV) {
+        // Before Linux 5.6, or under a filter of that age. No container is looked into then.
+        Err(Errno::NOSYS | Errno::PERM) => openat(directory, name, flags, Mode::empty()),
+        other => other,
+    };
+    let file = match opened {
         Ok(fd) => File::from(fd),
         Err(Errno::NOENT) => return Ok(None),
-        Err(Errno::LOOP | Errno::NXIO) => return Err(Fault::NotAFile),
+        Err(Errno::LOOP | Errno::NXIO | Errno::XDEV) => return Err(Fault::NotAFile),
         Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => return Err(Fault::Shortage),
         Err(_) => return Err(Fault::Unreadable),
     };

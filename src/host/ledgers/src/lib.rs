@@ -6,6 +6,7 @@
 #![deny(unsafe_code)]
 
 mod bytes;
+mod containers;
 mod directory;
 mod fault;
 mod file;
@@ -24,6 +25,7 @@ mod snapshot;
 mod tests;
 mod watcher;
 
+pub use containers::private_directory;
 pub use directory::{Unusable, check_directory, directory_from_env};
 pub use fault::{Fault, Faults};
 pub use file::{Forks, Ledger};

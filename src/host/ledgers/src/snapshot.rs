@@ -164,6 +164,8 @@ pub struct Snapshot {
     pub modules: Modules,
     /// What it could not count.
     pub gaps: Gaps,
+    /// Whether the agent was attached to it or to an ancestor, so that what it inherited is an estimate.
+    pub is_attached: bool,
     /// The most threads that have counted at one time.
     pub slots: u64,
     /// Programs that it has started or become.
@@ -277,8 +279,12 @@ impl Snapshot {
                 counts.alloc = later.alloc;
             }
         }
-        let mut negative = false;
+        let (mut negative, is_attached) = (false, snapshot.is_attached);
         for counts in snapshot.counts_mut() {
+            if is_attached {
+                // What was released beyond the estimate must have been there.
+                counts.inherited = counts.inherited.max(counts.free.saturating_sub(counts.alloc));
+            }
             negative |= counts.is_negative();
             counts.peak = counts.peak.max(counts.live());
         }
@@ -297,7 +303,11 @@ impl Snapshot {
     /// Holds every counter at or above its earlier value, whatever the file now says.
     pub(super) fn keep_up_with(&mut self, earlier: &Self) {
         let customs = earlier.customs.iter().map(|custom| &custom.counts);
+        let is_attached = self.is_attached;
         for (now, earlier) in self.counts_mut().zip(earlier.built_in.iter().chain(customs)) {
+            if is_attached {
+                now.inherited = now.inherited.max(earlier.inherited);
+            }
             now.alloc = now.alloc.max(earlier.alloc);
             now.free = now.free.max(earlier.free);
             now.peak = now.peak.max(earlier.peak);
@@ -344,6 +354,8 @@ impl Snapshot {
             adapts: fixed_mean == 0,
             modules: Modules(field!(near, Header, control.modules).word()),
             gaps: Gaps(field!(near, Header, status.gaps).word()),
+            is_attached: offsets.version > 1
+                && field!(near, Header, status.is_attached).word() != 0,
             slots: slots as u64,
             launches: field!(near, Header, status.launches).word(),
             untraced_launches: field!(near, Header, status.untraced_launches).word(),

@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use processes::Flocks;
+use processes::{FileHandle, Flocks, HostPid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::containers::{Containers, Found, is_on_tmpfs, private_directory};
 use crate::directory::{is_byte_locked, lock_byte, names, open_as_reader};
 use crate::owner::{Search, may_own};
 use crate::removal::Removal;
@@ -59,6 +60,9 @@ pub struct Misses {
 /// as the process's limit allows.
 pub struct Watcher {
     path: PathBuf,
+    /// What `path` leads through, for a container's directory.
+    pinned: Option<FileHandle>,
+    containers: Option<Containers>,
     directory: io::Result<Arc<File>>,
     inotify: Option<OwnedFd>,
     live: HashMap<CString, Ledger>,
@@ -84,6 +88,8 @@ impl Watcher {
     pub fn new(path: &Path) -> Self {
         let mut watcher = Self {
             path: path.to_owned(),
+            pinned: None,
+            containers: None,
             directory: Err(io::ErrorKind::NotFound.into()),
             inotify: None,
             live: HashMap::new(),
@@ -104,6 +110,26 @@ impl Watcher {
         watcher
     }
 
+    /// Also takes in the ledgers that running processes have in their containers' own `/dev/shm`.
+    /// Those are looked for every few seconds, and are never held or removed.
+    pub fn with_containers(mut self) -> Self {
+        self.containers = Containers::from_env();
+        self
+    }
+
+    /// Watches the `/dev/shm` of a process, if it has its own. This can hang.
+    pub fn in_container_of(process: HostPid) -> Option<Self> {
+        let handle = private_directory(process.live_thread()?)?;
+        let mut watcher = Self::new(&handle.link());
+        watcher.pinned = Some(handle);
+        Some(watcher)
+    }
+
+    /// Whether it is one from [`Self::in_container_of`].
+    pub fn is_in_container(&self) -> bool {
+        self.pinned.is_some()
+    }
+
     /// Why the directory cannot be read, if it cannot.
     pub fn problem(&self) -> Option<&io::Error> {
         self.directory.as_ref().err()
@@ -116,9 +142,11 @@ impl Watcher {
 
     /// The longest wait before the next update.
     pub fn timeout(&self) -> Duration {
+        let is_awaiting =
+            !self.postponed.is_empty() || self.containers.as_ref().is_some_and(Containers::is_busy);
         match (self.closing.is_empty(), &self.inotify) {
             (false, _) => Duration::from_millis(5),
-            (true, Some(_)) if self.postponed.is_empty() => Duration::from_secs(1),
+            (true, Some(_)) if !is_awaiting => Duration::from_secs(1),
             (true, _) => POLL,
         }
     }
@@ -147,6 +175,7 @@ impl Watcher {
             self.next_scan = now + RESCAN;
             self.scan();
         }
+        self.search_containers(now);
         for (name, since) in mem::take(&mut self.closing) {
             self.beat();
             if self.live.get(&name).is_some_and(|ledger| !ledger.is_alive()) {
@@ -182,7 +211,7 @@ impl Watcher {
             let locks = Flocks::read(&beat);
             for ledger in &mut sought {
                 beat();
-                let holder = locks.holder(&ledger.metadata);
+                let holder = locks.holder(&ledger.metadata, is_on_tmpfs(&ledger.handle.directory));
                 match holder.and_then(|holder| may_own(holder, &ledger.metadata)) {
                     Some(true) => ledger.owner = holder,
                     Some(false) => ledger.fault = Some(Fault::Impostor),
@@ -310,15 +339,37 @@ impl Watcher {
         names.iter().for_each(|name| self.admit(name));
     }
 
+    fn search_containers(&mut self, now: Instant) {
+        let mut found = Vec::new();
+        if self.containers.as_mut().is_some_and(|it| it.search(now, &mut found)) {
+            self.end_where(|ledger| ledger.namespace.is_some() && !ledger.is_alive());
+        }
+        for Found { directory, name, namespace } in found {
+            match self.open(&directory, &name) {
+                Ok(Some(mut ledger)) if !self.live.contains_key(&name) => {
+                    ledger.namespace = Some(namespace);
+                    self.next_serial += 1;
+                    self.live.insert(name, ledger);
+                }
+                Ok(_) => {}
+                Err(fault) => self.faults.count(fault),
+            }
+        }
+    }
+
+    fn open(&self, directory: &Arc<File>, name: &CStr) -> Result<Option<Ledger>, Fault> {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let open = (self.live.len() + self.ended.len()) as u64 * self.descriptors_per_ledger;
+        Ledger::open(directory, name, self.next_serial, open + SPARE_DESCRIPTORS < limit)
+    }
+
     fn admit(&mut self, name: &CStr) {
         self.beat();
         let Ok(directory) = &self.directory else { return };
         if self.live.contains_key(name) || self.done.contains(name) {
             return;
         }
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let open = (self.live.len() + self.ended.len()) as u64 * self.descriptors_per_ledger;
-        match Ledger::open(directory, name, self.next_serial, open + SPARE_DESCRIPTORS < limit) {
+        match self.open(directory, name) {
             Ok(Some(ledger)) => {
                 self.next_serial += 1;
                 let alive = ledger.is_alive();
@@ -355,6 +406,7 @@ impl Watcher {
         }
         match ledger.fault {
             Some(fault) => self.faults.count(fault),
+            None if ledger.namespace.is_some() => {}
             None => self.removal.push(&ledger),
         }
         self.done.insert(name);

@@ -117,10 +117,50 @@ impl HostPid {
         Some(self.read_text("attr/current")?.trim_end_matches(['\0', '\n']).to_owned())
     }
 
+    /// The id or the name of the container that its control group tells of.
+    pub fn container(self) -> Option<String> {
+        container_in(&self.read_text("cgroup")?).map(str::to_owned)
+    }
+
     /// The systemd service that it belongs to.
     pub fn service(self) -> Option<String> {
         let groups = self.read_text("cgroup")?;
         let mut units = groups.lines().filter_map(|line| line.rsplit('/').next());
         units.find(|unit| unit.ends_with(".service")).map(str::to_owned)
+    }
+}
+
+/// Docker, Podman, containerd and CRI-O put an id of 64 digits into the path, and LXC and
+/// systemd-nspawn a name. Podman's monitor has the id too, and is not in the container.
+fn container_in(groups: &str) -> Option<&str> {
+    let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|it| it.is_ascii_hexdigit());
+    groups.split(['/', '\n']).filter(|part| !part.contains("conmon")).find_map(|part| {
+        let named = part.strip_prefix("lxc.payload.");
+        let named =
+            named.or_else(|| part.strip_prefix("systemd-nspawn@")?.strip_suffix(".service"));
+        named.or_else(|| part.split(['-', '.', ':']).find(is_id))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_runtimes_control_group_names_its_container() {
+        let id = "0123456789abcdef".repeat(4);
+        for (groups, expected) in [
+            ("0::/system.slice/docker-ID.scope\n", Some("ID")),
+            ("9:memory:/docker/ID\n0::/\n", Some("ID")),
+            ("0::/machine.slice/libpod-ID.scope/container\n", Some("ID")),
+            ("0::/kubepods.slice/kubepods-pod1a.slice/cri-containerd-ID.scope\n", Some("ID")),
+            ("0::/lxc.payload.web/system.slice/nginx.service\n", Some("web")),
+            ("0::/machine.slice/systemd-nspawn@db.service/payload\n", Some("db")),
+            ("0::/machine.slice/libpod-conmon-ID.scope\n", None),
+            ("0::/system.slice/docker.service\n", None),
+        ] {
+            let expected = expected.map(|it| it.replace("ID", &id));
+            assert_eq!(container_in(&groups.replace("ID", &id)), expected.as_deref(), "{groups}");
+        }
     }
 }

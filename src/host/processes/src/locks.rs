@@ -39,10 +39,11 @@ impl Flocks {
     }
 
     /// The process that took the lock, unless it is outside the reader's pid namespace.
-    pub fn holder(&self, file: &Metadata) -> Option<HostPid> {
+    /// Every tmpfs numbers its files from 1, so there the device must match too.
+    pub fn holder(&self, file: &Metadata, is_on_tmpfs: bool) -> Option<HostPid> {
         match self.0.get(&file.ino())?.as_slice() {
             // On btrfs and overlayfs, stat gives another device than the lock list does.
-            [(_, holder)] => Some(*holder),
+            [(_, holder)] if !is_on_tmpfs => Some(*holder),
             many => many.iter().find(|(device, _)| *device == file.dev()).map(|lock| lock.1),
         }
     }

@@ -89,6 +89,15 @@ impl FileHandle {
         })
     }
 
+    pub fn metadata(&self) -> Option<fs::Metadata> {
+        File::from(self.0.try_clone().ok()?).metadata().ok()
+    }
+
+    /// A path that leads to it for as long as this handle lasts.
+    pub fn link(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+
     /// Whether it has this inode's number. Devices are not compared.
     pub fn has_number_of(&self, inode: Inode) -> bool {
         fstat(self).is_ok_and(|file| file.st_ino == inode.number)

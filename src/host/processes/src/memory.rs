@@ -13,6 +13,16 @@ impl HostPid {
         File::open(self.path("mem"))
     }
 
+    /// The same, also for writing. That takes the right to trace it.
+    pub fn writable_memory(self) -> io::Result<File> {
+        File::options().read(true).write(true).open(self.path("mem"))
+    }
+
+    /// The file behind one of its descriptors, opened anew for writing.
+    pub fn reopen_descriptor(self, descriptor: u64) -> io::Result<File> {
+        File::options().write(true).open(self.path(&format!("fd/{descriptor}")))
+    }
+
     pub fn pagemap(self) -> io::Result<Pagemap> {
         File::open(self.path("pagemap")).map(Pagemap)
     }

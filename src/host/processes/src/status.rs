@@ -1,6 +1,8 @@
 //! The files `stat`, `statm`, `status`, `limits` and `syscall`. None of them takes the process's
 //! memory lock, as `maps` does.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
 
 use crate::{HostPid, NamespacePid};
@@ -46,6 +48,13 @@ pub struct Status {
     pub groups: Vec<u32>,
     pub effective_capabilities: u64,
     pub has_seccomp_filter: bool,
+    /// Whether seccomp allows it only four calls.
+    pub is_strictly_confined: bool,
+    pub has_shadow_stack: bool,
+    /// The letter of its state, such as `S` if it sleeps, or `T` if job control has stopped it.
+    pub state: char,
+    /// A bit for each signal that it has a handler for.
+    pub caught_signals: u64,
     pub threads: u64,
     /// Whether all its threads have ended, so that it waits to be reaped.
     pub is_zombie: bool,
@@ -55,10 +64,22 @@ pub struct Status {
     pub resident_shared: u64,
 }
 
+impl Status {
+    /// Whether it may make files in a directory: by the mode alone, for its file-system user and its groups.
+    pub fn may_write(&self, directory: &Metadata) -> bool {
+        let (uid, group) = (self.uid.filesystem, directory.gid());
+        let is_member = self.gid.filesystem == group || self.groups.contains(&group);
+        let shift = if uid == directory.uid() { 6 } else { 3 * u32::from(is_member) };
+        uid == 0 || directory.mode() >> shift & 0o7 == 0o7
+    }
+}
+
 /// What the kernel shows of a sleeping thread without stopping it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BlockedCall {
-    /// Those of its system call, if it is in one.
+    /// That of its system call, or -1 if it is in none.
+    pub number: i64,
+    /// Those of that call.
     pub arguments: Vec<u64>,
     pub stack_pointer: u64,
     pub instruction_pointer: u64,
@@ -75,6 +96,10 @@ impl Labelled {
 
     pub(crate) fn first<T: FromStr>(&self, label: &str) -> Option<T> {
         self.words(label).next()?.parse().ok()
+    }
+
+    fn mask(&self, label: &str) -> Option<u64> {
+        u64::from_str_radix(self.words(label).next()?, 16).ok()
     }
 
     fn numbers(&self, label: &str) -> Vec<u32> {
@@ -115,8 +140,12 @@ impl HostPid {
             uid: lines.ids("Uid:")?,
             gid: lines.ids("Gid:")?,
             groups: lines.numbers("Groups:"),
-            effective_capabilities: u64::from_str_radix(lines.words("CapEff:").next()?, 16).ok()?,
+            effective_capabilities: lines.mask("CapEff:")?,
             has_seccomp_filter: lines.first("Seccomp:") == Some(libc::SECCOMP_MODE_FILTER),
+            is_strictly_confined: lines.first("Seccomp:") == Some(libc::SECCOMP_MODE_STRICT),
+            has_shadow_stack: lines.words("x86_Thread_features:").any(|word| word == "shstk"),
+            state: lines.first("State:")?,
+            caught_signals: lines.mask("SigCgt:").unwrap_or(0),
             threads,
             is_zombie: lines.first("State:") == Some('Z') && threads <= 1,
             resident_anon: bytes("RssAnon:"),
@@ -152,6 +181,11 @@ impl HostPid {
         let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
         let mut arguments: Vec<u64> = line.split_whitespace().filter_map(hex).collect();
         let (instruction_pointer, stack_pointer) = (arguments.pop()?, arguments.pop()?);
-        Some(BlockedCall { arguments, stack_pointer, instruction_pointer })
+        Some(BlockedCall {
+            number: line.split(' ').next()?.parse().ok()?,
+            arguments,
+            stack_pointer,
+            instruction_pointer,
+        })
     }
 }

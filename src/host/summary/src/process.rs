@@ -21,6 +21,8 @@ pub struct Process {
     pub name: Vec<u8>,
     /// What could not be counted.
     pub gaps: Gaps,
+    /// Whether the agent came when it was running, so that what it inherited is an estimate.
+    pub is_attached: bool,
     /// Its resources. Text leaves out those that it never used.
     pub rows: Vec<Row>,
     /// Further metrics by their JSON keys. A key that ends in `bytes` is a size. Text leaves out zeroes.
@@ -47,6 +49,8 @@ pub struct ProcessJson {
     name: String,
     pub metrics: Metrics,
     gaps: Vec<&'static str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    attached: bool,
 }
 
 /// What is known of why a process ended with no exit.
@@ -149,6 +153,12 @@ impl Process {
             ]);
         }
         extra.write(out, "  ")?;
+        if self.is_attached {
+            writeln!(
+                out,
+                "  attached: live heap is an estimate of what it held then, plus the exact change since"
+            )?;
+        }
         self.gaps.iter().try_for_each(|gap| writeln!(out, "  warning: {}", gap.meaning()))
     }
 
@@ -168,7 +178,8 @@ impl Process {
         metrics.extend(self.kernel.iter().map(|figure| (figure.key.into(), figure.value.into())));
         metrics.extend(self.extra.iter().map(|(key, value)| (key.clone(), (*value).into())));
         let gaps = self.gaps.iter().map(|gap| gap.name()).collect();
-        ProcessJson { pid: self.pid, ppid: self.ppid, name: escape(&self.name), metrics, gaps }
+        let (name, attached) = (escape(&self.name), self.is_attached);
+        ProcessJson { pid: self.pid, ppid: self.ppid, name, metrics, gaps, attached }
     }
 }
 
@@ -235,6 +246,7 @@ mod tests {
             ppid: 1,
             name: b"app\xff".to_vec(),
             gaps: Gaps::default().with(Gap::UntracedExec),
+            is_attached: false,
             rows: vec![
                 row(Resource::MEMORY, heap),
                 row(Resource::FD, files),

@@ -1,27 +1,72 @@
-//! What is left of a library whose file is out of reach: the part that the loader keeps in memory.
+//! The part of a library that the loader keeps in memory, which is there even if its file is out of reach.
 
-use object::elf::{self, Dyn64, FileHeader64, SectionHeader64, Sym64};
+use object::elf::{self, Dyn64, FileHeader64, Rela64, SectionHeader64, Sym64};
 use object::{Endianness, U16, U32, U64, pod};
 
+use crate::elf::c_string;
 use crate::{ProgramHeader, program_headers};
 
 const MAX_TABLE_BYTES: u64 = 64 << 20;
 
-/// An ELF file with the build id and the dynamic symbols of the library that is loaded at `start`.
-/// `read(address, length)` gives exactly those bytes of the process's memory.
-pub fn exports(start: u64, read: impl Fn(u64, usize) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
-    let endian = Endianness::default();
+/// The dynamic symbols and relocations of a loaded object.
+pub struct Loaded {
+    pub bias: u64,
+    pub segments: Vec<ProgramHeader>,
+    symbols: Vec<u8>,
+    strings: Vec<u8>,
+    /// The address and the length of `DT_RELA`.
+    relocations: Option<(u64, u64)>,
+}
+
+impl Loaded {
+    /// The value and the size of a symbol that it defines.
+    pub fn definition(&self, name: &str) -> Option<(u64, u64)> {
+        let endian = Endianness::default();
+        let mut all = pod::slice_from_all_bytes::<Sym64<Endianness>>(&self.symbols).ok()?.iter();
+        let found = all.find(|it| {
+            it.st_shndx.get(endian) != elf::SHN_UNDEF
+                && c_string(&self.strings, it.st_name.get(endian)) == name.as_bytes()
+        })?;
+        Some((found.st_value.get(endian), found.st_size.get(endian)))
+    }
+
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        Some(self.definition(name)?.0.wrapping_add(self.bias))
+    }
+
+    /// The address and the addend of its first relocation of a kind that names no symbol.
+    pub fn own_relocation(
+        &self,
+        kind: u32,
+        read: impl Fn(u64, usize) -> Option<Vec<u8>>,
+    ) -> Option<(u64, i64)> {
+        let (endian, (start, length)) = (Endianness::default(), self.relocations?);
+        let table = read(start, length.min(MAX_TABLE_BYTES) as usize)?;
+        let mut all = pod::slice_from_all_bytes::<Rela64<Endianness>>(&table).ok()?.iter();
+        let found = all.find(|it| it.r_info.get(endian) == u64::from(kind))?;
+        Some((found.r_offset.get(endian).wrapping_add(self.bias), found.r_addend.get(endian)))
+    }
+}
+
+/// The program headers and the bias of the object that is loaded at `start`. `read(address, length)`
+/// gives exactly those bytes of the process's memory.
+pub fn segments_at(
+    start: u64,
+    read: impl Fn(u64, usize) -> Option<Vec<u8>>,
+) -> Option<(Vec<ProgramHeader>, u64)> {
+    let segments = program_headers(|offset, length| read(start.checked_add(offset)?, length))?;
+    let first = segments.iter().find(|segment| segment.kind == elf::PT_LOAD)?;
+    let bias = start.wrapping_sub(first.address.wrapping_sub(first.offset));
+    Some((segments, bias))
+}
+
+/// Reads that object.
+pub fn loaded(start: u64, read: impl Fn(u64, usize) -> Option<Vec<u8>>) -> Option<Loaded> {
+    let (endian, (segments, bias)) = (Endianness::default(), segments_at(start, &read)?);
     let read =
         |address, length| (length <= MAX_TABLE_BYTES).then(|| read(address, length as usize))?;
-    let segments =
-        program_headers(|offset, length| read(start.checked_add(offset)?, length as u64))?;
-    let of_kind = |kind| segments.iter().filter(move |segment| segment.kind == kind);
-    let first = of_kind(elf::PT_LOAD).next()?;
-    let bias = start.wrapping_sub(first.address.wrapping_sub(first.offset));
-    let contents =
-        |segment: &ProgramHeader| read(segment.address.wrapping_add(bias), segment.file_size);
-
-    let dynamic = contents(of_kind(elf::PT_DYNAMIC).next()?)?;
+    let dynamic = segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC)?;
+    let dynamic = read(dynamic.span(bias).start, dynamic.file_size)?;
     let dynamic = pod::slice_from_all_bytes::<Dyn64<Endianness>>(&dynamic).ok()?;
     let value = |tag: u32| {
         let entry = dynamic.iter().find(|entry| entry.d_tag.get(endian) == u64::from(tag));
@@ -39,12 +84,21 @@ pub fn exports(start: u64, read: impl Fn(u64, usize) -> Option<Vec<u8>>) -> Opti
     };
     let symbols = read(address(elf::DT_SYMTAB)?, count * size_of::<Sym64<Endianness>>() as u64)?;
     let strings = read(address(elf::DT_STRTAB)?, value(elf::DT_STRSZ)?)?;
-    let notes =
-        of_kind(elf::PT_NOTE).filter(|notes| notes.alignment <= 4).take(4).filter_map(contents);
+    let relocations = address(elf::DT_RELA).zip(value(elf::DT_RELASZ));
+    Some(Loaded { bias, segments, symbols, strings, relocations })
+}
+
+/// An ELF file with the build id and the dynamic symbols of that object.
+pub fn exports(start: u64, read: impl Fn(u64, usize) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    let Loaded { bias, segments, symbols, strings, .. } = loaded(start, &read)?;
+    let notes = segments.iter().filter(|it| {
+        it.kind == elf::PT_NOTE && it.alignment <= 4 && it.file_size <= MAX_TABLE_BYTES
+    });
+    let notes = notes.take(4).filter_map(|it| read(it.span(bias).start, it.file_size as usize));
     let tables =
         [(elf::SHT_NULL, Vec::new()), (elf::SHT_STRTAB, strings), (elf::SHT_DYNSYM, symbols)];
     let sections = tables.into_iter().chain(notes.map(|notes| (elf::SHT_NOTE, notes)));
-    file_of(read(start, size_of::<FileHeader64<Endianness>>() as u64)?, sections)
+    file_of(read(start, size_of::<FileHeader64<Endianness>>())?, sections)
 }
 
 /// The last symbol ends the chain that begins last.

@@ -1,6 +1,7 @@
 //! What the loader reads of an ELF file: its header and program headers, on disk or in memory.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -29,6 +30,14 @@ pub struct ProgramHeader {
     pub address: u64,
     pub memory_size: u64,
     pub alignment: u64,
+}
+
+impl ProgramHeader {
+    /// Its addresses in an object that is loaded with this bias.
+    pub fn span(&self, bias: u64) -> Range<u64> {
+        let start = bias.wrapping_add(self.address);
+        start..start.saturating_add(self.memory_size)
+    }
 }
 
 /// The program headers of a 64-bit ELF image. `read(offset, length)` gives exactly those bytes of

@@ -32,7 +32,7 @@ pub use call::{Library, SourceFrame, without_parameters};
 pub use debuginfod::Debuginfod;
 pub use demangle::demangle;
 use elf::Elf;
-pub use exports::exports;
+pub use exports::{Loaded, exports, loaded, segments_at};
 pub use headers::{
     DynamicSymbol, ELF_MAGIC, Executable, ProgramHeader, dynamic_symbols, native_program_headers,
     program_headers,

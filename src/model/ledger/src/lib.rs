@@ -5,6 +5,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod attach;
 pub mod detour;
 pub mod hash;
 pub mod hold;

@@ -38,6 +38,11 @@ pub const POOL_SWITCHES: [(&str, &str); 2] =
 pub const PYTHON_FRAMES: &str = "RTRACE_PYTHON_FRAMES";
 /// What to do about an allocator that is linked in: the name of a [`LinkedAllocator`].
 pub const LINKED_ALLOCATOR: &str = "RTRACE_LINKED_ALLOCATOR";
+/// `off` keeps a reader from looking for ledgers in the `/dev/shm` of containers.
+pub const CONTAINERS: &str = "RTRACE_CONTAINERS";
+/// How the path begins by which the agent is loaded into a running process. The loader knows a
+/// library by its path for good, so no program may ever spell one so.
+pub const ATTACHED_PATH: &str = "/.//.///";
 
 /// What the agent does about an allocator that is linked into the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -58,6 +58,8 @@ gaps! {
         "an allocator is linked in that cannot be counted: it is an unknown one, a second one, or in a library from dlopen";
     15 NoDetour "no-detour"
         "an allocator is linked in, and cannot be counted since librtrace-detour.so is not beside the agent";
+    16 Unwrapped "unwrapped"
+        "the agent was attached, and could not lead all calls of libc's functions to itself, so some events are missed";
 }
 
 /// The functions by which a sanitizer is known. Each has an allocator that must be left alone.

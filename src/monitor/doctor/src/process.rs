@@ -1,7 +1,6 @@
 //! Follows one process's counts on their way: the agent, the ledger, its readers, and pmcd.
 
 use std::ffi::OsStr;
-use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use launch::{AGENT, NotFound, Obstacle};
 use ledgers::{FullTable, Snapshot, Watcher};
-use processes::{HostPid, Mapping, Status};
+use processes::{HostPid, Mapping};
 use resource::{Gap, Gaps, Level, env};
 use text::{ProcessName, base_name, escape};
 
@@ -38,21 +37,39 @@ pub fn examine_process(pid: u32) -> Result<Vec<Finding>, NotFound> {
         }
     }
     let Some(agent) = agent_of(process) else {
-        return Ok(vec![why_no_agent(process)]);
+        return Ok(vec![why_no_agent(process), could_attach(process)]);
     };
     let mut findings = vec![Finding::fine(format!("{title} has {}", escape(agent.path())))];
     let directory = ledgers::directory_from_env();
     let mut watcher = Watcher::new(&directory);
-    match launch::find(&mut watcher, &directory, process) {
-        Ok(ledger) => {
-            findings.push(Finding::fine(format!("its ledger is in {}", escape_path(&directory))));
-            findings.extend(limits(ledger.refresh()));
+    match launch::find(&mut watcher, &directory, process).map(|ledger| limits(ledger.refresh())) {
+        Ok(limits) => {
+            let place = match watcher.is_in_container() {
+                true => format!("its container's own {}", env::DEFAULT_DIR),
+                false => escape_path(&directory),
+            };
+            findings.push(Finding::fine(format!("its ledger is in {place}")));
+            findings.extend(limits);
             findings.extend(crate::runtimes::missing_flags(process));
             findings.push(examine_pmcd(&directory, Some(process)));
+        }
+        Err(NotFound::NoAgent(_)) if process.variable(env::OFF).is_none() => {
+            findings.push(Finding::problem(
+                "it has no ledger: it was detached, or could not make one",
+                "",
+            ));
+            findings.push(could_attach(process));
         }
         Err(_) => findings.push(why_no_ledger(process, &directory)),
     }
     Ok(findings)
+}
+
+fn could_attach(process: HostPid) -> Finding {
+    match attach::check(process).map_err(|error| error.refusal) {
+        Ok(()) => Finding::fine(format!("`rtrace attach {process}` would count it from now on")),
+        Err(it) => Finding::note(format!("it cannot be attached to: {it}"), it.remedy()),
+    }
 }
 
 fn why_no_agent(process: HostPid) -> Finding {
@@ -157,7 +174,7 @@ fn why_none_was_made(process: HostPid) -> Finding {
         Ok(()) => process
             .status()
             .zip(reached.metadata().ok())
-            .is_some_and(|(status, metadata)| !may_write(&status, &metadata))
+            .is_some_and(|(status, metadata)| !status.may_write(&metadata))
             .then(|| "is not writable for its user".to_owned()),
     };
     if let Some(cause) = cause {
@@ -192,14 +209,6 @@ fn is_selinux_enforcing() -> bool {
     std::fs::read("/sys/fs/selinux/enforce").is_ok_and(|state| state.starts_with(b"1"))
 }
 
-/// By the mode alone, for the process's file-system user and its groups.
-fn may_write(status: &Status, directory: &Metadata) -> bool {
-    let (uid, group) = (status.uid.filesystem, directory.gid());
-    let is_member = status.gid.filesystem == group || status.groups.contains(&group);
-    let shift = if uid == directory.uid() { 6 } else { 3 * u32::from(is_member) };
-    uid == 0 || directory.mode() >> shift & 0o7 == 0o7
-}
-
 fn name_of(process: HostPid) -> ProcessName {
     ProcessName::new(&process.name(), process.get())
 }
@@ -210,7 +219,7 @@ fn find_mapping(process: HostPid, is_wanted: impl Fn(&[u8]) -> bool) -> Option<M
 }
 
 fn agent_of(process: HostPid) -> Option<Mapping> {
-    find_mapping(process, |name| name == AGENT.as_bytes())
+    process.maps().ok()?.into_iter().find(launch::is_agent)
 }
 
 fn as_path(bytes: &[u8]) -> &Path {

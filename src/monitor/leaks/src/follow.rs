@@ -100,6 +100,9 @@ pub fn follow(
         _ => ledgers::directory_from_env(),
     };
     let mut watcher = Watcher::new(&directory);
+    if matches!(subject, Subject::Everything) {
+        watcher = watcher.with_containers();
+    }
     if let Some(problem) = watcher.problem() {
         anyhow::bail!(
             "cannot read the directory of the ledgers, {}: {problem}",

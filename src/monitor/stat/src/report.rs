@@ -256,6 +256,7 @@ pub(crate) fn summarize(member: &ProcessImage<ProcessStat>) -> Process {
         ppid: member.image.ppid.get(),
         name: member.image.command.clone(),
         gaps: stat.snapshot.gaps,
+        is_attached: stat.snapshot.is_attached,
         rows: rows.collect(),
         extra: resident.collect(),
         kernel: stat.kernel.clone(),

@@ -95,7 +95,7 @@ impl Local {
     /// Watches the directory that `RTRACE_DIR` names.
     pub fn from_env(naming: Naming, watch: Watch) -> Self {
         Self {
-            watcher: Watcher::new(&ledgers::directory_from_env()),
+            watcher: Watcher::new(&ledgers::directory_from_env()).with_containers(),
             trackers: HashMap::new(),
             watch,
             symbolizer: Symbolizer::default(),

@@ -102,6 +102,7 @@ impl Export {
             modules: Modules::default().with(Module::ShmPosix),
             inherited: inherited.into_iter().collect(),
             resources: None,
+            is_attached: false,
         };
         let image = self.writer.start(time, start);
         for name in DECLARED {

@@ -101,6 +101,7 @@ fn start_note(ledger: &Ledger, pid: u32, origin: Origin, mut command: Vec<u8>) -
         modules: snapshot.modules,
         inherited: inherited.filter(|&(_, amount)| amount != Amount::ZERO).collect(),
         resources: Some(snapshot.resources),
+        is_attached: snapshot.is_attached,
     }
 }
 

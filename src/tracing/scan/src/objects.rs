@@ -26,8 +26,7 @@ impl Object {
     }
 
     pub fn span(&self, segment: &ProgramHeader) -> Range<u64> {
-        let start = self.bias.wrapping_add(segment.address);
-        start..start.saturating_add(segment.memory_size)
+        segment.span(self.bias)
     }
 
     /// The loaded segment that holds an address.

@@ -6,10 +6,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use processes::HostPid;
-use processes::ptrace::{self, Follow, Stop, Tracee};
+use processes::ptrace::{self, Follow, Stop, Tracee, can_trace};
 
 use crate::arch::{self, Activity, Thread};
-use crate::threads::can_trace;
 
 /// A signal waits for the tracer, which cannot sleep in `wait` since it must be able to leave.
 const MIN_PAUSE: Duration = Duration::from_micros(50);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 use processes::HostPid;
-use processes::ptrace::{Follow, Tracee};
+use processes::ptrace::{Follow, Tracee, can_trace};
 
 use crate::arch::{self, Activity, Registers, Thread};
 
@@ -78,11 +78,6 @@ impl Drop for OtherThreads {
             let _ = tracer.join();
         }
     }
-}
-
-/// If `/proc` is an outer pid namespace's, ptrace would take its ids for unrelated threads.
-pub(crate) fn can_trace() -> bool {
-    HostPid::caller().is_some_and(|caller| caller.get() == std::process::id())
 }
 
 fn running_siblings(exiting: HostPid) -> Vec<HostPid> {

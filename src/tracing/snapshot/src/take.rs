@@ -107,6 +107,9 @@ fn running(
 impl Snapshot {
     pub fn take(directory: &Path, subject: &Subject) -> Result<Self, Error> {
         let (header, mut watcher) = (Header::now(), Watcher::new(directory));
+        if matches!(subject, Subject::Program(_)) {
+            watcher = watcher.with_containers();
+        }
         watcher.update();
         watcher.identify();
         let mut processes = match *subject {

@@ -74,6 +74,7 @@ impl<W: Write> Output<W> {
             modules: counts.modules,
             inherited: Vec::new(),
             resources: Some(counts.resources),
+            is_attached: counts.is_attached,
         };
         let moment = Moment {
             age: process.age.map_or(0, |age| age.as_nanos() as u64),

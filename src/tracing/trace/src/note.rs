@@ -38,6 +38,8 @@ pub struct Start {
     pub inherited: Vec<(Resource, Amount)>,
     /// How many rows of the resource table its agent knows. Without this, the original ones.
     pub resources: Option<usize>,
+    /// Whether the agent came to a running process, so that `inherited` is an estimate. Needs `resources`.
+    pub is_attached: bool,
 }
 
 /// A resource type that an image declared.
@@ -313,6 +315,7 @@ impl Start {
         }
         if let Some(resources) = self.resources {
             out.number(resources as u64);
+            out.extend(self.is_attached.then_some(1));
         }
     }
 
@@ -336,6 +339,7 @@ impl Start {
                 Ok((resource, Amount { count: item.number()?, bytes: item.number()? }))
             })?,
             resources: (!fields.is_empty()).then(|| fields.small()).transpose()?,
+            is_attached: !fields.is_empty() && fields.number()? != 0,
         })
     }
 }

@@ -57,6 +57,7 @@ fn start(pid: u32, origin: Origin) -> Start {
         modules: Modules(0b1111),
         inherited,
         resources: None,
+        is_attached: false,
     }
 }
 

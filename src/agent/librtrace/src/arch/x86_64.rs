@@ -8,8 +8,6 @@ use core::sync::atomic::AtomicU64;
 use ledger::layout::{Pair, Word};
 use ledger::rings::SAVED_REGISTERS;
 
-/// What a seccomp filter sees as the architecture.
-pub const AUDIT_ARCH: u32 = 0xc000_003e;
 /// How many bits a user address has, unless the program has asked the kernel for a higher one.
 pub const ADDRESS_BITS: u32 = 48;
 /// Where a scanned program's heap may be moved to: among the addresses that the kernel gives a
@@ -25,10 +23,7 @@ pub const RELATIVE_RELOCATION: u64 = 8;
 #[repr(C, align(4096))]
 pub struct OwnPage<T>(pub T);
 
-/// Newer architectures have only the `*at` forms of these calls.
-pub use libc::{SYS_access as SYS_ACCESS, SYS_readlink as SYS_READLINK};
-
-/// The arguments of [`SYS_ACCESS`] or [`SYS_READLINK`].
+/// The arguments of `access` or `readlink`. Newer architectures have only their `*at` forms.
 #[inline(always)]
 pub fn path_call_args(path: usize, second: usize, third: usize) -> [usize; 4] {
     [path, second, third, 0]

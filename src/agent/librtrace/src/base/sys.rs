@@ -10,10 +10,10 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use ledger::layout::Word;
 use preload::page;
+use syscalls::Call;
 
 use super::strings::c_string;
 use super::syscall_policy;
-use super::syscall_table::Call;
 use crate::arch;
 
 /// An error number.
@@ -388,6 +388,20 @@ pub fn is_readable(start: usize) -> Option<bool> {
         Err(libc::EFAULT) => Some(false),
         _ => None,
     }
+}
+
+/// Whether all the pages of a range can be read.
+pub fn are_readable(range: &Range<usize>) -> bool {
+    let start = page::round_down(range.start);
+    let is_page = |page| is_readable(page) == Some(true);
+    call!(Madvise, start, range.end.wrapping_sub(start), libc::MADV_POPULATE_READ).is_ok()
+        || (start..range.end).step_by(page::size().max(1)).all(is_page)
+}
+
+/// Whether a page can be written, unless that cannot be asked, as before Linux 5.14.
+pub fn is_writable(start: usize) -> Option<bool> {
+    let populate = |start, length| call!(Madvise, start, length, libc::MADV_POPULATE_WRITE).is_ok();
+    populate(start, page::size()).then_some(true).or_else(|| populate(0, 0).then_some(false))
 }
 
 /// Writes the path of the running program to `buffer`, and gives its length.

@@ -3,7 +3,8 @@
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::syscall_table::{Call, Calls, DISPENSABLE};
+use syscalls::{Call, Calls, DISPENSABLE};
+
 use crate::arch;
 
 /// How many filters are being installed. A filter may forbid anything until it has been read.

@@ -5,9 +5,9 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use preload::c_library;
 use preload::next::{Failure, Next};
+use syscalls::Call;
 
 use super::syscall_policy;
-use super::syscall_table::Call;
 
 static IS_UNREADABLE: AtomicBool = AtomicBool::new(false);
 

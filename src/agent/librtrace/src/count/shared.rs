@@ -44,6 +44,17 @@ pub fn after_fork(fork: Fork<'_>) {
     }
 }
 
+/// If an attached process has released more of its heap than it was thought to hold, raises that
+/// estimate. A figure that is clamped at zero would hide a leak.
+#[cold]
+pub fn correct_estimate(ledger: &LedgerMemory) {
+    let lack = Amount::ZERO.wrapping_sub(FLUSHED.get()).non_negative();
+    if lack != Amount::ZERO && ledger.header.status.is_attached.get() != 0 {
+        ledger.totals(Resource::MEMORY).inherited.add(lack);
+        adjust(Resource::MEMORY, lack);
+    }
+}
+
 pub fn acquire(ledger: &LedgerMemory, resource: Resource, amount: Amount) {
     let totals = ledger.totals(resource);
     totals.alloc.add(amount);

@@ -134,3 +134,14 @@ pub unsafe fn after_fork() {
     }
     USED.store(0, Relaxed);
 }
+
+/// Has the threads count from zero in a new ledger, each in the slot that it has.
+///
+/// # Safety
+/// No thread may be counting.
+pub unsafe fn restart(ledger: &LedgerMemory) -> sys::Result<()> {
+    // SAFETY: no thread is counting.
+    used().iter().for_each(|counters| unsafe { counters.reset() });
+    ledger.header.status.slots.set(used().len() as u64);
+    ledger.slots.iter().take(used().len()).try_for_each(|slot| sys::reserve(&slot.free.count))
+}

@@ -95,7 +95,7 @@ impl ThreadCounters {
     /// the child's ledger lies where the parent's did.
     ///
     /// # Safety
-    /// No other thread may own the counters.
+    /// No other thread may be counting in them.
     pub(super) unsafe fn reset(&self) {
         for pair in
             [&self.alloc, &self.free, &self.due, &self.others, &self.free_due, &self.flushed]
@@ -199,15 +199,17 @@ impl OwnCounters {
         self.flush_peak(false);
     }
 
-    /// Flushes if releases have made that due.
+    /// Flushes if releases have made that due, and tells whether they have.
     #[inline(always)]
-    pub fn flush_after_release(self) {
+    pub fn flush_after_release(self) -> bool {
         // SAFETY: this thread owns the counters.
-        if unsafe { CountBytesVec::load(&self.0.free_due) - CountBytesVec::load(&self.0.free) }
-            .has_negative()
-        {
+        let is_due =
+            unsafe { CountBytesVec::load(&self.0.free_due) - CountBytesVec::load(&self.0.free) }
+                .has_negative();
+        if is_due {
             self.flush_peak(false);
         }
+        is_due
     }
 
     /// Updates this thread's share of [`FLUSHED`] if it is off by a [`BAND`], or if `always`. Then

@@ -1,8 +1,8 @@
 //! What the loader calls: the library's constructor and destructor.
 
 use ledger::layout::Header;
-use ledger::private::Allocator;
 use ledger::rings::flags;
+use preload::object::Object;
 use preload::{c_library, thread};
 use resource::{Gap, Module, Resource};
 
@@ -13,18 +13,21 @@ use crate::count::shared;
 use crate::event::watches;
 use crate::image::{current, ending, scan_mode, settings, sweep};
 use crate::store::libraries;
-use crate::store::live::{descriptors, heap_sizes, linked_heap};
+use crate::store::live::{descriptors, linked_heap};
 use crate::store::rings::recording;
 use crate::{lifecycle, linked};
 
 /// The agent is linked with `-z initfirst`, so this runs before any other constructor.
 ///
 /// # Safety
-/// Only the loader may call this, as it starts the program.
+/// Only the loader may call this, as it starts the program or for `rtrace attach`.
 unsafe extern "C" fn on_load(_: i32, _: Strings, environment: Strings) {
     thread::note_native();
     // SAFETY: the kernel answers the probe.
     unsafe { unwind::set_probe(sys::is_readable) };
+    if Object::is_own_attached() {
+        return current::make_dormant();
+    }
     // SAFETY: the loader passes the environment, and no code has run that could start a thread.
     unsafe {
         // musl passes no arguments.
@@ -39,11 +42,7 @@ unsafe extern "C" fn on_load(_: i32, _: Strings, environment: Strings) {
         if linked_heap::allocator().is_some() {
             heap_binding::arm_linked();
         }
-        let other =
-            heap_sizes::kind().filter(|kind| !matches!(kind, Allocator::Glibc | Allocator::Musl));
-        if let Some(allocator) = other.and_then(|_| heap_sizes::allocator())
-            && heap_binding::bind_shared(allocator).is_err()
-        {
+        if heap_binding::bind_shared().is_err() {
             lifecycle::flag(Gap::AllocatorEntries);
         }
     }

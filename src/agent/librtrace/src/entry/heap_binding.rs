@@ -6,18 +6,19 @@
 //! So where the allocator defines such a function, its symbol and the references that are already
 //! bound to it are pointed at a stub.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use allocators::entry_points::{
     EntryPoint, JEMALLOC, MIMALLOC_PREFIXES, NO_PREFIX, Prefix, Shape, Size, TCMALLOC_PREFIXES,
 };
 use ledger::private::Allocator;
 use preload::object::{Definition, Object};
-use preload::patch::{Patcher, Refused};
+use preload::patch::Refused;
 
 use super::heap_extended::{handler, set_test_of_pointers};
 use super::heap_fast::{own_acquire, own_acquire_kept, own_release, own_release_kept};
-use crate::arch::entry::{scrubbing_shim, shim};
+use crate::arch::entry::{forward, scrubbing_shim, shim};
 use crate::base::buffer::Buffer;
-use crate::base::sys;
 use crate::image::scan_mode;
 use crate::linked;
 use crate::store::entries::{self, Entry, MAX_ENTRIES, NO_POINT};
@@ -26,10 +27,14 @@ use crate::store::live::{heap_sizes, linked_heap};
 
 fn arm<H: Heap>(entry: &mut Entry) {
     entry.handler = handler::<H>(entry.point);
+    *entry.shim.get_mut() = shim_for::<H>(entry.point);
+}
+
+fn shim_for<H: Heap>(point: EntryPoint) -> usize {
     let keeps_sizes = H::IS_LINKED && linked_heap::keeps_sizes();
-    let shim: unsafe extern "C" fn() = match entry.point.shape {
+    let shim: unsafe extern "C" fn() = match point.shape {
         _ if scan_mode::scrubs() => scrubbing_shim,
-        _ if entry.point.takes_heap => shim,
+        _ if point.takes_heap => shim,
         Shape::Release | Shape::ReleaseWithFlags(_) if keeps_sizes => own_release_kept::<H>,
         Shape::Release | Shape::ReleaseWithFlags(_) => own_release::<H>,
         Shape::Allocate(Size::FIRST) | Shape::AllocateAligned(Size::FIRST) if keeps_sizes => {
@@ -38,7 +43,7 @@ fn arm<H: Heap>(entry: &mut Entry) {
         Shape::Allocate(Size::FIRST) => own_acquire::<H>,
         _ => shim,
     };
-    entry.shim = shim as usize;
+    shim as usize
 }
 
 /// Begins to count the allocator that is linked in, if one has been patched.
@@ -87,21 +92,40 @@ fn visit_entry_points(
     Ok(())
 }
 
-/// Binds the entry points of the allocator that comes after the agent.
+/// Binds the entry points of the allocator that comes after the agent, unless that is libc's.
 ///
 /// # Safety
-/// No other thread may be running.
+/// No other thread may be running, or else the caller must hold the loader's lock. It may call this once.
+#[inline(always)]
+pub unsafe fn bind_shared() -> Result<(), Refused> {
+    let other =
+        heap_sizes::kind().filter(|kind| !matches!(kind, Allocator::Glibc | Allocator::Musl));
+    // SAFETY: that is the caller's promise.
+    other.and_then(|_| heap_sizes::allocator()).map_or(Ok(()), |it| unsafe { bind(it) })
+}
+
+/// Has the bound entry points count again, or only forward.
+///
+/// # Safety
+/// They must be of the allocator that comes after the agent, and the caller must hold the loader's lock.
+pub unsafe fn switch_shared(counts: bool) {
+    for (point, shim) in entries::shims() {
+        let new = if counts { shim_for::<Shared>(point) } else { forward as *const () as usize };
+        shim.store(new, Relaxed);
+    }
+}
+
 #[inline(never)]
-pub unsafe fn bind_shared(allocator: Object<'static>) -> Result<(), Refused> {
+unsafe fn bind(allocator: Object<'static>) -> Result<(), Refused> {
     set_test_of_pointers::<Shared>(
         allocator.define(b"mi_is_in_heap_region").map_or(0, Definition::address),
     );
     let mut bound = [None; MAX_ENTRIES];
     let mut places = bound.iter_mut();
     // SAFETY: `sys::protect` sets one page's protection, and each stub leads to the function that it
-    // stands for. With no other thread, no library is being loaded or unloaded.
+    // stands for. No library is being loaded or unloaded.
     unsafe {
-        let mut patcher = Patcher::new(|page, protection| sys::protect(page, protection).is_ok());
+        let mut patcher = super::rebind::patcher();
         visit_entry_points(allocator, &mut |found, point| {
             let (name, real) = (found.name(), found.address());
             let (entry, stub) = entries::add(point, real).ok_or(Refused)?;
@@ -112,7 +136,8 @@ pub unsafe fn bind_shared(allocator: Object<'static>) -> Result<(), Refused> {
                 && Object::define_globally(name).is_some_and(|first| first.object() == allocator);
             *places.next().ok_or(Refused)? = Some(Bound { name, real, stub, is_private });
             // Even behind the program's own operator, the allocator's may be reached by `dlsym`.
-            patcher.point_symbol(found, stub)
+            // The loader would call the stub of an indirect function as its resolver.
+            if found.is_indirect() { Ok(()) } else { patcher.point_symbol(found, stub) }
         })?;
         let all = || bound.iter().map_while(Option::as_ref);
         let reals = || all().map(|it| it.real);

@@ -8,10 +8,10 @@ use core::ffi::{c_int, c_long};
 use libc::sock_fprog;
 use preload::{next, wrap};
 use resource::Gap;
+use syscalls::Calls;
+use syscalls::filter::fatal_calls;
 
-use crate::base::seccomp_filter::fatal_calls;
 use crate::base::syscall_policy;
-use crate::base::syscall_table::Calls;
 use crate::image::vfork;
 use crate::lifecycle;
 use crate::store::rings::clock;

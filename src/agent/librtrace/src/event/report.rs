@@ -114,7 +114,9 @@ fn release_first(function: Function, id: u64, size: u64) -> u64 {
 #[inline(always)]
 fn count_release(ledger: &'static LedgerMemory, size: u64) {
     match slots::counters(ledger) {
-        Some(counters) if counters.release(size) => counters.flush_after_release(),
+        Some(counters) if counters.release(size) && counters.flush_after_release() => {
+            shared::correct_estimate(ledger)
+        }
         Some(_) => {}
         None => shared::release(ledger, Resource::MEMORY, Amount::one(size)),
     }

@@ -9,7 +9,7 @@ use unwind::Here;
 
 use crate::count::local::local;
 use crate::count::sampler::Countdown;
-use crate::count::slots;
+use crate::count::{shared, slots};
 use crate::image::current;
 use crate::image::types::{Event, Site};
 use crate::store::capture::{self, CaptureGuard, CaptureState};
@@ -148,8 +148,8 @@ pub fn acquire_at_site(ledger: &'static LedgerMemory, event: &Event, weight: Amo
 #[inline(never)]
 pub fn release_slow_path(function: Function, id: u64, size: u64) -> u64 {
     let Some(ledger) = current::ledger() else { return id };
-    if let Some(counters) = local().counters() {
-        counters.flush_after_release();
+    if local().counters().is_some_and(|counters| counters.flush_after_release()) {
+        shared::correct_estimate(ledger);
     }
     if let Some(sample) = samples::take(Resource::MEMORY, id) {
         samples::release(ledger, sample);

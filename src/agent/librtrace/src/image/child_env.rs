@@ -10,6 +10,7 @@ use core::ptr::null;
 
 use ledger::layout::is_own_library;
 use resource::env;
+use syscalls::AT_START_ONLY;
 
 use super::{scan_mode, settings};
 use crate::base::buffer::Buffer;
@@ -17,7 +18,6 @@ use crate::base::lock::Lock;
 use crate::base::once::Once;
 use crate::base::strings::{self, Strings};
 use crate::base::syscall_policy;
-use crate::base::syscall_table::AT_START_ONLY;
 
 /// Whether the agent must stay out of new programs, which cannot know of the filter that they inherit.
 fn is_sandboxed() -> bool {

@@ -39,6 +39,8 @@ pub static CURRENT: OwnPage<Current> = OwnPage(Current {
     entries: [const { AtomicU16::new(0) }; SITES],
 });
 static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
+/// The agent was loaded into a running process, and is not attached just now.
+static IS_DORMANT: AtomicBool = AtomicBool::new(false);
 /// The ledger's address, which stays the same across forks.
 pub static MAPPED: AtomicPtr<LedgerMemory> = AtomicPtr::new(null_mut());
 
@@ -81,6 +83,29 @@ pub fn is_claimed() -> bool {
 pub fn set(ledger: &'static LedgerMemory) {
     MAPPED.store((&raw const *ledger).cast_mut(), Release);
     CURRENT.0.ledger.store((&raw const *ledger).cast_mut(), Release);
+    IS_DORMANT.store(false, Release);
+}
+
+/// Has every wrapper only forward, here and in forked children, until [`set`] is called.
+pub fn make_dormant() {
+    IS_DORMANT.store(true, Release);
+    claim();
+    CURRENT.0.ledger.store(null_mut(), Release);
+    close_gates();
+}
+
+pub fn is_dormant() -> bool {
+    IS_DORMANT.load(Acquire)
+}
+
+fn close_gates() {
+    let Gates { header, paged, linked } = gates();
+    [header, paged, linked].into_iter().for_each(|gate| gate.store(0, Relaxed));
+}
+
+/// Notes that the ledger has no entry for any site.
+pub fn forget_entries() {
+    CURRENT.0.entries.iter().for_each(|entry| entry.store(0, Relaxed));
 }
 
 /// Asks the kernel to make every forked child forget the ledger.
@@ -101,10 +126,8 @@ pub fn is_wiped_on_fork() -> bool {
 /// In a child that has just been forked, forgets the parent's ledger if the kernel would not.
 pub fn wipe() {
     if !is_wiped_on_fork() {
-        gates().header.store(0, Relaxed);
-        gates().paged.store(0, Relaxed);
-        gates().linked.store(0, Relaxed);
-        CURRENT.0.entries.iter().for_each(|entry| entry.store(0, Relaxed));
+        close_gates();
+        forget_entries();
         CURRENT.0.ledger.store(null_mut(), Relaxed);
         CURRENT.0.is_claimed.store(false, Relaxed);
     }

@@ -77,6 +77,12 @@ impl Draft {
         unsafe { &*(self.address as *const LedgerMemory) }
     }
 
+    /// Gives up one that has no file.
+    pub fn discard(self) {
+        // SAFETY: with no file the mapping is a private one of its own, and this has the last use of it.
+        (!self.has_file()).then(|| unsafe { sys::unmap(self.address, length()) });
+    }
+
     /// Shows the ledger to readers. In a child it replaces the parent's at the same address, so
     /// that every pointer into the ledger stays valid.
     ///
@@ -178,6 +184,22 @@ pub fn drop_parents_lock() {
     let address = LOCK_PAGE.swap(0, Relaxed);
     if address != 0 && !current::is_wiped_on_fork() && sys::ignores_advice() {
         // SAFETY: the child has inherited the page, which is never accessed.
+        unsafe { sys::unmap(address, page::size()) };
+    }
+}
+
+/// Parts a ledger from its file, which keeps its last counts. Threads that are still counting then
+/// write to private memory.
+pub fn leave_file(ledger: &'static LedgerMemory) {
+    // SAFETY: only `publish` gives such a reference, and all zeroes is a valid ledger.
+    unsafe { sys::zero_over((&raw const *ledger).addr(), length()) };
+    room::unlimited();
+}
+
+/// Gives up the `flock`, as an exit would.
+pub fn drop_lock() {
+    if let address @ 1.. = LOCK_PAGE.swap(0, Relaxed) {
+        // SAFETY: the page is this process's, and is never accessed.
         unsafe { sys::unmap(address, page::size()) };
     }
 }

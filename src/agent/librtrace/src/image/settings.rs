@@ -16,7 +16,7 @@ unsafe extern "C" {
 }
 
 static OFFERED: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
-/// The agent came through `LD_PRELOAD`, and not through `/etc/ld.so.preload` or by linking.
+/// The agent came through `LD_PRELOAD` or an attach, and not through `/etc/ld.so.preload` or by linking.
 static NEEDS_VARIABLE: AtomicBool = AtomicBool::new(false);
 
 /// How a program is to be counted.
@@ -43,18 +43,24 @@ impl Settings<'_> {
     /// # Safety
     /// The program must not change its environment or its arguments while the result is in use.
     pub unsafe fn read() -> Option<Self> {
-        let environment = environment();
-        // SAFETY: `getauxval` has no preconditions.
-        let trusted = unsafe { libc::getauxval(libc::AT_SECURE) } == 0;
+        // SAFETY: `getauxval` has no preconditions, and the rest is the caller's promise.
+        unsafe { Self::read_from(environment(), libc::getauxval(libc::AT_SECURE) == 0) }
+    }
+
+    /// # Safety
+    /// Neither `environment` nor the program's arguments may change while the result is in use.
+    #[inline(never)]
+    pub unsafe fn read_from(environment: Strings, trusted: bool) -> Option<Self> {
         let get = |name: &str| {
-            // SAFETY: this is the process's own environment, which stays as it is.
+            // SAFETY: the environment stays as it is.
             unsafe { variable(environment, name.as_bytes()) }.filter(|v| trusted && !v.is_empty())
         };
         if get(env::OFF).is_some() {
             return None;
         }
-        // SAFETY: this is the process's own environment.
-        NEEDS_VARIABLE.store(unsafe { preloads_agent(environment) }, Relaxed);
+        // SAFETY: the environment is valid.
+        NEEDS_VARIABLE
+            .store(unsafe { preloads_agent(environment) } || Object::is_own_attached(), Relaxed);
 
         let level =
             get(env::LEVEL).map(|name| Level::from_name(name).filter(|&l| l < Level::Trace));
@@ -70,7 +76,7 @@ impl Settings<'_> {
             || level == Some(None)
             || modules == Some(None)
             || session == Some(None);
-        // SAFETY: this is the process's own environment.
+        // SAFETY: the environment is valid.
         let replaced =
             unsafe { preloads(environment) }.map(base_name).filter_map(Module::replaced_by);
         // SAFETY: the arguments stay as they are while the result is in use.

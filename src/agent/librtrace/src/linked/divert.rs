@@ -62,7 +62,7 @@ unsafe fn prepare(planner: &Planner, target: Target, slot: &mut Slot) -> Option<
     let (detour, entry) =
         unsafe { (planner.plan(&request)?, entries::add(target.point, trampoline)?.0) };
     *slot = Slot { stub: stub((&raw const *entry).addr()), trampoline: detour.trampoline };
-    target.wrapper.inspect(|wrapper| entry.shim = wrapper.address());
+    target.wrapper.inspect(|wrapper| *entry.shim.get_mut() = wrapper.address());
     Some(Patch { address: detour.address, jump: detour.jump })
 }
 

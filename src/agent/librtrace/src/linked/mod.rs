@@ -37,13 +37,14 @@ pub struct Outcome {
 }
 
 /// # Safety
-/// No other thread may be running, and no library may have been loaded but at the start.
+/// No library may be being unloaded, and to patch, no other thread may be running.
 pub unsafe fn start(wanted: LinkedAllocator) -> Outcome {
     let mut outcome = Outcome::default();
-    // SAFETY: the objects were loaded with the program.
+    let staying = if Object::is_own_attached() { Object::lasting().count() } else { usize::MAX };
+    // SAFETY: no object is being unloaded.
     let objects = unsafe { Object::all() }.take_while(|_| wanted != LinkedAllocator::Ignore);
     for (index, object) in objects.enumerate() {
-        later::begin_after(index + 1);
+        later::begin_after(staying.min(index + 1));
         let is_suspect = match index {
             0 => {
                 wanted == LinkedAllocator::Patch
@@ -53,7 +54,7 @@ pub unsafe fn start(wanted: LinkedAllocator) -> Outcome {
             }
             _ => is_suspect_library(object),
         };
-        // SAFETY: no other thread is running.
+        // SAFETY: no other thread is running, if there is to be a patch.
         match is_suspect.then(|| unsafe { examine(object, index == 0, wanted) }).flatten() {
             Some(Ok(())) => {
                 outcome.takes_malloc |= index == 0 && object.define(b"malloc").is_some()

@@ -386,3 +386,9 @@ pub fn after_fork() {
     NAMING.after_fork();
     PUBLISHED.iter().for_each(|bits| bits.store(0, Relaxed));
 }
+
+/// So does the new ledger of a process that has run unwatched, and may have unloaded some.
+pub fn restart(ledger: &LedgerMemory) {
+    after_fork();
+    forget_unloaded(ledger);
+}

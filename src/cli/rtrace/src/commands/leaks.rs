@@ -21,7 +21,7 @@ use crate::output::{self, Output};
 /// the soonest. The status is 23 if a verdict holds at the end, or else the command's.
 #[derive(clap::Args)]
 #[command(
-    override_usage = "rtrace leaks [OPTIONS] -- <COMMAND>...\n       rtrace leaks [OPTIONS] [-p <PID>]"
+    override_usage = "rtrace leaks [OPTIONS] -- <COMMAND>...\n       rtrace leaks [OPTIONS] [-p <PID> [--attach]]"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -35,9 +35,12 @@ pub struct Args {
     /// Also write JSON to FILE at the end; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// A process that was started with `rtrace run`, with those that descend from it
+    /// A process that has the agent, with those that descend from it
     #[arg(short, long, conflicts_with = "command")]
     pid: Option<u32>,
+    /// With -p, attach first if the process has no agent; it goes on counting afterwards
+    #[arg(long, requires = "pid", conflicts_with_all = ["command", "linked_allocator"])]
+    attach: bool,
     /// The command and its arguments
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -53,8 +56,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         || setup.linked_allocator.is_some()
         || setup.no_python_frames;
     output::require(
-        !has_settings || !args.command.is_empty(),
-        "-e, --level, --sample-bytes, --linked-allocator and --no-python-frames need a command: a process keeps the settings that it started with",
+        !has_settings || args.attach || !args.command.is_empty(),
+        "-e, --level, --sample-bytes, --linked-allocator and --no-python-frames need a command or --attach: a process keeps the settings that it started with",
     )?;
     let watch = Watch::new(args.marks.naming(), Suppression::read_all(&args.suppressions)?);
     let json = args.json.as_deref().map(Output::create).transpose()?;
@@ -64,7 +67,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             prepared.warnings.iter().for_each(output::say);
             Subject::Command(prepared.into())
         }
-        (None, Some(pid)) => Subject::Process(HostPid::new(pid)),
+        (None, Some(pid)) => {
+            if args.attach {
+                super::attach::ensure(HostPid::new(pid), &setup, attach::DEFAULT_TIMEOUT)?;
+            }
+            Subject::Process(HostPid::new(pid))
+        }
         (None, None) => Subject::Everything,
     };
     let is_stdout_free = args.command.is_empty() && args.json.as_deref() != Some(Path::new("-"));

@@ -1,5 +1,6 @@
 //! The verbs. Each has a module with its `Args` and a `run`, and keeps to [`overwrite`].
 
+mod attach;
 mod check;
 mod diff;
 mod doctor;
@@ -30,6 +31,8 @@ use std::process::ExitCode;
 pub enum Command {
     Leaks(leaks::Args),
     Run(run::Args),
+    Attach(attach::Args),
+    Detach(attach::Detach),
     Stat(stat::Args),
     Top(top::Args),
     Snapshot(snapshot::Args),
@@ -62,6 +65,8 @@ impl Command {
         match self {
             Self::Leaks(args) => leaks::run(args),
             Self::Run(args) => run::run(args),
+            Self::Attach(args) => attach::run(args),
+            Self::Detach(args) => attach::detach(args),
             Self::Stat(args) => stat::run(args),
             Self::Top(args) => top::run(args),
             Self::Snapshot(args) => snapshot::run(args),

@@ -19,17 +19,17 @@ use crate::output::{self, require};
 
 /// Write a trace of every event, with stacks
 ///
-/// Records a command and all that it starts, or turns tracing on in a process that was started
-/// with `rtrace run`, and off again on Ctrl-C. Read the trace with `rtrace report`.
+/// Records a command and all that it starts, or turns tracing on in a process that has
+/// the agent, and off again on Ctrl-C. Read the trace with `rtrace report`.
 #[derive(clap::Args)]
 #[command(
-    override_usage = "rtrace record [OPTIONS] -- <COMMAND>...\n       rtrace record [OPTIONS] -p <PID>"
+    override_usage = "rtrace record [OPTIONS] -- <COMMAND>...\n       rtrace record [OPTIONS] -p <PID> [--attach]"
 )]
 #[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
     /// The modules that count, separated by commas or colons [default: memory,file,shmposix,shmsysv,thread,child]
     ///
-    /// `pagemap` adds a page map for `rtrace pagemap`. It is the only one that goes with -p.
+    /// `pagemap` adds a page map for `rtrace pagemap`. No other goes with -p, unless --attach is given.
     #[arg(short = 'e', long, value_name = "MODULES", value_parser = Enabled::parse)]
     modules: Option<Enabled>,
     /// The most frames that a stack keeps; 0 for no stacks
@@ -58,9 +58,12 @@ pub struct Args {
     /// Say nothing unless something is wrong
     #[arg(short, long)]
     quiet: bool,
-    /// A process that was started with `rtrace run`
+    /// A process that has the agent
     #[arg(short, long, group = "subject", conflicts_with_all = ["linked_allocator", "no_python_frames"])]
     pid: Option<u32>,
+    /// With -p, attach first if the process has no agent; it goes on counting afterwards
+    #[arg(long, requires = "pid", conflicts_with = "command")]
+    attach: bool,
     /// With -p, stop after this long: seconds, or a time such as 500ms
     #[arg(long, value_name = "TIME", conflicts_with = "command", value_parser = text::range::time)]
     duration: Option<u64>,
@@ -72,7 +75,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Enabled { selection, page_map } = args.modules.clone().unwrap_or_default();
     require(
-        args.pid.is_none() || selection.is_none(),
+        args.pid.is_none() || args.attach || selection.is_none(),
         "-e cannot be used with -p, except for pagemap: a process keeps the modules that it started with",
     )?;
     require(
@@ -105,6 +108,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut path = PathBuf::new();
     let recorded = if let Some(pid) = args.pid {
+        if args.attach {
+            let setup = Setup { selection, ..Setup::default() };
+            super::attach::ensure(HostPid::new(pid), &setup, attach::DEFAULT_TIMEOUT)?;
+        }
         let create = || create(&args, pid.to_string().as_ref(), &mut path);
         let signals = Signals::interrupts()?;
         let recording = Recording::attach(HostPid::new(pid), &options, create)?;

@@ -43,7 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .with_context(|| format!("cannot listen on {}", args.listen))?;
     ledgers::raise_descriptor_limit();
     let directory = ledgers::directory_from_env();
-    let watcher = Watcher::new(&directory);
+    let watcher = Watcher::new(&directory).with_containers();
     if let Some(problem) = watcher.problem() {
         output::say(format_args!(
             "waiting for the directory of the ledgers, {}: {problem}",

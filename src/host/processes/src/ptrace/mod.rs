@@ -85,17 +85,26 @@ struct SyscallInfo {
     seccomp_data: u32,
 }
 
+/// If `/proc` is an outer pid namespace's, ptrace would take its ids for unrelated threads.
+pub fn can_trace() -> bool {
+    HostPid::caller().is_some_and(|caller| caller.get() == std::process::id())
+}
+
 /// Waits for any tracee or child. Gives `None` once there is none.
 pub fn wait() -> Option<(Tracee, Stop)> {
+    wait_for(-1).ok()
+}
+
+fn wait_for(which: libc::pid_t) -> io::Result<(Tracee, Stop)> {
     let mut status = 0;
-    let tid = loop {
+    loop {
         // SAFETY: `status` is valid for the write.
-        match unsafe { libc::waitpid(-1, &raw mut status, libc::__WALL) } {
-            -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
-            tid => break u32::try_from(tid).ok()?,
+        match u32::try_from(unsafe { libc::waitpid(which, &raw mut status, libc::__WALL) }) {
+            Ok(tid) => return Ok((Tracee(HostPid::new(tid)), stop_of(status))),
+            Err(_) if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
+            Err(_) => return Err(io::Error::last_os_error()),
         }
-    };
-    Some((Tracee(HostPid::new(tid)), stop_of(status)))
+    }
 }
 
 /// The next stop of a tracee of the calling thread's, if there is one. No exit status is consumed.
@@ -127,12 +136,18 @@ impl Tracee {
     /// # Safety
     /// If the request writes through `data`, that must be valid for the write.
     unsafe fn request(self, request: c_uint, address: u64, data: u64) -> io::Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.count(request, address, data) }.map(drop)
+    }
+
+    /// The same, for a request that gives a number.
+    unsafe fn count(self, request: c_uint, address: u64, data: u64) -> io::Result<usize> {
         let (request, tid) = (u64::from(request), u64::from(self.0.get()));
         // SAFETY: `address` is a size, an offset or an address in the tracee, so the kernel can
         // write to this process only through `data`, which the contract makes valid.
         match unsafe { libc::syscall(libc::SYS_ptrace, request, tid, address, data) } {
             -1 => Err(io::Error::last_os_error()),
-            _ => Ok(()),
+            count => Ok(count as usize),
         }
     }
 
@@ -157,7 +172,7 @@ impl Tracee {
             | libc::PTRACE_O_TRACEEXEC
             | libc::PTRACE_O_TRACEEXIT;
         let options = match follow {
-            Follow::Nothing => 0,
+            Follow::Nothing => libc::PTRACE_O_TRACESYSGOOD,
             Follow::Threads => tree & !(libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK),
             Follow::Tree => tree,
             Follow::TreeAndSeccomp => tree | libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_EXITKILL,
@@ -181,6 +196,62 @@ impl Tracee {
         let signal = pending.map_or(0, |cause| cause.si_signo);
         // SAFETY: `PTRACE_DETACH` takes `data` as a signal number.
         let _ = unsafe { self.request(libc::PTRACE_DETACH, 0, signal as u64) };
+    }
+
+    /// Lets a stopped thread go on untraced, with no signal.
+    pub fn release(self) {
+        // SAFETY: `PTRACE_DETACH` takes `data` as a signal number.
+        let _ = unsafe { self.request(libc::PTRACE_DETACH, 0, 0) };
+    }
+
+    /// Waits for its next stop. It must not be a child of this process, whose status this would consume.
+    pub fn wait(self) -> io::Result<Stop> {
+        wait_for(self.0.get().cast_signed()).map(|(_, stop)| stop)
+    }
+
+    /// The signals that it blocks, apart from the mask that a call such as `ppoll` has put in force.
+    pub fn signal_mask(self) -> Option<u64> {
+        // SAFETY: `PTRACE_GETSIGMASK` writes as many bytes as it is told.
+        unsafe { self.fetch(libc::PTRACE_GETSIGMASK, size_of::<u64>() as u64) }
+    }
+
+    pub fn set_signal_mask(self, mask: u64) -> io::Result<()> {
+        // SAFETY: `PTRACE_SETSIGMASK` only reads through `data`.
+        unsafe {
+            self.request(libc::PTRACE_SETSIGMASK, size_of::<u64>() as u64, &raw const mask as u64)
+        }
+    }
+
+    /// The programs of its seccomp filters. That takes `CAP_SYS_ADMIN`, and a caller with no filter.
+    pub fn filters(self) -> io::Result<Vec<Vec<libc::sock_filter>>> {
+        const PTRACE_SECCOMP_GET_FILTER: c_uint = 0x420c;
+        let mut all = Vec::new();
+        loop {
+            let empty = libc::sock_filter { code: 0, jt: 0, jf: 0, k: 0 };
+            let (mut code, index) = (vec![empty; libc::BPF_MAXINSNS as usize], all.len() as u64);
+            // SAFETY: the kernel writes one filter, and none is longer than the buffer.
+            match unsafe { self.count(PTRACE_SECCOMP_GET_FILTER, index, code.as_mut_ptr() as u64) }
+            {
+                Ok(length) => code.truncate(length),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(all),
+                Err(error) => return Err(error),
+            }
+            all.push(code);
+        }
+    }
+
+    /// Whether it may be inside a restartable sequence, which the kernel aborts only if it resumes there.
+    pub fn is_in_restartable_sequence(self) -> bool {
+        const PTRACE_GET_RSEQ_CONFIGURATION: c_uint = 0x420f;
+        // SAFETY: the kernel writes at most the 24 bytes that it is told. They begin with an address.
+        let area: Option<[u64; 3]> = unsafe { self.fetch(PTRACE_GET_RSEQ_CONFIGURATION, 24) };
+        let inside = |area: u64| {
+            let sequence = self.peek(area.checked_add(8)?).filter(|&it| it != 0)?;
+            let (start, length) =
+                (self.peek(sequence.checked_add(8)?)?, self.peek(sequence.checked_add(16)?)?);
+            Some(self.registers()?.instruction_pointer().wrapping_sub(start) < length)
+        };
+        area.and_then(|[area, ..]| inside(area)) == Some(true)
     }
 
     /// Lets it go on from `stop` as it would untraced. With `until_syscall` it stops at the next

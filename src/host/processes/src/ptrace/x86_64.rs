@@ -1,5 +1,6 @@
 //! The registers of an x86-64 thread.
 
+use std::io;
 use std::mem::offset_of;
 
 use libc::{user_fpregs_struct, user_regs_struct};
@@ -13,7 +14,7 @@ pub const RED_ZONE: u64 = 128;
 const COMPAT_CODE_SEGMENT: u64 = 0x23;
 
 #[derive(Clone, Copy)]
-pub struct Registers(user_regs_struct);
+pub struct Registers(pub user_regs_struct);
 
 impl Registers {
     pub fn stack_pointer(&self) -> u64 {
@@ -61,6 +62,33 @@ impl Tracee {
     pub fn registers(self) -> Option<Registers> {
         // SAFETY: `PTRACE_GETREGS` writes one `user_regs_struct`, whose fields are integers.
         unsafe { self.fetch(libc::PTRACE_GETREGS, 0) }.map(Registers)
+    }
+
+    pub fn set_registers(self, all: &Registers) -> io::Result<()> {
+        // SAFETY: `PTRACE_SETREGS` only reads through `data`.
+        unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw const all.0 as u64) }
+    }
+
+    /// All its other registers, as `XSAVE` stores them, or `FXSAVE` on a processor without that.
+    pub fn extended_state(self) -> io::Result<Vec<u8>> {
+        let mut state = vec![0; 64 << 10];
+        let length = self.move_extended_state(libc::PTRACE_GETREGSET, &mut state)?;
+        state.truncate(length);
+        Ok(state)
+    }
+
+    pub fn set_extended_state(self, state: &mut [u8]) -> io::Result<()> {
+        self.move_extended_state(libc::PTRACE_SETREGSET, state).map(drop)
+    }
+
+    fn move_extended_state(self, request: libc::c_uint, state: &mut [u8]) -> io::Result<usize> {
+        const NT_X86_XSTATE: u64 = 0x202;
+        let has_xsave = is_x86_feature_detected!("xsave");
+        let kind = if has_xsave { NT_X86_XSTATE } else { libc::NT_PRFPREG as u64 };
+        let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
+        // SAFETY: both requests keep within the buffer, and write the length that they have used.
+        unsafe { self.request(request, kind, &raw mut buffer as u64) }?;
+        Ok(buffer.iov_len)
     }
 
     /// Its vector registers, as 64-bit words.

@@ -233,7 +233,9 @@ pub struct Status {
     pub interpreter: Word,
     /// How many entries of the list of Python functions have ever been used.
     pub python_functions: Word,
-    spare: Word,
+    /// Not 0 if the agent was attached to it or to an ancestor, so that the heap's
+    /// [`Totals::inherited`] is an estimate. That rises when releases prove it too low.
+    pub is_attached: Word,
     /// The base name of the last program that it started or became.
     pub last_launch: Text<8>,
 }

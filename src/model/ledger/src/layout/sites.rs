@@ -108,7 +108,8 @@ impl Frame {
 
 /// Whether a library's frames are rtrace's own, which stacks leave out.
 pub fn is_own_library(path: &[u8]) -> bool {
-    path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"librtrace"))
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    name.starts_with(b"librtrace") || path.starts_with(resource::env::ATTACHED_PATH.as_bytes())
 }
 
 /// The totals of one resource at one stack. Counts are in units of 1/[`super::COUNT_SCALE`].

@@ -219,7 +219,8 @@ impl<'a> View<'a> {
             ..Row::new(image.resource_name(resource), image.shape(resource), totals.counts)
         });
         let (pid, ppid, name) = (image.start.pid, image.start.ppid, image.start.name.clone());
-        Process { pid, ppid, name, gaps: image.gaps, rows: rows.collect(), ..Process::default() }
+        let (gaps, is_attached) = (image.gaps, image.start.is_attached);
+        Process { pid, ppid, name, gaps, is_attached, rows: rows.collect(), ..Process::default() }
     }
 }
 

@@ -92,3 +92,8 @@ pub fn inherit(own: Option<c_int>) -> u64 {
     }
     count
 }
+
+/// Forgets every descriptor.
+pub fn forget_all() {
+    (0..limit()).filter_map(|fd| find(fd as c_int)).for_each(|entry| entry.store(0, Relaxed));
+}

@@ -70,11 +70,12 @@ pub fn allocator() -> Option<Object<'static>> {
 
 /// Finds out which allocator serves the program, and whether it can be seen.
 pub fn start() -> Gaps {
-    // SAFETY: the agent defines the name, and it and all objects before it stay loaded.
-    if unsafe { Object::define_globally(b"malloc") }.map(Definition::object) != Object::own() {
+    let allocator = allocator();
+    // SAFETY: libc defines the name, and it and all objects before it stay loaded.
+    let first = unsafe { Object::define_globally(b"malloc") }.map(Definition::object);
+    if first != if Object::is_own_attached() { allocator } else { Object::own() } {
         return Gaps(0).with(Gap::OwnAllocator);
     }
-    let allocator = allocator();
     let defines =
         |name: &str| allocator.is_some_and(|object| object.define(name.as_bytes()).is_some());
     if resource::SANITIZERS.into_iter().any(defines) {
@@ -140,21 +141,28 @@ pub fn open_fast_path() {
         PAGED => &gates.paged,
         _ => return,
     };
-    // A forked child has the functions already.
-    for (address, name) in [(&MALLOC, "malloc"), (&CALLOC, "calloc"), (&FREE, "free")] {
-        if address.load(Relaxed) == 0 {
-            // SAFETY: libc defines the name, and it and all objects before it stay loaded.
-            let next = unsafe { Next::new(name, Failure::Null).find() };
-            // Another library's function may pass its block on to a wrapper, and so needs the guard.
-            let Some(next) = next.filter(|next| Some(next.object()) == allocator()) else { return };
-            address.store(next.address(), Relaxed);
-        }
+    if find_fast_functions().is_none() {
+        return;
     }
     gate.store(arch::heap::UNPROBED, SeqCst);
     // Another thread may have begun to expect a foreign one.
     if SIZES.load(SeqCst) != sizes {
         gate.store(0, SeqCst);
     }
+}
+
+/// Finds the functions that the fast paths call. A forked child has them already.
+pub fn find_fast_functions() -> Option<()> {
+    for (address, name) in [(&MALLOC, "malloc"), (&CALLOC, "calloc"), (&FREE, "free")] {
+        if address.load(Relaxed) == 0 {
+            // SAFETY: libc defines the name, and it and all objects before it stay loaded.
+            let next = unsafe { Next::new(name, Failure::Null).find() };
+            // Another library's function may pass its block on to a wrapper, and so needs the guard.
+            let next = next.filter(|next| Some(next.object()) == allocator())?;
+            address.store(next.address(), Relaxed);
+        }
+    }
+    Some(())
 }
 
 /// Whether a block may be larger than its known size.

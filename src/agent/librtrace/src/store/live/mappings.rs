@@ -30,6 +30,13 @@ pub fn after_fork() {
     MAPPINGS.after_fork();
 }
 
+pub fn forget_all() {
+    let Some(all) = MAPPINGS.lock() else { return };
+    while let Some(node) = all.first[0].get() {
+        all.remove(node);
+    }
+}
+
 /// Where a reader of the process's memory finds the first mapping.
 pub fn list_address() -> usize {
     (&raw const MAPPINGS).addr() + Lock::<Ranges>::VALUE + offset_of!(Ranges, first)

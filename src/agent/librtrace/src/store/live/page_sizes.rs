@@ -55,6 +55,12 @@ pub fn bar(block: u64) {
     }
 }
 
+/// For after a time in which new blocks were not noted.
+pub fn forget_all() {
+    let known = TABLE.iter().filter(|entry| ![0, BARRED].contains(&entry.load(Relaxed)));
+    known.for_each(|entry| entry.store(0, Relaxed));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

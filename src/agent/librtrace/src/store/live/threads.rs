@@ -79,6 +79,8 @@ static SPARE: Lock<Option<&'static Record>> = Lock::new(None);
 /// The address of each record, as a size, by its `pthread_t`.
 static BY_HANDLE: Table = Table::new();
 static LAST_SERIAL: AtomicU64 = AtomicU64::new(0);
+/// The threads up to this one were counted in an earlier ledger.
+static LAST_FORGOTTEN: AtomicU64 = AtomicU64::new(0);
 
 /// A thread whose release is to be reported.
 pub type Released = Option<(Event, Site, pthread_t)>;
@@ -203,7 +205,8 @@ impl Record {
         }
         self.next_spare.set(spare.replace(self));
         let (function, id, size) = (Function(life.last), life.serial, life.stack_size);
-        Some((Event { resource: Resource::THREAD, function, id, size }, life.site, life.handle))
+        let event = Event { resource: Resource::THREAD, function, id, size };
+        (id > LAST_FORGOTTEN.load(Relaxed)).then_some((event, life.site, life.handle))
     }
 }
 
@@ -231,4 +234,9 @@ pub fn after_fork() {
         SPARE.lock().map(|mut spare| spare.take());
         BY_HANDLE.clear_after_fork();
     }
+}
+
+/// Reports the release of none that there is now. Their records stay, since they may still use them.
+pub fn forget_all() {
+    LAST_FORGOTTEN.store(LAST_SERIAL.load(Relaxed), Relaxed);
 }

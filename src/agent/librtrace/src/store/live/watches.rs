@@ -176,3 +176,8 @@ impl Instance {
 pub fn after_fork() {
     TABLE.after_fork();
 }
+
+pub fn forget_all() {
+    TABLE.retain(&mut |_, _, _| false);
+    FILTER.iter().for_each(|count| count.store(0, Relaxed));
+}

@@ -53,10 +53,13 @@ pub fn get() -> Option<&'static Interpreter> {
 /// The object that has an interpreter, among those that were loaded with the program.
 ///
 /// # Safety
-/// No library may have been loaded but at the start.
+/// No library may have been loaded but at the start, unless the agent has been attached.
 pub unsafe fn at_start() -> Option<Object<'static>> {
-    // SAFETY: those objects are never unloaded.
-    unsafe { Object::define_globally(THREAD_STATE) }.map(|found| found.object())
+    match Object::is_own_attached() {
+        true => Object::lasting().find(|object| object.define(THREAD_STATE).is_some()),
+        // SAFETY: those objects are never unloaded.
+        false => unsafe { Object::define_globally(THREAD_STATE) }.map(|found| found.object()),
+    }
 }
 
 /// # Safety

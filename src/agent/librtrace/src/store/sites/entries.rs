@@ -142,7 +142,7 @@ pub fn vacate(ledger: &LedgerMemory, table: &mut Table, site: usize) {
         .inspect(|run| table.ledger_runs.give_back(mirror(run.frames())));
 }
 
-/// A forked child's ledger has no entries, and so no frames.
+/// A new ledger has no entries, and so no frames.
 pub fn forget_all(table: &mut Table) {
     table.ledger_runs.clear();
     table.reserved_frames = 0;

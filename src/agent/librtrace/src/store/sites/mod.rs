@@ -16,6 +16,7 @@ mod functions;
 mod index;
 mod mean;
 mod private;
+pub mod restart;
 mod runs;
 pub mod samples;
 pub mod totals;

@@ -134,7 +134,7 @@ pub fn holdings() -> impl Iterator<Item = (usize, Amount)> {
     })
 }
 
-/// Forgets what a site holds. No other thread may be running.
+/// Forgets what a site holds. No other thread may be counting.
 pub fn clear(site: usize) {
     LIVE[site % SITES].set(Amount::ZERO);
     HAS_EMPTIED.store(true, Relaxed);

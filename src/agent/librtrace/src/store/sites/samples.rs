@@ -126,3 +126,8 @@ pub fn after_fork() {
     SAMPLES.after_fork();
     PYTHON.after_fork();
 }
+
+/// Drops every sample of the heap, and leaves the sites as they are.
+pub fn forget_all() {
+    SAMPLES.extract(&mut |_, _, _| true, &mut |id, _| count_live(id, -1));
+}

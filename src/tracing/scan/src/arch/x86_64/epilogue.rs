@@ -2,8 +2,8 @@
 
 use foldhash::HashSet;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use unwinder::Registers;
 
-use super::registers::Registers;
 use crate::memory::Memory;
 
 const MAX_INSTRUCTIONS: usize = 4000;

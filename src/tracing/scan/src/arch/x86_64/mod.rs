@@ -1,31 +1,22 @@
 //! What the scan assumes of x86-64: registers, pointers, thread-local storage and some machine code.
 
 mod epilogue;
-mod registers;
 mod slots;
 
 use std::mem::offset_of;
 use std::ops::Range;
 
-use gimli::{Register, X86_64};
-use ledger::rings::SAVED_REGISTERS;
 use ledgers::PausedThread;
 use processes::ptrace::Tracee;
 use processes::ptrace::arch::RED_ZONE;
+pub use unwinder::Registers;
 
 pub use self::epilogue::caller_by_epilogue;
-pub use self::registers::Registers;
 pub use self::slots::used_slots;
 use crate::memory::Memory;
 
 /// The bits of a user address. Programs keep tags in the others.
 pub const ADDRESS_MASK: u64 = (1 << 47) - 1;
-
-/// The numbers that unwind tables have for these registers, in the order of [`Registers::saved`].
-pub const SAVED: [Register; SAVED_REGISTERS] =
-    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
-pub const STACK_POINTER: Register = X86_64::RSP;
-pub const RETURN_ADDRESS: Register = X86_64::RA;
 
 /// The kernel does not tell a signal handler which call it has interrupted.
 const UNKNOWN_CALL: u64 = u64::MAX;

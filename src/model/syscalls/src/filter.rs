@@ -1,32 +1,42 @@
-//! Running a seccomp filter's BPF program on the agent's own system calls.
+//! Running a seccomp filter's BPF program on a system call.
 
 use libc::sock_filter;
 
-use super::syscall_table::{AT_START_ONLY, Call, Calls, NUMBERS};
-use crate::arch;
+use crate::{AT_START_ONLY, Call, Calls, NUMBERS, arch};
 
 /// The kernel's limit on a filter's instructions.
 const MAX_INSTRUCTIONS: usize = 4096;
 
-/// The calls for which the filter could kill or trap the process. If a running program needs any,
+/// What a filter does with a call, from the mildest on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Allows,
+    /// The call fails.
+    Refuses,
+    /// It kills or traps the process, or leaves the choice to another.
+    MayKill,
+}
+
+/// The agent's calls for which the filter could kill or trap the process. If a running program needs any,
 /// `openat` is included, since a file might not be closed or removed again.
 pub fn fatal_calls(code: &[sock_filter]) -> Calls {
-    let fatal = NUMBERS.iter().map(|&number| may_be_fatal(code, number as u32));
+    let fatal = NUMBERS.iter().map(|&number| worst_action(code, number as u32) == Action::MayKill);
     let calls = fatal.rev().fold(0, |calls, is_fatal| calls << 1 | Calls::from(is_fatal));
     if calls & !AT_START_ONLY == 0 { calls } else { calls | Call::Openat.bit() }
 }
 
-/// Whether the filter can do worse than refuse the call, for any arguments.
+/// The worst that the filter does with a call, for any arguments.
 ///
 /// Jumps only go forward, so one pass follows every path. The accumulator is known only
 /// while it holds the call's number or the architecture.
 #[inline(never)]
-fn may_be_fatal(code: &[sock_filter], number: u32) -> bool {
+pub fn worst_action(code: &[sock_filter], number: u32) -> Action {
     const NUMBER: usize = 0;
     const ARCH: usize = 1;
     const OTHER: usize = 2;
     let mut reached = [[0u8; MAX_INSTRUCTIONS / 8]; 3];
     reached[OTHER][0] = 1;
+    let mut worst = Action::Allows;
     for (pc, instruction) in code.iter().enumerate().take(MAX_INSTRUCTIONS) {
         for (accumulator, value) in
             [(NUMBER, Some(number)), (ARCH, Some(arch::AUDIT_ARCH)), (OTHER, None)]
@@ -40,14 +50,12 @@ fn may_be_fatal(code: &[sock_filter], number: u32) -> bool {
             };
             let (code, k) = (u32::from(instruction.code), instruction.k);
             match code & 7 {
-                libc::BPF_RET => {
-                    let action = k & libc::SECCOMP_RET_ACTION_FULL;
-                    let mild =
-                        [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_LOG, libc::SECCOMP_RET_ERRNO];
-                    if code != libc::BPF_RET | libc::BPF_K || !mild.contains(&action) {
-                        return true;
-                    }
-                }
+                libc::BPF_RET => match k & libc::SECCOMP_RET_ACTION_FULL {
+                    _ if code != libc::BPF_RET | libc::BPF_K => return Action::MayKill,
+                    libc::SECCOMP_RET_ALLOW | libc::SECCOMP_RET_LOG => {}
+                    libc::SECCOMP_RET_ERRNO => worst = Action::Refuses,
+                    _ => return Action::MayKill,
+                },
                 libc::BPF_JMP if code == libc::BPF_JMP | libc::BPF_JA => go(k, accumulator),
                 libc::BPF_JMP => {
                     let taken = value.and_then(|value| match code & !7 {
@@ -69,7 +77,7 @@ fn may_be_fatal(code: &[sock_filter], number: u32) -> bool {
             }
         }
     }
-    false
+    worst
 }
 
 #[cfg(test)]
@@ -96,8 +104,8 @@ mod tests {
             give(libc::SECCOMP_RET_ERRNO | 1),
         ];
         assert_eq!(
-            [1, 2, 3, 4].map(|number| may_be_fatal(&filter, number)),
-            [false, false, true, true]
+            [1, 2, 3, 4].map(|number| worst_action(&filter, number)),
+            [Action::Allows, Action::Refuses, Action::MayKill, Action::MayKill]
         );
     }
 }

@@ -6,17 +6,19 @@ use crate::arch;
 pub type Calls = u64;
 
 macro_rules! calls {
-    ($($call:ident = $number:path,)*) => {
+    ($($call:ident = $module:ident::$name:ident,)*) => {
         #[derive(Clone, Copy)]
         pub enum Call { $($call,)* }
 
         /// The kernel's number of each [`Call`], in order.
-        pub const NUMBERS: &[i64] = &[$($number),*];
+        pub const NUMBERS: &[i64] = &[$($module::$name),*];
+        /// And its name, after `SYS_`.
+        pub const NAMES: &[&str] = &[$(stringify!($name)),*];
     };
 }
 
 calls! {
-    Access = arch::SYS_ACCESS,
+    Access = arch::SYS_access,
     ClockGettime = libc::SYS_clock_gettime,
     Close = libc::SYS_close,
     Fchmod = libc::SYS_fchmod,
@@ -46,7 +48,7 @@ calls! {
     Pread = libc::SYS_pread64,
     Prlimit = libc::SYS_prlimit64,
     Read = libc::SYS_read,
-    Readlink = arch::SYS_READLINK,
+    Readlink = arch::SYS_readlink,
     Renameat = libc::SYS_renameat,
     Shmctl = libc::SYS_shmctl,
     Sigaction = libc::SYS_rt_sigaction,

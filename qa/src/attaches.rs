@@ -1,0 +1,143 @@
+//! Attaching again and again to programs at work, which check their own results.
+
+use std::net::{Ipv4Addr, TcpListener};
+
+use rustix::process::Signal;
+
+use crate::{Cmd, Running, Scratch, source, wait_for, workload};
+
+const NODE: &str = "const zlib = require('zlib'), text = 'abc'.repeat(9999);
+    const work = () => zlib.deflate(text, (_, packed) => {
+        if (zlib.inflateSync(packed).toString() !== text) process.abort();
+        work();
+    });
+    work(); console.log('ready');
+    process.stdin.on('close', () => { console.log('right'); process.exit(); }).resume();";
+
+/// `busy.c` in one of its modes, or `python`, `node` or `java`.
+pub fn busy(scratch: &Scratch, mode: &str) -> Cmd {
+    match mode {
+        "python" => scratch.command(workload::PYTHON).arg(source("qa/workloads/busy.py")),
+        "node" => scratch.command("node").args(["-e", NODE]),
+        "java" => scratch.command("java").arg("-Xmx64m").arg(source("qa/programs/Busy.java")),
+        _ if scratch.path("busy").exists() => scratch.command(scratch.path("busy")).arg(mode),
+        _ => scratch.program("busy.c", &[]).arg(mode),
+    }
+}
+
+#[track_caller]
+pub fn start(command: &Cmd) -> Running {
+    let mut running = command.spawn();
+    running.expect_line("ready");
+    running
+}
+
+#[track_caller]
+pub fn assert_right(running: Running) {
+    let output = running.finish();
+    assert!(output.status.success() && output.stdout == "right\n", "{output}");
+}
+
+#[track_caller]
+pub fn attach(scratch: &Scratch, pid: u32) {
+    scratch.rtrace(&["attach", &pid.to_string()]).succeed().says("attached to");
+}
+
+/// Attaches this often, with a detach between each two.
+#[track_caller]
+pub fn repeat(scratch: &Scratch, pid: u32, times: usize) {
+    attach(scratch, pid);
+    for _ in 1..times {
+        scratch.rtrace(&["detach", &pid.to_string()]).succeed().says("detached from");
+        attach(scratch, pid);
+    }
+}
+
+/// Starts `processes` of a kind, one after the other, and attaches to each `times`.
+#[track_caller]
+pub fn survives(scratch: &Scratch, kind: &str, processes: usize, times: usize) {
+    for _ in 0..processes {
+        match kind {
+            "redis" => redis(scratch, times),
+            "nginx" => nginx(scratch, times),
+            _ => {
+                let running = start(&busy(scratch, kind));
+                repeat(scratch, running.pid(), times);
+                assert_right(running);
+            }
+        }
+    }
+}
+
+fn assert_counts_heap(scratch: &Scratch, pid: u32) {
+    let allocations = || scratch.stat_pid(pid).complete().only().metric("memory.alloc.count");
+    wait_for("an allocation", || (allocations() > 0).then_some(()));
+}
+
+fn redis(scratch: &Scratch, times: usize) {
+    let options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""];
+    let server = scratch.command("redis-server").args(options).spawn();
+    let ask = |words: &[&str]| {
+        scratch.command("redis-cli").args(["-s", "redis.sock"]).args(words).output().stdout
+    };
+    wait_for("redis to listen", || (ask(&["set", "known", "answer"]) == "OK\n").then_some(()));
+    let load = ["-s", "redis.sock", "-l", "-c", "8", "-r", "9999", "-d", "500", "-t", "set,get"];
+    let load = scratch.command("redis-benchmark").args(load).arg("--csv").spawn();
+    repeat(scratch, server.pid(), times);
+    assert_counts_heap(scratch, server.pid());
+    drop(load);
+    assert_eq!(ask(&["get", "known"]), "answer\n");
+    assert!(ask(&["info", "stats"]).contains("total_error_replies:0"));
+    ask(&["shutdown", "nosave"]);
+    assert!(server.finish().status.success());
+}
+
+fn nginx(scratch: &Scratch, times: usize) {
+    // wrk cannot use a unix socket.
+    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+    let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+    let paths = paths.map(|kind| format!("{kind}_temp_path tmp;")).concat();
+    let server = format!("server {{ listen {address}; root .; gzip on; gzip_types *; }}");
+    let http = format!("http {{ access_log off; {paths} {server} }}");
+    scratch.write("nginx.conf", format!("daemon off; pid pid; events {{}} {http}"));
+    scratch.write("page", "text ".repeat(1000));
+    let options = ["-e", "stderr", "-c", "nginx.conf", "-p"];
+    let master = scratch.command("/usr/sbin/nginx").args(options).arg(scratch.dir()).spawn();
+    let children = scratch.command("pgrep").args(["-P", &master.pid().to_string()]);
+    let only_worker = || children.output().stdout.trim().parse().ok();
+    let worker: u32 = wait_for("a worker", only_worker);
+    let load = ["-t", "1", "-c", "8", "-d", "600", "-H", "Accept-Encoding: gzip"];
+    let load = scratch.command("wrk").args(load).arg(format!("http://{address}/page")).spawn();
+    repeat(scratch, worker, times);
+    assert_counts_heap(scratch, worker);
+    load.signal(Signal::INT);
+    let report = load.finish().stdout;
+    let has_errors = report.contains("Non-2xx") || report.contains("Socket errors");
+    assert!(report.contains(" requests in ") && !has_errors, "{report}");
+    assert_eq!(only_worker(), Some(worker));
+    master.signal(Signal::TERM);
+    let output = master.finish();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output}");
+}
+
+/// Kills `rtrace attach` at seeded moments of its hold on a thread, and gives how many runs that took.
+pub fn survives_kills(scratch: &Scratch, kills: u64) -> u64 {
+    let modes = ["registers", "heap", "epoll", "dlopen", "sleep", "fork", "socket", "futex"];
+    let (mut state, mut runs) = (1_u64, 0);
+    let mut left = kills;
+    while left > 0 {
+        assert!(runs < 20 * kills, "the kills come too late");
+        let target = start(&busy(scratch, modes[left as usize % modes.len()]));
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        // strace kills it as it enters that call. The thread stands at the one, and runs at the other.
+        let (call, most) = if state >> 62 == 0 { ("/^wait", 30) } else { ("ptrace", 170) };
+        let fault = format!("inject={call}:signal=KILL:when={}", 1 + (state >> 33) % most);
+        let strace = scratch.command("strace").args(["-fqo", "/dev/null", "-e", &fault]);
+        let output = scratch.rtrace(&["attach", &target.pid().to_string()]).under(strace).output();
+        left -= u64::from(!output.status.success() && output.stderr.is_empty());
+        runs += 1;
+        scratch.rtrace(&["attach", &target.pid().to_string()]).succeed();
+        assert_right(target);
+    }
+    runs
+}

@@ -1,0 +1,256 @@
+//! `rtrace attach` and `detach`, on programs that were started bare.
+
+use std::fs;
+
+use qa::attaches::{assert_right, attach, busy, start, survives, survives_kills};
+use qa::{Pmcd, Scratch, marked_line, require, wait_for};
+use rustix::process::Signal;
+
+use crate::faults::{can_unshare, unshared};
+use crate::pmda::{order, start_puppet};
+
+/// Without root, Yama keeps a process from tracing its sibling.
+fn may_trace() -> bool {
+    qa::is_root() || !fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|it| it != b"0\n")
+}
+
+fn descriptors(pid: u32) -> i64 {
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as i64
+}
+
+macro_rules! scratch {
+    () => {{
+        require!(may_trace(), "Yama forbids attaching");
+        Scratch::with_install("stage")
+    }};
+}
+
+#[test]
+fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
+    let scratch = scratch!();
+    let mut puppet = start_puppet(&scratch.program("puppet.c", &[]), &["leak 5000 1000"]);
+    let (pid, pmcd) = (puppet.pid(), Pmcd::start(&scratch));
+    let id = pid.to_string();
+    scratch.rtrace(&["attach", &id, "--sample-bytes", "1", "--name", "late"]).succeed();
+    order(&mut puppet, &["free 1000", "leak 31 56"]);
+
+    let stat = scratch.report(&["stat", "-p", &id], None);
+    let changes = [("alloc.count", 31), ("alloc.bytes", 31 * 56), ("free.bytes", 1000 * 1000)];
+    let process = stat
+        .complete()
+        .only()
+        .has("memory", &changes)
+        .has("file.fd", &[("live.count", descriptors(pid))]);
+    assert!((5_000_000..5_100_000).contains(&process.metric("memory.inherited.bytes")), "{stat}");
+    assert_eq!(stat.json["processes"][0]["attached"], true);
+    let text = scratch.rtrace(&["stat", "-p", &id]).succeed().stdout;
+    assert!(text.contains("estimate") && text.contains("hoard"), "{text}");
+    assert_eq!(pmcd.of_process("rtrace.process.attached", pid), Some(1));
+    assert_eq!(pmcd.number("rtrace.program.memory.alloc.count", "late"), Some(31));
+    scratch.rtrace(&["snapshot", "-p", &id, "-o", "s"]).succeed();
+    assert_eq!(scratch.report(&["report", "s"], None).json["processes"][0]["attached"], true);
+    scratch.rtrace(&["attach", &id]).succeed().says("has the agent already");
+
+    scratch.rtrace(&["detach", &id]).succeed().says("detached from");
+    order(&mut puppet, &["leak 7 56"]);
+    assert_eq!(pmcd.of_process("rtrace.memory.alloc.count", pid), None);
+    scratch.rtrace(&["stat", "-p", &id]).output().says("is not counted");
+    scratch.rtrace(&["detach", &id]).succeed().says("is not being counted");
+
+    let recorder = scratch.rtrace(&["record", "-p", &id, "--attach", "-o", "t"]).spawn();
+    let is_traced = || pmcd.text("rtrace.process.level", &format!("{pid:06}"));
+    wait_for("the recording", || is_traced().filter(|level| level == "trace"));
+    order(&mut puppet, &["leak 11 56", "free 40"]);
+    assert!(puppet.finish().status.success() && recorder.finish().status.success());
+    let report = scratch.report(&["report", "t"], None);
+    report.only().has("memory", &[("alloc.count", 11), ("free.count", 40)]);
+    assert_eq!(report.json["processes"][0]["attached"], true);
+}
+
+#[test]
+fn a_preloaded_process_is_left_as_it_is() {
+    let scratch = Scratch::new();
+    let puppet = start_puppet(&crate::pmda::traced_puppet(&scratch), &["leak 3 56"]);
+    let id = puppet.pid().to_string();
+    scratch.rtrace(&["attach", &id]).succeed().says("has the agent already");
+    assert_eq!(
+        scratch.rtrace(&["detach", &id]).output().says("started with").status.code(),
+        Some(1)
+    );
+    let stat = scratch.stat_pid(puppet.pid());
+    stat.only().has("memory", &[("live.count", 3)]);
+    assert!(stat.json["processes"][0]["attached"].is_null());
+}
+
+#[test]
+fn no_wait_fails_or_ends_early_and_registers_mask_and_errno_stay() {
+    let scratch = scratch!();
+    let modes = ["epoll", "sleep", "poll", "select", "socket", "signal", "semaphore", "futex"];
+    modes.into_iter().chain(["registers"]).for_each(|mode| survives(&scratch, mode, 1, 2));
+}
+
+#[test]
+fn loops_of_malloc_dlopen_and_fork_go_on() {
+    let scratch = scratch!();
+    ["heap", "dlopen", "fork"].into_iter().for_each(|mode| survives(&scratch, mode, 2, 2));
+}
+
+#[test]
+#[ignore = "needs real servers and runtimes"]
+fn servers_and_runtimes_go_on() {
+    let scratch = scratch!();
+    for kind in ["redis", "nginx", "python", "node", "java"] {
+        survives(&scratch, kind, 1, 2);
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn the_target_lives_if_rtrace_is_killed() {
+    survives_kills(&scratch!(), 8);
+}
+
+#[test]
+#[ignore = "needs python"]
+fn python_frames_later_libraries_and_forked_children_are_counted() {
+    let scratch = scratch!();
+    let script = "import os, sys
+print('ready', flush=True); input()
+import sqlite3
+def hoard(): return sqlite3.connect('db').execute('create table t(a)')
+kept = hoard()
+if os.fork() == 0: print(os.getpid(), flush=True); sys.stdin.read(); os._exit(0)
+os.wait()";
+    scratch.write("late.py", script);
+    let mut python = start(&scratch.command(qa::workload::PYTHON).arg("late.py"));
+    attach(&scratch, python.pid());
+    python.send_line("");
+    let pid = python.read_line().parse().unwrap();
+    let child = scratch.stat_pid(pid);
+    assert_eq!(child.complete().json["processes"][0]["attached"], true);
+    child.only().has("file.fd", &[("inherited.count", descriptors(pid))]);
+    let text = scratch.rtrace(&["stat", "-p", &python.pid().to_string()]).succeed().stdout;
+    assert!(text.contains("hoard") && text.contains("late.py:4"), "{text}");
+    assert!(python.finish().status.success());
+}
+
+#[test]
+fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
+    let scratch = scratch!();
+    let is_refused = |pid: u32, cause: &str| {
+        let id = pid.to_string();
+        assert_eq!(scratch.rtrace(&["attach", &id]).output().says(cause).status.code(), Some(1));
+        let doctor = scratch.rtrace(&["doctor", &id]).output();
+        assert!(doctor.stdout.contains(cause), "{doctor}");
+        assert!(!fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("librtrace"));
+    };
+    let has_status = |pid: u32, text: &str| {
+        let status = || fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        wait_for(text, || status().contains(text).then_some(()));
+    };
+    let target = start(&busy(&scratch, "poll"));
+    let doctor = scratch.rtrace(&["doctor", &target.pid().to_string()]).output();
+    assert!(doctor.stdout.contains("would count it"), "{doctor}");
+    if qa::is_root() {
+        let other = scratch.rtrace(&["attach", &target.pid().to_string()]).user(qa::NOBODY);
+        other.output().says("no right to trace it").says("as root");
+    }
+    target.signal(Signal::STOP);
+    has_status(target.pid(), "(stopped)");
+    is_refused(target.pid(), "it is stopped");
+    target.signal(Signal::CONT);
+    let strace =
+        scratch.command("strace").args(["-o", "log", "-p", &target.pid().to_string()]).spawn();
+    has_status(target.pid(), &format!("TracerPid:\t{}", strace.pid()));
+    is_refused(target.pid(), &format!("traced by process {}", strace.pid()));
+    assert_right(target);
+
+    let fixed = start(&scratch.command(scratch.compile("puppet.c", "fixed", &["-static"])));
+    is_refused(fixed.pid(), "statically linked");
+
+    scratch.write(
+        "allowed.h",
+        "UNLESS(SYS_flock, 1), RETURN(SECCOMP_RET_KILL_PROCESS), RETURN(SECCOMP_RET_ALLOW),",
+    );
+    let confined = start(&busy(&scratch, "poll").under(scratch.program("confine.c", &["-I."])));
+    is_refused(confined.pid(), "could kill it");
+    assert_right(confined);
+
+    let target = start(&busy(&scratch, "callback"));
+    let attempt = scratch.rtrace(&["attach", "--timeout", "100ms", &target.pid().to_string()]);
+    attempt.output().says("no thread came to a safe point");
+    assert_right(target);
+}
+
+/// Asserts that `leaks --attach` names the leak of `busy leak`.
+#[track_caller]
+pub fn names_the_leak(scratch: &Scratch, pid: u32) {
+    let mut watch =
+        scratch.rtrace(&["leaks", "-p", &pid.to_string(), "--attach", "--duration", "150"]).spawn();
+    let line = marked_line("busy.c", "lose");
+    while !watch.read_line().contains(&line) {}
+    watch.signal(Signal::INT);
+    assert_eq!(watch.finish().status.code(), Some(23));
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn releases_of_older_blocks_do_not_hide_a_leak() {
+    let scratch = scratch!();
+    let target = start(&busy(&scratch, "leak"));
+    names_the_leak(&scratch, target.pid());
+    assert_right(target);
+}
+
+#[test]
+#[ignore = "needs containers"]
+fn ledgers_in_a_containers_own_directory_are_found_and_labelled() {
+    let scratch = scratch!();
+    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    scratch.compile("puppet.c", "puppet", &[]);
+    let contained = |script: &str| {
+        let script = format!("mount -t tmpfs none /dev/shm; unset RTRACE_DIR; {script}");
+        let running = start(&unshared(&scratch, &["-pf", "--mount-proc", "--kill-child"], &script));
+        (crate::services::only_child(&scratch, running.pid()), running)
+    };
+    // This one has no file of rtrace's.
+    let (late, mut bare) = contained("mount -t tmpfs none stage; exec ./puppet");
+    let (early, mut preloaded) = contained("exec stage/usr/bin/rtrace run -- ./puppet");
+    attach(&scratch, late);
+    order(&mut bare, &["leak 31 56"]);
+    order(&mut preloaded, &["leak 17 56"]);
+
+    let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-fl", "rtrace.memory.alloc.count"]);
+    let pcp = pcp.env("RTRACE_CONTAINERS", "");
+    for (pid, blocks) in [(late, 31), (early, 17)] {
+        scratch.stat_pid(pid).complete().only().has("memory", &[("alloc.count", blocks)]);
+        let value = format!("\"{pid:06} puppet\"] value {blocks}\n");
+        let text = wait_for("its instance", || {
+            Some(pcp.succeed().stdout).filter(|it| it.contains(&value))
+        });
+        let labels = text.lines().find(|it| it.contains(&format!("\"pid\":{pid}")));
+        assert!(labels.is_some_and(|it| it.contains("\"container\":\"")), "{text}");
+    }
+    let off = pcp.env("RTRACE_CONTAINERS", "off").succeed();
+    assert!(!off.stdout.contains("puppet"), "{off}");
+}
+
+#[test]
+#[ignore = "needs containers"]
+fn no_link_or_mount_in_a_container_leads_to_a_ledger_of_the_host() {
+    let scratch = scratch!();
+    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    let host = start_puppet(&crate::pmda::traced_puppet(&scratch), &[]);
+    let scripts = [
+        "mkdir -p d; mount -t tmpfs none d; ln -s \"$RTRACE_DIR\" d/shm; mount --rbind d /dev",
+        "mkdir -p m; mount --bind \"$RTRACE_DIR\" m; mount -t tmpfs none /dev/shm; ln -s \"$PWD\"/m/* /dev/shm",
+        "mount --bind \"$RTRACE_DIR\" /dev/shm",
+    ];
+    let _containers =
+        scripts.map(|it| start(&unshared(&scratch, &[], &format!("{it}; exec ./puppet"))));
+    let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-f", "rtrace.process.command"]);
+    let instance = format!("{:06} puppet", host.pid());
+    assert!(pcp.succeed().stdout.contains(&instance));
+    let output = pcp.env("RTRACE_DIR", scratch.dir()).env("RTRACE_CONTAINERS", "").succeed();
+    assert!(!output.stdout.contains(&instance), "{output}");
+}

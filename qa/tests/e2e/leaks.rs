@@ -161,7 +161,7 @@ fn faulty_arguments_are_refused_with_their_cause() {
     for (args, status, cause) in [
         (&["leaks", "--suppressions", "bad", "--", "touch", "ran"][..], 1, "bad:2: "),
         (&["pcp", "--suppressions", "none", "--", "touch", "ran"], 1, "cannot read none"),
-        (&["leaks", "-p", &own], 1, "does not have the agent loaded"),
+        (&["leaks", "-p", &own], 1, "is not counted"),
         (&["leaks", "--level", "count"], 2, "need a command"),
         (&["leaks", "--", "./absent"], 127, "absent"),
     ] {

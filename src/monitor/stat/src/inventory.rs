@@ -65,7 +65,7 @@ impl View<'_> {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "process {0} does not have the agent, so this is what /proc knows; counts and call sites \
-     need a restart under `rtrace run` (see `rtrace doctor {0}`)"
+     need `rtrace attach {0}`, or a restart under `rtrace run` (see `rtrace doctor {0}`)"
 )]
 pub struct NoAgent(u32);
 

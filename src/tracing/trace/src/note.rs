@@ -315,7 +315,9 @@ impl Start {
         }
         if let Some(resources) = self.resources {
             out.number(resources as u64);
-            out.extend(self.is_attached.then_some(1));
+            if self.is_attached {
+                out.number(1_u8);
+            }
         }
     }
 

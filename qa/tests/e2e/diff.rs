@@ -69,3 +69,28 @@ fn stripped_sites_match_by_offset_and_faults_are_named() {
     assert!(!says(&["4", "16", "--json", "4"], "it is the trace"));
     assert!(!says(&["4", "absent"], "cannot read absent"));
 }
+
+#[test]
+fn two_builds_are_compared_by_each_figure_though_every_line_has_moved() {
+    let scratch = Scratch::new();
+    for (name, flag) in [("old", "-UNEW"), ("new", "-DNEW")] {
+        scratch.compile("answers/builds.c", "server", &[flag]);
+        record(&scratch, name, "");
+    }
+    let sites = |words: &[&str], key: &str| {
+        let document = diff(&scratch, &[words, &["old", "new"]].concat());
+        let sites = document["sites"].as_array().unwrap().iter();
+        sites.map(|at| json!([at["stack"][0]["function"], at["series"][key]])).collect::<Vec<_>>()
+    };
+    for group in ["stack", "line"] {
+        let mut held = sites(&["--group", group], "live.requested");
+        held.sort_by_key(Value::to_string);
+        assert_eq!(held, [json!(["cache", [1 << 20, 1 << 20]]), json!(["cache", [3000, 3000]])]);
+    }
+    assert_eq!(sites(&["--by", "peak"], "peak.requested")[0], json!(["work", [100, 5_000_000]]));
+    let most = json!(["work", [1000, 100_000_000]]);
+    assert_eq!(sites(&["--by", "allocated"], "alloc.requested")[0], most);
+    assert_eq!(sites(&["--by", "count"], "alloc.count")[0], json!(["crumble", [1, 1000]]));
+    let text = scratch.rtrace(&["diff", "--by", "peak", "old", "new"]).succeed().stdout;
+    assert!(text.starts_with("At the peak") && !text.contains("cache"), "{text}");
+}

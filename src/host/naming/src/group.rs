@@ -59,14 +59,10 @@ impl Grouping {
         })
     }
 
-    /// As [`Self::key`], and the same for a build in another directory. The function then tells two
-    /// files of one name apart.
+    /// As [`Self::key`], and the same for a build in another directory.
     pub fn portable_key(self, line: Option<SourceFrame>) -> Option<GroupKey> {
         let mut key = self.key(line)?;
         key.path = base_name(&key.path).into();
-        if let Some(call) = line.filter(|_| self == Self::Line) {
-            key.function = call.folded_function();
-        }
         Some(key)
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use analysis::diff::{Diff, Matched, Series, Trend};
+use analysis::diff::{Diff, Figure, Matched, Series, Trend};
 use analysis::{SiteNames, Weight};
 use indexmap::IndexMap;
 use naming::Grouping;
@@ -34,7 +34,7 @@ fn mark(series: &Series) -> &'static str {
 }
 
 fn amounts(series: &Series) -> impl Iterator<Item = String> {
-    series.live.iter().map(|weight| match count(weight.count) {
+    series.figures.iter().map(|weight| match count(weight.count) {
         number if weight.count == 0 => number,
         number if series.sized => format!("{}{} in {number}", mark(series), size(weight.requested)),
         number => number,
@@ -54,16 +54,20 @@ fn has_changed(series: &Series) -> bool {
 impl View<'_> {
     /// Writes the totals, then the first `top` sites and sizes that changed.
     pub fn write_text(&self, out: &mut dyn Write, top: usize, depth: usize) -> io::Result<()> {
-        let Diff { totals, sites, sizes, .. } = self.diff;
+        let Diff { by, totals, sites, sizes, .. } = self.diff;
         if totals.is_empty() {
-            return writeln!(out, "No trace has anything that was never released.");
+            let what = if *by == Figure::Live { "never released" } else { "acquired" };
+            return writeln!(out, "No trace has anything that was {what}.");
         }
         match self.diff.is_of_snapshots {
             true if self.span < 10_000_000_000 => {
                 writeln!(out, "Held, over {}", seconds(self.span))?
             }
             true => writeln!(out, "Held, over {}", duration(json::seconds(self.span)))?,
-            false => writeln!(out, "Never released")?,
+            false => {
+                let headings = ["Never released", "At the peak", "Allocated", "Allocated"];
+                writeln!(out, "{}", headings[*by as usize])?
+            }
         }
         self.write_table(out, totals.iter().map(|series| (String::new(), series)))?;
         let processes = self.traces.iter().map(|(_, names)| names.catalog.images().len() as u64);
@@ -155,13 +159,14 @@ impl View<'_> {
         complete: bool,
         warnings: &[String],
     ) -> io::Result<()> {
-        let Diff { totals, sites, sizes, repeats, is_of_snapshots } = self.diff;
+        let Diff { by, totals, sites, sizes, repeats, is_of_snapshots } = self.diff;
         let size = |(size, series): &(u64, Series)| SizeJson {
             series: self.series_json(series),
             size: *size,
         };
         let document = Document {
             head: Head::new(complete, warnings),
+            by: by.name(),
             traces: self.traces.iter().map(|(name, _)| name.as_str()).collect(),
             repeats: (!repeats.is_empty()).then_some(repeats),
             interval: is_of_snapshots.then(|| json::seconds(self.span)),
@@ -190,6 +195,7 @@ impl View<'_> {
 struct Document<'a, Sites> {
     #[serde(flatten)]
     head: Head,
+    by: &'static str,
     traces: Vec<&'a str>,
     repeats: Option<&'a [u64]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -232,8 +238,9 @@ struct SeriesJson {
 
 impl View<'_> {
     fn series_json(&self, series: &Series) -> SeriesJson {
-        type Figure = fn(&Weight) -> u64;
-        let figures: [(&str, Figure); 3] = [
+        type Part = fn(&Weight) -> u64;
+        let stage = ["live", "peak", "alloc", "alloc"][self.diff.by as usize];
+        let figures: [(&str, Part); 3] = [
             ("count", |weight| weight.count),
             ("bytes", |weight| weight.bytes),
             ("requested", |weight| weight.requested),
@@ -241,9 +248,10 @@ impl View<'_> {
         let (mut metrics, mut by_trace) = (Metrics::new(), IndexMap::new());
         let sizes = if self.diff.is_of_snapshots { 1 } else { 2 };
         for &(name, figure) in &figures[..1 + sizes * usize::from(series.sized)] {
-            metrics.insert(format!("live.{name}"), series.live.last().map_or(0, figure).into());
+            metrics
+                .insert(format!("{stage}.{name}"), series.figures.last().map_or(0, figure).into());
             metrics.insert(format!("growth.{name}"), series.growth(figure).into());
-            by_trace.insert(format!("live.{name}"), series.live.iter().map(figure).collect());
+            by_trace.insert(format!("{stage}.{name}"), series.figures.iter().map(figure).collect());
         }
         let (resource, trend) = (escape(&series.resource), series.trend.name());
         let sampled = self.diff.is_of_snapshots.then_some(series.variance.is_some());

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use analysis::diff::{Diff, Run};
+use analysis::diff::{Diff, Figure, Run};
 use analysis::{Filter, SiteNames};
 use anyhow::{anyhow, ensure};
 use naming::Grouping;
@@ -19,12 +19,15 @@ use crate::traces::{self, Filters};
 /// Show what grew from one trace to the next, by site and by size
 ///
 /// To find a small leak, give traces of 1, 4 and 16 repeats of a use case. Two snapshots of a
-/// running program show what grew between those moments.
+/// running program show what grew between those moments. Traces of two builds show what a change costs.
 #[derive(clap::Args)]
 pub struct Args {
     /// The traces or snapshots, the earliest or shortest first
     #[arg(value_name = "TRACE", num_args = 2.., required = true)]
     traces: Vec<PathBuf>,
+    /// What to compare: what was never released, held at the peak, or acquired, by size or by number
+    #[arg(long, value_name = "FIGURE", default_value = "live", value_parser = flags::choice(Figure::ALL, Figure::name))]
+    by: Figure,
     /// How often the use case ran in each trace, such as 1,4,16
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
     repeats: Vec<u64>,
@@ -59,6 +62,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "a snapshot cannot be compared with a trace: it has estimates of granted sizes since the \
          process began, and a trace has the requested sizes of its own events"
     );
+    ensure!(
+        !is_of_snapshots || args.by == Figure::Live,
+        "snapshots are compared by what they hold, so --by {} needs traces",
+        args.by.name()
+    );
     inputs[0].require_events(filter.needs_events())?;
     let times: Vec<_> = inputs.iter().map(|input| input.trace.header().started).collect();
     if is_of_snapshots && !times.is_sorted() {
@@ -86,7 +94,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let titles = paths.iter().map(|path| text::escape(path.as_os_str().as_bytes()));
     let traces: Vec<_> = titles.zip(names).collect();
     let named: Vec<_> = traces.iter().map(|(_, names)| names).zip(&runs).collect();
-    let diff = Diff::new(&named, repeats, grouping);
+    let diff = Diff::new(&named, repeats, grouping, args.by);
     let warnings = traces.iter().zip(&runs).flat_map(|((name, SiteNames { catalog, .. }), run)| {
         run.report
             .warnings

@@ -1,18 +1,22 @@
 //! What grew from one trace to the next.
 
+mod lines;
 mod noise;
 mod paths;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 
-use naming::{GroupKey, Grouping};
+use naming::Grouping;
 use resource::{Resource, Rule};
 use trace::Trace;
 
+use self::lines::Lines;
 use self::noise::Reading;
 use self::paths::{Paths, offset};
 use crate::report::Report;
+use crate::sites::SiteFigures;
 use crate::{Argument, Block, Filter, Fold, Interner, Site, SiteId, SiteNames, Step, Weight};
 
 /// The figures of one trace.
@@ -54,6 +58,31 @@ impl Run {
             }
         }
         Ok(Self { report, sizes })
+    }
+}
+
+/// What is compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Figure {
+    /// What was never released.
+    Live,
+    /// What was held when each process was at its peak.
+    Peak,
+    /// All that was acquired, by its size.
+    Allocated,
+    /// The same by its number.
+    Count,
+}
+
+impl Figure {
+    pub const ALL: [Self; 4] = [Self::Live, Self::Peak, Self::Allocated, Self::Count];
+
+    pub fn name(self) -> &'static str {
+        ["live", "peak", "allocated", "count"][self as usize]
+    }
+
+    fn of(self, site: &SiteFigures) -> Weight {
+        [site.live, site.peak, site.alloc, site.alloc][self as usize]
     }
 }
 
@@ -106,7 +135,7 @@ impl Trend {
     }
 }
 
-/// What one site, size or resource never released in each trace.
+/// The figure of one site, size or resource in each trace.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Series {
     /// The resource's name.
@@ -114,7 +143,7 @@ pub struct Series {
     /// Whether it has a size.
     pub sized: bool,
     /// A figure for each trace.
-    pub live: Vec<Weight>,
+    pub figures: Vec<Weight>,
     /// The more suspect of the trends of the count and of the requested bytes.
     pub trend: Trend,
     /// If the figures come from samples, the variance of the growth in bytes.
@@ -125,11 +154,11 @@ pub struct Series {
 
 impl Series {
     fn new(resource: &[u8], sized: bool, traces: usize) -> Self {
-        let live = vec![Weight::default(); traces];
+        let figures = vec![Weight::default(); traces];
         Self {
             resource: resource.into(),
             sized,
-            live,
+            figures,
             trend: Trend::Steady,
             variance: None,
             is_by_product: false,
@@ -139,28 +168,31 @@ impl Series {
     /// One figure of the last trace, less that of the first.
     pub fn growth(&self, figure: fn(&Weight) -> u64) -> i64 {
         let [first, last] =
-            [self.live.first(), self.live.last()].map(|weight| weight.map_or(0, figure));
+            [self.figures.first(), self.figures.last()].map(|weight| weight.map_or(0, figure));
         last.wrapping_sub(first).cast_signed()
     }
 
-    fn judge(&mut self, repeats: &[u64]) {
+    fn judge(&mut self, repeats: &[u64], by: Figure) {
         let trend = |figure: fn(&Weight) -> u64| {
-            Trend::of(&self.live.iter().map(figure).collect::<Vec<_>>(), repeats)
+            Trend::of(&self.figures.iter().map(figure).collect::<Vec<_>>(), repeats)
         };
         let growth = self.growth(|weight| weight.requested) as f64;
         self.trend = match self.variance {
+            None if by == Figure::Count => trend(|weight| weight.count),
             None => trend(|weight| weight.count).min(trend(|weight| weight.requested)),
             Some(variance) if growth != 0.0 && growth * growth < 4.0 * variance => Trend::Uncertain,
             Some(_) => trend(|weight| weight.requested),
         };
     }
 
-    /// Between moments of one life, a line that held much already is no less suspect for that.
-    fn rank(&self, is_of_snapshots: bool) -> impl Ord + use<> {
-        let (bytes, count) =
-            (self.growth(|weight| weight.requested), self.growth(|weight| weight.count));
-        let trend = if is_of_snapshots { self.trend.max(Trend::Uneven) } else { self.trend };
-        (trend, self.is_by_product, Reverse((bytes.unsigned_abs(), count.unsigned_abs())))
+    /// Between moments of one life, or two builds, a line that had much already is no less suspect for that.
+    fn rank(&self, is_of_snapshots: bool, by: Figure) -> impl Ord + use<> {
+        let bytes = self.growth(|weight| weight.requested).unsigned_abs();
+        let count = self.growth(|weight| weight.count).unsigned_abs();
+        let is_by_change = is_of_snapshots || by != Figure::Live;
+        let trend = if is_by_change { self.trend.max(Trend::Uneven) } else { self.trend };
+        let change = if by == Figure::Count { (count, bytes) } else { (bytes, count) };
+        (trend, self.is_by_product, Reverse(change))
     }
 }
 
@@ -176,28 +208,37 @@ pub struct Matched {
     pub site: Site,
     /// How many stacks the group has.
     pub stacks: usize,
+    /// The number of the line that names it, which is the same in every build.
+    line: Option<usize>,
 }
 
 /// The comparison of some traces. Each list has the most suspect first.
 #[derive(Debug)]
 pub struct Diff {
+    pub by: Figure,
     /// The repeats of the use case in each trace, if they are known.
     pub repeats: Vec<u64>,
     /// Whether the traces are snapshots. Their sizes are the granted ones, and have no list.
     pub is_of_snapshots: bool,
     /// By resource.
     pub totals: Vec<Series>,
-    /// Every site that held anything at the end of any trace.
+    /// Every site that has a part in the figure in any trace.
     pub sites: Vec<Matched>,
-    /// By requested size.
+    /// By requested size, for what is live.
     pub sizes: Vec<(u64, Series)>,
 }
 
 impl Diff {
     /// Compares runs. `repeats` is empty, or rises and has a number for each. Either all are snapshots,
-    /// or none.
-    pub fn new(runs: &[(&SiteNames, &Run)], repeats: &[u64], grouping: Grouping) -> Self {
-        let (mut paths, mut keys) = (Paths::default(), Interner::default());
+    /// which are compared by what is live, or none.
+    pub fn new(
+        runs: &[(&SiteNames, &Run)],
+        repeats: &[u64],
+        grouping: Grouping,
+        by: Figure,
+    ) -> Self {
+        let (mut lines, mut paths, mut keys) =
+            (Lines::default(), Paths::default(), Interner::default());
         let (mut totals, mut sites, mut sizes) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
         let is_of_snapshots = runs.iter().any(|(names, _)| names.catalog.is_snapshot());
         // For each sampled site and process, its first and last readings.
@@ -208,8 +249,10 @@ impl Diff {
         let pids: Vec<_> = runs.iter().map(pids).collect();
         for (trace, &(names, run)) in runs.iter().enumerate() {
             let catalog = names.catalog;
-            let stacks = paths.number_stacks(catalog);
-            for figures in run.report.sites.iter().filter(|it| it.live.count > 0 || is_of_snapshots)
+            let lines = lines.number(catalog, run.report.sites.iter().map(|it| it.site));
+            let stacks = paths.number_stacks(catalog, &lines);
+            for figures in
+                run.report.sites.iter().filter(|it| by.of(it).count > 0 || is_of_snapshots)
             {
                 let (site, image) = (figures.site, catalog.image(figures.site.image));
                 let (name, shape) =
@@ -232,6 +275,9 @@ impl Diff {
                         trace,
                         site,
                         stacks: 1,
+                        line: (grouping == Grouping::Line)
+                            .then(|| naming_line(names, site, &lines))
+                            .flatten(),
                     });
                 }
                 let matched = &mut sites[place];
@@ -240,10 +286,10 @@ impl Diff {
                 let is_passing =
                     is_of_snapshots && !pids.iter().all(|it| it.contains(&image.start.pid));
                 let is_inherited = is_passing && figures.alloc.count < figures.live.count;
-                let live = if is_inherited { figures.alloc } else { figures.live };
-                matched.series.live[trace] += live;
+                let live = if is_inherited { figures.alloc } else { by.of(figures) };
+                matched.series.figures[trace] += live;
                 if !is_of_snapshots {
-                    totals.entry(name.clone()).or_insert_with(empty).live[trace] += figures.live;
+                    totals.entry(name.clone()).or_insert_with(empty).figures[trace] += live;
                 } else if site.is_estimated(catalog) {
                     let both = readings.entry((place, image.start.pid)).or_default();
                     if let Some(end) = [0, runs.len() - 1].iter().position(|&end| end == trace) {
@@ -259,13 +305,14 @@ impl Diff {
                     let (name, shape) = (image.resource_name(resource), image.shape(resource));
                     if held.live().count > 0 && shape.rule != Rule::Flow {
                         let empty = || Series::new(&name, shape.sized, runs.len());
-                        totals.entry(name.clone()).or_insert_with(empty).live[trace] += held.live();
+                        totals.entry(name.clone()).or_insert_with(empty).figures[trace] +=
+                            held.live();
                     }
                 }
             }
-            for (key, &weight) in &run.sizes {
+            for (key, &weight) in run.sizes.iter().filter(|_| by == Figure::Live) {
                 let empty = || (key.1, Series::new(&key.0, true, runs.len()));
-                sizes.entry(key).or_insert_with(empty).1.live[trace] = weight;
+                sizes.entry(key).or_insert_with(empty).1.figures[trace] = weight;
             }
         }
         let images = runs.iter().flat_map(|(names, _)| names.catalog.images());
@@ -274,17 +321,18 @@ impl Diff {
             let variance = noise::variance(first, last, mean.unwrap_or(0));
             *sites[place].series.variance.get_or_insert(0.0) += variance;
         }
-        sites.retain(|matched| matched.series.live.iter().any(|weight| weight.count > 0));
+        sites.retain(|matched| matched.series.figures.iter().any(|weight| weight.count > 0));
         if grouping != Grouping::Stack {
-            sites = pool(sites, |matched| {
-                grouping.portable_key(runs[matched.trace].0.calls(matched.site.stack).line())
+            sites = pool(sites, by, |matched| {
+                let call = || runs[matched.trace].0.calls(matched.site.stack).line();
+                matched.line.ok_or_else(|| grouping.portable_key(call()))
             });
         }
         let (totals, sizes) = (totals.into_values().collect(), sizes.into_values().collect());
-        let mut diff = Self { repeats: repeats.into(), is_of_snapshots, totals, sites, sizes };
-        rank(&mut diff.totals, repeats, is_of_snapshots, |series| series);
-        rank(&mut diff.sites, repeats, is_of_snapshots, |matched| &mut matched.series);
-        rank(&mut diff.sizes, repeats, is_of_snapshots, |size| &mut size.1);
+        let mut diff = Self { by, repeats: repeats.into(), is_of_snapshots, totals, sites, sizes };
+        rank(&mut diff.totals, repeats, is_of_snapshots, by, |series| series);
+        rank(&mut diff.sites, repeats, is_of_snapshots, by, |matched| &mut matched.series);
+        rank(&mut diff.sizes, repeats, is_of_snapshots, by, |size| &mut size.1);
         diff
     }
 
@@ -295,8 +343,20 @@ impl Diff {
     }
 }
 
-fn pool(mut sites: Vec<Matched>, key: impl Fn(&Matched) -> Option<GroupKey>) -> Vec<Matched> {
-    sites.sort_by_cached_key(|matched| matched.series.rank(false));
+/// Its number, from those of each frame's calls.
+fn naming_line(names: &SiteNames, site: Site, lines: &[Vec<usize>]) -> Option<usize> {
+    let wanted = names.calls(site.stack).line().filter(|call| call.location.line > 0)?;
+    let numbers = names.catalog.frames(site.stack).flat_map(|frame| &lines[frame.0 as usize]);
+    let mut calls = names.catalog.source_stack(site.stack).zip(numbers);
+    calls.find(|(call, _)| call.location == wanted.location).map(|(_, &number)| number)
+}
+
+fn pool<K: Hash + Eq>(
+    mut sites: Vec<Matched>,
+    by: Figure,
+    key: impl Fn(&Matched) -> K,
+) -> Vec<Matched> {
+    sites.sort_by_cached_key(|matched| matched.series.rank(false, by));
     let (mut keys, mut groups) = (Interner::default(), Vec::<Matched>::new());
     for matched in sites {
         let (index, _) = keys.insert_full((matched.series.resource.clone(), key(&matched)));
@@ -307,7 +367,12 @@ fn pool(mut sites: Vec<Matched>, key: impl Fn(&Matched) -> Option<GroupKey>) -> 
         group.stacks += 1;
         group.series.variance =
             group.series.variance.zip(matched.series.variance).map(|(a, b)| a + b);
-        group.series.live.iter_mut().zip(matched.series.live).for_each(|(sum, part)| *sum += part);
+        group
+            .series
+            .figures
+            .iter_mut()
+            .zip(matched.series.figures)
+            .for_each(|(sum, part)| *sum += part);
     }
     groups
 }
@@ -316,11 +381,12 @@ fn rank<T>(
     list: &mut Vec<T>,
     repeats: &[u64],
     is_of_snapshots: bool,
+    by: Figure,
     series: fn(&mut T) -> &mut Series,
 ) {
     let ranked = list.drain(..).map(|mut item| {
-        series(&mut item).judge(repeats);
-        (series(&mut item).rank(is_of_snapshots), item)
+        series(&mut item).judge(repeats, by);
+        (series(&mut item).rank(is_of_snapshots, by), item)
     });
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_by(|a, b| a.0.cmp(&b.0));

@@ -1,11 +1,11 @@
 //! Telling that stacks of different traces are the same.
 
-use trace::{Catalog, FrameId, SourceFrame, StackId};
+use trace::{Catalog, FrameId, StackId};
 
 use crate::Interner;
 
-/// A function and a place in it, which do not depend on where its library was loaded.
-type Call = (Vec<u8>, Vec<u8>, u32);
+/// A function and the number of a line, which outlast a rebuild, as the offset of `_start`, for one, does not.
+type Call = (Vec<u8>, usize);
 
 /// Numbers for stacks that are the same in every trace.
 #[derive(Default)]
@@ -16,12 +16,14 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// Each stack's number, by its own.
-    pub fn number_stacks(&mut self, catalog: &Catalog) -> Vec<usize> {
+    /// Each stack's number, by its own. `lines` has those of each frame's calls.
+    pub fn number_stacks(&mut self, catalog: &Catalog, lines: &[Vec<usize>]) -> Vec<usize> {
         const ROOTS: usize = 2;
         let frames = (0..catalog.frame_count()).map(|frame| {
-            let calls = catalog.calls(FrameId(frame as u32));
-            calls.map(|call| self.calls.insert_full(identify(&call)).0).collect::<Vec<_>>()
+            let calls = catalog.calls(FrameId(frame as u32)).zip(&lines[frame]);
+            calls
+                .map(|(call, &line)| self.calls.insert_full((call.function(), line)).0)
+                .collect::<Vec<_>>()
         });
         let frames: Vec<_> = frames.collect();
         let mut stacks: Vec<usize> = Vec::with_capacity(catalog.stack_count());
@@ -35,11 +37,6 @@ impl Paths {
         }
         stacks
     }
-}
-
-/// Names and lines outlast a rebuild, as the offset of `_start`, for one, does not.
-fn identify(call: &SourceFrame) -> Call {
-    (call.function(), text::base_name(&call.location.file).into(), call.location.line)
 }
 
 /// What tells two sites in one function apart if it has no lines.

@@ -128,6 +128,18 @@ static void waits(const char *call) {
     sigprocmask(SIG_SETMASK, &own, NULL);
 }
 
+/* libc has every other thread run a signal handler for this. */
+static void *set_user(void *) {
+    for (; !is_over; usleep(50))
+        CHECK(setuid(getuid()) == 0);
+    return NULL;
+}
+
+static void users(void) {
+    pthread_t id;
+    CHECK(pthread_create(&id, NULL, set_user, NULL) == 0 && pthread_join(id, NULL) == 0);
+}
+
 OWN void lose(void) { sink = malloc(40000); /* lose */ }
 
 /* It leaks a megabyte a second, and in its first seconds gives back the 300 that it began with. */
@@ -165,6 +177,7 @@ int main(int argc, char **argv) {
         MODE("dlopen", loads())
         MODE("fork", forks())
         MODE("registers", registers())
+        MODE("setuid", users())
         MODE("leak", leaks())
         MODE("callback", qsort(pair, 2, 1, stays))
         waits(mode);

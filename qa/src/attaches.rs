@@ -1,6 +1,8 @@
 //! Attaching again and again to programs at work, which check their own results.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::process::Stdio;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -120,24 +122,38 @@ fn nginx(scratch: &Scratch, times: usize) {
     assert!(output.status.success() && output.stderr.is_empty(), "{output}");
 }
 
-/// Kills `rtrace attach` at seeded moments of its hold on a thread, and gives how many runs that took.
-pub fn survives_kills(scratch: &Scratch, kills: u64) -> u64 {
-    let modes = ["registers", "heap", "epoll", "dlopen", "sleep", "fork", "socket", "futex"];
-    let (mut state, mut runs) = (1_u64, 0);
-    let mut left = kills;
-    while left > 0 {
+/// Kills `rtrace attach` and its worker by turns, each this often, and gives how many runs that took.
+pub fn survives_kills(scratch: &Scratch, kills: usize) -> usize {
+    let modes = ["registers", "heap", "poll", "dlopen", "sleep", "fork", "select", "futex"];
+    let waits = ["epoll", "socket", "signal", "semaphore"];
+    let (mut state, mut runs, mut done) = (1_u64, 0, 0);
+    while done < 2 * kills {
         assert!(runs < 20 * kills, "the kills come too late");
-        let target = start(&busy(scratch, modes[left as usize % modes.len()]));
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        // strace kills it as it enters that call. The thread stands at the one, and runs at the other.
-        let (call, most) = if state >> 62 == 0 { ("/^wait", 30) } else { ("ptrace", 170) };
-        let fault = format!("inject={call}:signal=KILL:when={}", 1 + (state >> 33) % most);
-        let strace = scratch.command("strace").args(["-fqo", "/dev/null", "-e", &fault]);
-        let output = scratch.rtrace(&["attach", &target.pid().to_string()]).under(strace).output();
-        left -= u64::from(!output.status.success() && output.stderr.is_empty());
+        let (is_of_worker, seed) = (done % 2 == 0, state >> 33);
+        let modes = if is_of_worker { &modes[..] } else { &waits };
+        let target = start(&busy(scratch, modes[done / 2 % modes.len()]));
+        let attach = scratch.rtrace(&["attach", &target.pid().to_string()]);
+        let kill = if is_of_worker { kill_worker } else { kill_command };
+        done += usize::from(kill(scratch, &attach, seed));
         runs += 1;
-        scratch.rtrace(&["attach", &target.pid().to_string()]).succeed();
+        wait_for("another attach", || attach.output().status.success().then_some(()));
         assert_right(target);
     }
     runs
+}
+
+/// strace kills it as it enters a call. The borrowed thread runs at a wait, and stands at the other.
+fn kill_worker(scratch: &Scratch, attach: &Cmd, seed: u64) -> bool {
+    let (call, most) = if seed.is_multiple_of(4) { ("/^wait", 30) } else { ("ptrace", 170) };
+    let fault = format!("inject={call}:signal=KILL:when={}", 2 + seed / 4 % most);
+    let strace = scratch.command("strace").args(["-fqo", "/dev/null", "-e", &fault]);
+    attach.under(strace).output().stderr.contains("SIGKILL")
+}
+
+fn kill_command(_: &Scratch, attach: &Cmd, seed: u64) -> bool {
+    let mut running = attach.to_std().stderr(Stdio::null()).spawn().unwrap();
+    std::thread::sleep(Duration::from_micros(seed % 20_000));
+    running.kill().unwrap();
+    running.wait().unwrap().code().is_none()
 }

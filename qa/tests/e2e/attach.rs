@@ -54,7 +54,7 @@ fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
     scratch.rtrace(&["detach", &id]).succeed().says("detached from");
     order(&mut puppet, &["leak 7 56"]);
     assert_eq!(pmcd.of_process("rtrace.memory.alloc.count", pid), None);
-    scratch.rtrace(&["stat", "-p", &id]).output().says("is not counted");
+    scratch.rtrace(&["stat", "-p", &id]).output().says("need `rtrace attach");
     scratch.rtrace(&["detach", &id]).succeed().says("is not being counted");
 
     let recorder = scratch.rtrace(&["record", "-p", &id, "--attach", "-o", "t"]).spawn();
@@ -90,9 +90,11 @@ fn no_wait_fails_or_ends_early_and_registers_mask_and_errno_stay() {
 }
 
 #[test]
-fn loops_of_malloc_dlopen_and_fork_go_on() {
+fn loops_of_malloc_dlopen_fork_and_setuid_go_on() {
     let scratch = scratch!();
-    ["heap", "dlopen", "fork"].into_iter().for_each(|mode| survives(&scratch, mode, 2, 2));
+    ["heap", "dlopen", "fork", "setuid"]
+        .into_iter()
+        .for_each(|mode| survives(&scratch, mode, 2, 2));
 }
 
 #[test]
@@ -164,6 +166,15 @@ fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
     has_status(target.pid(), &format!("TracerPid:\t{}", strace.pid()));
     is_refused(target.pid(), &format!("traced by process {}", strace.pid()));
     assert_right(target);
+
+    let full = start(&busy(&scratch, "registers"));
+    let limit = descriptors(full.pid());
+    scratch
+        .command("prlimit")
+        .args([format!("--nofile={limit}:"), format!("--pid={}", full.pid())])
+        .succeed();
+    is_refused(full.pid(), &format!("limit of {limit} descriptors"));
+    assert_right(full);
 
     let fixed = start(&scratch.command(scratch.compile("puppet.c", "fixed", &["-static"])));
     is_refused(fixed.pid(), "statically linked");

@@ -9,6 +9,7 @@ pub fn to_each() {
         ("heap", 1000, 1),
         ("dlopen", 1000, 1),
         ("fork", 1000, 1),
+        ("setuid", 200, 1),
         ("redis", 100, 10),
         ("nginx", 100, 10),
         ("python", 100, 10),
@@ -21,7 +22,9 @@ pub fn to_each() {
 }
 
 pub fn killed() {
-    const KILLS: u64 = 200;
+    const KILLS: usize = 200;
     let runs = survives_kills(&Scratch::new(), KILLS);
-    println!("{KILLS} kills in {runs} attaches, and each target's results were right");
+    println!(
+        "{KILLS} kills of rtrace and as many of its worker, in {runs} attaches: each target's results were right"
+    );
 }

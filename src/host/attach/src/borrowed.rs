@@ -159,7 +159,7 @@ impl<'a> Borrowed<'a> {
 
     fn step_through(&mut self, call: Call) -> io::Result<Result<u64, i32>> {
         self.begin(call, self.latest())?;
-        self.until_exit()
+        self.until_exit(false)
     }
 
     /// Calls a function, and stops the thread at each of its system calls. Its result is lost.
@@ -178,7 +178,7 @@ impl<'a> Borrowed<'a> {
         })?;
         // A filter may kill for a call that is skipped, so it becomes a harmless one.
         self.park(libc::SYS_getpid)?;
-        self.until_exit().map(drop)
+        self.until_exit(true).map(drop)
     }
 
     /// The same with only one stop, if that can be done. On a busy host each can take a time slice.
@@ -249,12 +249,18 @@ impl<'a> Borrowed<'a> {
         self.thread.tracee.set_registers(&arch::calling(self.thread.registers, call, frame))
     }
 
-    fn until_exit(&self) -> io::Result<Result<u64, i32>> {
-        let tracee = self.thread.tracee;
-        let is_own = || tracee.registers().is_some_and(|it| it.stack_pointer() >= self.latest());
+    /// A handler that comes between makes its calls on another part of the stack. Its `rt_sigreturn`
+    /// ends on this part, so a call is told by where it begins.
+    fn until_exit(&self, has_entered: bool) -> io::Result<Result<u64, i32>> {
+        let (tracee, mut is_own) = (self.thread.tracee, has_entered);
+        let stack_pointer = || tracee.registers().map(|it| it.stack_pointer());
+        let own = stack_pointer();
         self.run(true, |stop| match (stop, tracee.syscall_stop()?) {
-            // A handler that has come between makes its calls further down.
-            (Stop::Syscall, SyscallStop::Exit(result)) if is_own() && !is_restart(result) => {
+            (Stop::Syscall, SyscallStop::Entry(_)) => {
+                is_own = stack_pointer() == own;
+                None
+            }
+            (Stop::Syscall, SyscallStop::Exit(result)) if is_own && !is_restart(result) => {
                 Some(result)
             }
             _ => None,
@@ -262,7 +268,7 @@ impl<'a> Borrowed<'a> {
     }
 
     /// Lets the thread run until `is_end` gives something. Any other signal is the program's.
-    fn run<T>(&self, steps: bool, is_end: impl Fn(Stop) -> Option<T>) -> io::Result<T> {
+    fn run<T>(&self, steps: bool, mut is_end: impl FnMut(Stop) -> Option<T>) -> io::Result<T> {
         let mut stop = Stop::Ready;
         loop {
             self.thread.tracee.resume(stop, steps);

@@ -1,11 +1,11 @@
 //! Whether the target's seccomp filters allow all that an attach and the agent will do.
 
 use std::io;
-use std::time::Instant;
 
 use syscalls::filter::{Action, worst_action};
 
 use crate::Refusal;
+use crate::deadline::Deadline;
 use crate::safe_point::{self, Stopped};
 use crate::target::Target;
 
@@ -30,7 +30,7 @@ pub struct Confinement {
 }
 
 /// Each thread can have filters of its own, and all will run the agent's code.
-pub fn check(target: &Target, deadline: Instant) -> Result<Confinement, Refusal> {
+pub fn check(target: &Target, deadline: Deadline) -> Result<Confinement, Refusal> {
     let mut filters = Vec::new();
     for thread in target.pid.threads() {
         while thread.is_running() && thread.status().is_some_and(|it| it.has_seccomp_filter) {
@@ -39,7 +39,7 @@ pub fn check(target: &Target, deadline: Instant) -> Result<Confinement, Refusal>
                     filters.extend(stopped.tracee.filters().map_err(Refusal::UnreadFilter)?);
                     break;
                 }
-                None if Instant::now() > deadline => {
+                None if deadline.has_passed() => {
                     return Err(Refusal::UnreadFilter(io::Error::other(
                         "a thread cannot be stopped",
                     )));

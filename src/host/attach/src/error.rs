@@ -51,6 +51,8 @@ pub enum Refusal {
     UnreadFilter(io::Error),
     #[error("it sees neither the agent's file nor /proc, so it has no way to load the agent")]
     NoWay,
+    #[error("it is at its limit of {0} descriptors, and needs a few more to load the agent")]
+    NoDescriptor(u64),
     #[error("it cannot make a ledger in {}", shown(.0))]
     NoLedger(PathBuf),
     #[error("the module {} must be there when a program starts", escape(.0.as_bytes()))]
@@ -94,6 +96,7 @@ impl Refusal {
             Self::UnknownLibc => "`rtrace stat -p` shows what /proc knows of it",
             Self::Filter(_) => "allow the calls of systemd's @system-service in the filter, or restart it under `rtrace run`",
             Self::UnreadFilter(_) => "run rtrace as root, with CAP_SYS_ADMIN and no seccomp filter of its own",
+            Self::NoDescriptor(_) => "raise the limit with `prlimit --pid PID --nofile=N:`",
             Self::NoWay => "mount /proc in its root",
             Self::NoLedger(_) => "it needs room and the right to write there, or in a /dev/shm of its own; RTRACE_DIR chooses another directory",
             Self::Module(_) => "leave it out of -e, or restart the program under `rtrace run`",

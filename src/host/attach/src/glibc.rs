@@ -83,5 +83,6 @@ fn loaders_lock(loader: &Loaded, memory: &Memory) -> Option<u64> {
 /// Why a `dlopen` has failed, given its record.
 pub fn error_text(record: u64, memory: &Memory) -> Vec<u8> {
     let text = record.checked_add(ERROR_TEXT).and_then(|at| memory.word(at));
-    text.map_or_else(|| b"out of memory".into(), |text| memory.text(text))
+    let text = text.map(|text| memory.text(text)).filter(|text| !text.is_empty());
+    text.unwrap_or_else(|| b"out of memory".into())
 }

@@ -11,6 +11,7 @@
 mod arch;
 mod borrowed;
 mod confinement;
+mod deadline;
 mod error;
 mod glibc;
 mod memory;
@@ -19,9 +20,8 @@ mod safe_point;
 mod target;
 mod visit;
 
-use std::path::PathBuf;
 use std::sync::mpsc::channel;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use launch::Setup;
 use ledger::attach::{ATTACH, DETACH, Outcome};
@@ -30,6 +30,7 @@ use resource::Module;
 
 pub use error::{Error, Refusal};
 
+use crate::deadline::Deadline;
 use crate::safe_point::Search;
 use crate::target::{Agent, Target};
 use crate::visit::Order;
@@ -49,20 +50,31 @@ pub enum Done {
     Idle,
 }
 
-/// Has a process count, with the modules, level, mean, name and frames of `setup`.
-pub fn attach(pid: HostPid, setup: &Setup, timeout: Duration) -> Result<Done, Error> {
+/// Refuses the modules that must be there from a program's start.
+pub fn check_modules(pid: HostPid, setup: &Setup) -> Result<(), Error> {
     let selection = setup.selection();
     let is_late = |module: &Module| module.is_separate() || *module == Module::Python;
     let module = selection.modules.iter().find(is_late).map(|it| it.name().to_owned());
+    let Some(name) = module.or_else(|| Some(selection.own.first()?.display().to_string())) else {
+        return Ok(());
+    };
+    Err(Error { process: name_of(pid), refusal: Refusal::Module(name) })
+}
+
+fn name_of(process: HostPid) -> String {
+    text::ProcessName::new(&process.name(), process.get()).to_string()
+}
+
+/// Has a process count, with the [checked](check_modules) modules, level, mean, name and frames of `setup`.
+pub fn attach(pid: HostPid, setup: &Setup, timeout: Duration) -> Result<Done, Error> {
     let setup = setup.clone();
     run(pid, timeout, move |pid, deadline| {
-        if let Some(name) = module.or_else(|| Some(selection.own.first()?.display().to_string())) {
-            return Err(Refusal::Module(name));
-        } else if target::agent_in(pid)? == Agent::Counting {
+        if target::agent_in(pid)? == Agent::Counting {
             return Ok(Done::Already);
         }
         let target = Target::examine(pid)?;
-        let directory: PathBuf = target.directory()?;
+        target.check_descriptors()?;
+        let directory = target.directory()?;
         let mut variables = setup.agent_variables();
         variables.push((resource::env::DIR, directory.clone().into()));
         let order = Order::prepare(&target, ATTACH, &variables)?;
@@ -97,6 +109,7 @@ pub fn detach(pid: HostPid, timeout: Duration) -> Result<Done, Error> {
 pub fn check(pid: HostPid) -> Result<(), Error> {
     run(pid, DEFAULT_TIMEOUT, |pid, deadline| {
         let target = Target::examine(pid)?;
+        target.check_descriptors()?;
         target.directory()?;
         confinement::check(&target, deadline).map(drop)
     })
@@ -105,7 +118,7 @@ pub fn check(pid: HostPid) -> Result<(), Error> {
 fn carry_out(
     target: &Target,
     order: &Order,
-    deadline: Instant,
+    deadline: Deadline,
 ) -> Result<(Outcome, Duration), Refusal> {
     let confinement = confinement::check(target, deadline)?;
     let mut search = Search::new(target, deadline);
@@ -123,15 +136,15 @@ fn carry_out(
 fn run<T: Send + 'static>(
     pid: HostPid,
     timeout: Duration,
-    work: impl FnOnce(HostPid, Instant) -> Result<T, Refusal> + Send + 'static,
+    work: impl FnOnce(HostPid, Deadline) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Error> {
     let Some(process) = pid.status().map(|status| status.process) else {
         return Err(Error { process: pid.to_string(), refusal: Refusal::Gone });
     };
-    let name = text::ProcessName::new(&process.name(), process.get()).to_string();
+    let name = name_of(process);
     // No one waits a day, and a longer time could overflow the clock.
     let timeout = timeout.min(Duration::from_secs(86_400));
-    let ((reply, answer), deadline) = (channel(), Instant::now() + timeout);
+    let ((reply, answer), deadline) = (channel(), Deadline::after(timeout));
     let tracer =
         std::thread::Builder::new().spawn(move || drop(reply.send(work(process, deadline))));
     let result = tracer

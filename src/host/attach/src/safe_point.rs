@@ -12,6 +12,7 @@ use processes::ptrace::{Follow, Stop, Tracee};
 use processes::{BlockedCall, HostPid, Mapping, Status};
 use unwinder::Step;
 
+use crate::deadline::Deadline;
 use crate::memory::words_of;
 use crate::objects::Role;
 use crate::target::{Target, check_thread};
@@ -103,14 +104,14 @@ pub fn pause() {
 
 pub struct Search<'a> {
     target: &'a Target,
-    deadline: Instant,
+    deadline: Deadline,
     /// The waits in which threads were found unsafe. Each stop would start a timeout afresh.
     unsafe_waits: HashMap<HostPid, BlockedCall>,
     obstacle: &'static str,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(target: &'a Target, deadline: Instant) -> Self {
+    pub fn new(target: &'a Target, deadline: Deadline) -> Self {
         // These are on every stack, and no thread should wait while they are read.
         let usual = target.objects.iter().filter(|it| it.is_program || it.role == Role::Libc);
         usual.for_each(|object| _ = object.tables(&target.memory));
@@ -123,7 +124,7 @@ impl<'a> Search<'a> {
 
     pub fn next(&mut self) -> Result<Stopped, Refusal> {
         loop {
-            if Instant::now() > self.deadline {
+            if self.deadline.has_passed() {
                 return Err(Refusal::NoSafePoint(self.obstacle));
             }
             let live = self.target.pid.live_thread().ok_or(Refusal::Ended)?;

@@ -135,6 +135,14 @@ impl Target {
         Some(launch::library_directory().ok()?.join(launch::AGENT)).filter(|path| self.shares(path))
     }
 
+    /// Whether it can open what an attach needs. One that leaks descriptors may not.
+    pub fn check_descriptors(&self) -> Result<(), Refusal> {
+        const NEEDED: u64 = 3;
+        let open = self.live.descriptors().unwrap_or_default().len() as u64;
+        let limit = self.live.descriptor_limit().filter(|&limit| open + NEEDED > limit);
+        limit.map_or(Ok(()), |limit| Err(Refusal::NoDescriptor(limit)))
+    }
+
     /// Where it is to make its ledger, as it names that: the reader's directory, or else its own `/dev/shm`.
     pub fn directory(&self) -> Result<PathBuf, Refusal> {
         let ours = std::path::absolute(ledgers::directory_from_env())?;

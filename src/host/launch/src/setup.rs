@@ -88,7 +88,7 @@ impl Setup {
     }
 
     /// The agent's variables for what has been chosen.
-    fn chosen_variables(&self) -> Vec<(&'static str, OsString)> {
+    pub fn chosen_variables(&self) -> Vec<(&'static str, OsString)> {
         let selection = self.selection();
         let has_modules = self.selection.is_some() || !selection.own.is_empty();
         let all = [

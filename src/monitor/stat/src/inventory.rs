@@ -64,7 +64,7 @@ impl View<'_> {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "process {0} does not have the agent, so this is what /proc knows; counts and call sites \
+    "process {0} is not counted, so this is what /proc knows; counts and call sites \
      need `rtrace attach {0}`, or a restart under `rtrace run` (see `rtrace doctor {0}`)"
 )]
 pub struct NoAgent(u32);

@@ -1,9 +1,15 @@
 //! `rtrace attach` and `rtrace detach`.
+//!
+//! A stop makes calls such as `epoll_wait` fail, until the tracer has undone that. So the work is done
+//! by a second process, which outlives a Ctrl-C or a kill of this one.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use anyhow::{Context, bail};
 use attach::Done;
 use launch::Setup;
 use processes::HostPid;
@@ -46,6 +52,9 @@ struct Target {
     /// How long to wait for a safe point: seconds, or a time such as 500ms [default: 10]
     #[arg(long, value_name = "TIME", value_parser = text::range::time)]
     timeout: Option<u64>,
+    /// Be that second process
+    #[arg(long, hide = true)]
+    worker: bool,
 }
 
 impl Target {
@@ -62,36 +71,65 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { target, counting, name, no_python_frames } = args;
     let ((pid, timeout), setup) =
         (target.get(), Setup { name, no_python_frames, ..counting.setup() });
-    if !ensure(pid, &setup, timeout)? {
-        output::say(format_args!("{} has the agent already, and keeps its settings", name_of(pid)));
+    if !target.worker {
+        return by_worker("attach", pid, &setup, timeout);
+    }
+    let name = name_of(pid);
+    match attach::attach(pid, &setup, timeout)? {
+        Done::Changed(pause) => output::say(format_args!(
+            "attached to {name}; one thread paused for {:.1} ms; `rtrace detach {pid}` stops the counting",
+            pause.as_secs_f64() * 1e3
+        )),
+        Done::Already => {
+            output::say(format_args!("{name} has the agent already, and keeps its settings"))
+        }
+        Done::Idle => bail!(
+            "{name} was started with the agent, which does not count there; `rtrace doctor {pid}` says why"
+        ),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Attaches unless the process counts already, and tells whether it did.
-pub fn ensure(pid: HostPid, setup: &Setup, timeout: Duration) -> anyhow::Result<bool> {
-    let name = name_of(pid);
-    match attach::attach(pid, setup, timeout)? {
-        Done::Changed(pause) => {
-            let pause = pause.as_secs_f64() * 1e3;
-            output::say(format_args!(
-                "attached to {name}; one thread paused for {pause:.1} ms; `rtrace detach {pid}` stops the counting"
-            ));
-            Ok(true)
-        }
-        Done::Already => Ok(false),
-        Done::Idle => anyhow::bail!(
-            "{name} was started with the agent, which does not count there; `rtrace doctor {pid}` says why"
-        ),
-    }
+/// For `--attach`: tells whether the process counts now. If not, the cause has been given.
+pub fn ensure(pid: HostPid, setup: &Setup) -> anyhow::Result<bool> {
+    Ok(by_worker("attach", pid, setup, attach::DEFAULT_TIMEOUT)? == ExitCode::SUCCESS)
 }
 
 pub fn detach(args: Detach) -> anyhow::Result<ExitCode> {
     let (pid, timeout) = args.target.get();
+    if !args.target.worker {
+        return by_worker("detach", pid, &Setup::default(), timeout);
+    }
     let name = name_of(pid);
     match attach::detach(pid, timeout)? {
         Done::Changed(_) => output::say(format_args!("detached from {name}")),
         Done::Already | Done::Idle => output::say(format_args!("{name} is not being counted")),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn by_worker(
+    verb: &str,
+    pid: HostPid,
+    setup: &Setup,
+    timeout: Duration,
+) -> anyhow::Result<ExitCode> {
+    if verb == "attach" {
+        attach::check_modules(pid, setup)?;
+    }
+    let mut worker = Command::new(std::env::current_exe()?);
+    worker.args([
+        verb,
+        "--worker",
+        &pid.to_string(),
+        &format!("--timeout={}ms", timeout.as_millis()),
+    ]);
+    worker.envs(setup.chosen_variables()).process_group(0);
+    let output = worker.output().context("cannot start rtrace's second process")?;
+    let _ = io::stderr().write_all(&output.stderr);
+    match output.status.code() {
+        Some(0) => Ok(ExitCode::SUCCESS),
+        Some(_) => Ok(ExitCode::FAILURE),
+        None => bail!("rtrace's second process ended with {}", output.status),
+    }
 }

@@ -68,8 +68,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Subject::Command(prepared.into())
         }
         (None, Some(pid)) => {
-            if args.attach {
-                super::attach::ensure(HostPid::new(pid), &setup, attach::DEFAULT_TIMEOUT)?;
+            if args.attach && !super::attach::ensure(HostPid::new(pid), &setup)? {
+                return Ok(ExitCode::FAILURE);
             }
             Subject::Process(HostPid::new(pid))
         }

@@ -108,9 +108,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut path = PathBuf::new();
     let recorded = if let Some(pid) = args.pid {
-        if args.attach {
-            let setup = Setup { selection, ..Setup::default() };
-            super::attach::ensure(HostPid::new(pid), &setup, attach::DEFAULT_TIMEOUT)?;
+        let setup = Setup { selection, ..Setup::default() };
+        if args.attach && !super::attach::ensure(HostPid::new(pid), &setup)? {
+            return Ok(ExitCode::FAILURE);
         }
         let create = || create(&args, pid.to_string().as_ref(), &mut path);
         let signals = Signals::interrupts()?;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use analysis::SiteNames;
 use analysis::check::{Check, Rules};
-use analysis::diff::{Diff, Figure, Run};
+use analysis::diff::{Diff, Run};
 use analysis::flame::{Flame, Measure};
 use analysis::history::History;
 use analysis::overview::Overview;
@@ -175,8 +175,12 @@ fn diff(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
     let runs = [run(filter)?, run(&all)?];
     let traces = ["a", "b"].map(|name| (name.into(), SiteNames::new(catalog, &NAMING)));
     let grouping = grouping(variant);
-    let diff =
-        Diff::new(&runs.each_ref().map(|run| (&traces[0].1, run)), repeats, grouping, Figure::Live);
+    let diff = Diff::new(
+        &runs.each_ref().map(|run| (&traces[0].1, run)),
+        repeats,
+        grouping,
+        Measure::Live,
+    );
     let view = render::diff::View { diff: &diff, traces: &traces, span: 0, grouping };
     written([view.write_text(&mut Discard, 10, 8), view.write_json(&mut Discard, true, &[])])
 }

@@ -6,9 +6,8 @@ use foldhash::HashMap;
 use symbols::FrameKind;
 use trace::{Catalog, FrameId, StackId};
 
-use crate::Interner;
-use crate::SiteNames;
 use crate::sites::SiteFigures;
+use crate::{Interner, SiteNames, Weight};
 
 /// What gives a frame its width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,9 +31,13 @@ impl Measure {
         ["live", "peak", "allocated", "count"][self as usize]
     }
 
+    pub fn weight(self, site: &SiteFigures) -> Weight {
+        [site.live, site.peak, site.alloc, site.alloc][self as usize]
+    }
+
     /// A site's figure: requested bytes if the measure is a size and `sized`, else a count.
     pub fn of(self, site: &SiteFigures, sized: bool) -> u64 {
-        let weight = [site.live, site.peak, site.alloc, site.alloc][self as usize];
+        let weight = self.weight(site);
         if sized && self != Self::Count { weight.requested } else { weight.count }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use analysis::diff::{Diff, Figure, Matched, Series, Trend};
+use analysis::diff::{Diff, Matched, Series, Trend};
+use analysis::flame::Measure;
 use analysis::{SiteNames, Weight};
 use indexmap::IndexMap;
 use naming::Grouping;
@@ -56,7 +57,7 @@ impl View<'_> {
     pub fn write_text(&self, out: &mut dyn Write, top: usize, depth: usize) -> io::Result<()> {
         let Diff { by, totals, sites, sizes, .. } = self.diff;
         if totals.is_empty() {
-            let what = if *by == Figure::Live { "never released" } else { "acquired" };
+            let what = if *by == Measure::Live { "never released" } else { "acquired" };
             return writeln!(out, "No trace has anything that was {what}.");
         }
         match self.diff.is_of_snapshots {

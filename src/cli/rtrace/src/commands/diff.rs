@@ -4,7 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use analysis::diff::{Diff, Figure, Run};
+use analysis::diff::{Diff, Run};
+use analysis::flame::Measure;
 use analysis::{Filter, SiteNames};
 use anyhow::{anyhow, ensure};
 use naming::Grouping;
@@ -26,8 +27,8 @@ pub struct Args {
     #[arg(value_name = "TRACE", num_args = 2.., required = true)]
     traces: Vec<PathBuf>,
     /// What to compare: what was never released, held at the peak, or acquired, by size or by number
-    #[arg(long, value_name = "FIGURE", default_value = "live", value_parser = flags::choice(Figure::ALL, Figure::name))]
-    by: Figure,
+    #[arg(long, value_name = "FIGURE", default_value = "live", value_parser = flags::choice(Measure::ALL, Measure::name))]
+    by: Measure,
     /// How often the use case ran in each trace, such as 1,4,16
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
     repeats: Vec<u64>,
@@ -63,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
          process began, and a trace has the requested sizes of its own events"
     );
     ensure!(
-        !is_of_snapshots || args.by == Figure::Live,
+        !is_of_snapshots || args.by == Measure::Live,
         "snapshots are compared by what they hold, so --by {} needs traces",
         args.by.name()
     );

@@ -15,8 +15,8 @@ use trace::Trace;
 use self::lines::Lines;
 use self::noise::Reading;
 use self::paths::{Paths, offset};
+use crate::flame::Measure;
 use crate::report::Report;
-use crate::sites::SiteFigures;
 use crate::{Argument, Block, Filter, Fold, Interner, Site, SiteId, SiteNames, Step, Weight};
 
 /// The figures of one trace.
@@ -58,31 +58,6 @@ impl Run {
             }
         }
         Ok(Self { report, sizes })
-    }
-}
-
-/// What is compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Figure {
-    /// What was never released.
-    Live,
-    /// What was held when each process was at its peak.
-    Peak,
-    /// All that was acquired, by its size.
-    Allocated,
-    /// The same by its number.
-    Count,
-}
-
-impl Figure {
-    pub const ALL: [Self; 4] = [Self::Live, Self::Peak, Self::Allocated, Self::Count];
-
-    pub fn name(self) -> &'static str {
-        ["live", "peak", "allocated", "count"][self as usize]
-    }
-
-    fn of(self, site: &SiteFigures) -> Weight {
-        [site.live, site.peak, site.alloc, site.alloc][self as usize]
     }
 }
 
@@ -172,13 +147,13 @@ impl Series {
         last.wrapping_sub(first).cast_signed()
     }
 
-    fn judge(&mut self, repeats: &[u64], by: Figure) {
+    fn judge(&mut self, repeats: &[u64], by: Measure) {
         let trend = |figure: fn(&Weight) -> u64| {
             Trend::of(&self.figures.iter().map(figure).collect::<Vec<_>>(), repeats)
         };
         let growth = self.growth(|weight| weight.requested) as f64;
         self.trend = match self.variance {
-            None if by == Figure::Count => trend(|weight| weight.count),
+            None if by == Measure::Count => trend(|weight| weight.count),
             None => trend(|weight| weight.count).min(trend(|weight| weight.requested)),
             Some(variance) if growth != 0.0 && growth * growth < 4.0 * variance => Trend::Uncertain,
             Some(_) => trend(|weight| weight.requested),
@@ -186,12 +161,12 @@ impl Series {
     }
 
     /// Between moments of one life, or two builds, a line that had much already is no less suspect for that.
-    fn rank(&self, is_of_snapshots: bool, by: Figure) -> impl Ord + use<> {
+    fn rank(&self, is_of_snapshots: bool, by: Measure) -> impl Ord + use<> {
         let bytes = self.growth(|weight| weight.requested).unsigned_abs();
         let count = self.growth(|weight| weight.count).unsigned_abs();
-        let is_by_change = is_of_snapshots || by != Figure::Live;
+        let is_by_change = is_of_snapshots || by != Measure::Live;
         let trend = if is_by_change { self.trend.max(Trend::Uneven) } else { self.trend };
-        let change = if by == Figure::Count { (count, bytes) } else { (bytes, count) };
+        let change = if by == Measure::Count { (count, bytes) } else { (bytes, count) };
         (trend, self.is_by_product, Reverse(change))
     }
 }
@@ -215,7 +190,7 @@ pub struct Matched {
 /// The comparison of some traces. Each list has the most suspect first.
 #[derive(Debug)]
 pub struct Diff {
-    pub by: Figure,
+    pub by: Measure,
     /// The repeats of the use case in each trace, if they are known.
     pub repeats: Vec<u64>,
     /// Whether the traces are snapshots. Their sizes are the granted ones, and have no list.
@@ -235,7 +210,7 @@ impl Diff {
         runs: &[(&SiteNames, &Run)],
         repeats: &[u64],
         grouping: Grouping,
-        by: Figure,
+        by: Measure,
     ) -> Self {
         let (mut lines, mut paths, mut keys) =
             (Lines::default(), Paths::default(), Interner::default());
@@ -252,7 +227,7 @@ impl Diff {
             let lines = lines.number(catalog, run.report.sites.iter().map(|it| it.site));
             let stacks = paths.number_stacks(catalog, &lines);
             for figures in
-                run.report.sites.iter().filter(|it| by.of(it).count > 0 || is_of_snapshots)
+                run.report.sites.iter().filter(|it| by.weight(it).count > 0 || is_of_snapshots)
             {
                 let (site, image) = (figures.site, catalog.image(figures.site.image));
                 let (name, shape) =
@@ -286,7 +261,7 @@ impl Diff {
                 let is_passing =
                     is_of_snapshots && !pids.iter().all(|it| it.contains(&image.start.pid));
                 let is_inherited = is_passing && figures.alloc.count < figures.live.count;
-                let live = if is_inherited { figures.alloc } else { by.of(figures) };
+                let live = if is_inherited { figures.alloc } else { by.weight(figures) };
                 matched.series.figures[trace] += live;
                 if !is_of_snapshots {
                     totals.entry(name.clone()).or_insert_with(empty).figures[trace] += live;
@@ -310,7 +285,7 @@ impl Diff {
                     }
                 }
             }
-            for (key, &weight) in run.sizes.iter().filter(|_| by == Figure::Live) {
+            for (key, &weight) in run.sizes.iter().filter(|_| by == Measure::Live) {
                 let empty = || (key.1, Series::new(&key.0, true, runs.len()));
                 sizes.entry(key).or_insert_with(empty).1.figures[trace] = weight;
             }
@@ -353,7 +328,7 @@ fn naming_line(names: &SiteNames, site: Site, lines: &[Vec<usize>]) -> Option<us
 
 fn pool<K: Hash + Eq>(
     mut sites: Vec<Matched>,
-    by: Figure,
+    by: Measure,
     key: impl Fn(&Matched) -> K,
 ) -> Vec<Matched> {
     sites.sort_by_cached_key(|matched| matched.series.rank(false, by));
@@ -381,7 +356,7 @@ fn rank<T>(
     list: &mut Vec<T>,
     repeats: &[u64],
     is_of_snapshots: bool,
-    by: Figure,
+    by: Measure,
     series: fn(&mut T) -> &mut Series,
 ) {
     let ranked = list.drain(..).map(|mut item| {

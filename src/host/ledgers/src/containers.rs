@@ -4,7 +4,7 @@
 //! no link, and only to a tmpfs. A file there counts only if a process of that container holds its lock.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::{File, Metadata};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -80,6 +80,11 @@ impl Containers {
             self.collect(now, found);
         }
         is_due
+    }
+
+    /// Has the next search give a ledger again.
+    pub fn retry(&mut self, name: &CStr) {
+        self.known.values_mut().for_each(|names| _ = names.remove(name));
     }
 
     fn collect(&mut self, now: Instant, found: &mut Vec<Found>) {

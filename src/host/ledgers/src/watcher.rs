@@ -352,6 +352,7 @@ impl Watcher {
                     self.live.insert(name, ledger);
                 }
                 Ok(_) => {}
+                Err(Fault::Shortage) => self.containers.iter_mut().for_each(|it| it.retry(&name)),
                 Err(fault) => self.faults.count(fault),
             }
         }

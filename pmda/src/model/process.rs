@@ -23,6 +23,7 @@ pub struct Process {
     pub(super) uid: u32,
     /// The mount namespace in which that was found, if not in the PMDA's directory.
     namespace: Option<u64>,
+    container: std::sync::OnceLock<Option<String>>,
     pub command: String,
     pub program: String,
     /// How many traced images this one's process had before it.
@@ -51,6 +52,7 @@ impl Process {
             own_pid: image.pid,
             uid: ledger.uid(),
             namespace: ledger.namespace(),
+            container: Default::default(),
             command: escape(&image.command),
             summed_as: summed_as(&program),
             program,
@@ -71,8 +73,12 @@ impl Process {
 
     /// Its container, by what its control group tells, or else by its mount namespace.
     pub(super) fn container(&self) -> Option<String> {
-        let named = self.host_pid()?.container().map(|name| escape(name.as_bytes()));
-        named.or_else(|| Some(format!("mnt:[{}]", self.namespace?)))
+        let pid = self.host_pid()?;
+        let find = || {
+            let named = pid.container().map(|name| escape(name.as_bytes()));
+            named.or_else(|| Some(format!("mnt:[{}]", self.namespace?)))
+        };
+        self.container.get_or_init(find).clone()
     }
 
     /// Its soft limit on descriptors, if it counts them.

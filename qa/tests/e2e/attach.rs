@@ -265,3 +265,34 @@ fn no_link_or_mount_in_a_container_leads_to_a_ledger_of_the_host() {
     let output = pcp.env("RTRACE_DIR", scratch.dir()).env("RTRACE_CONTAINERS", "").succeed();
     assert!(!output.stdout.contains(&instance), "{output}");
 }
+
+#[test]
+#[ignore = "needs containers"]
+fn a_containers_ledger_is_opened_with_its_processs_rights() {
+    let scratch = scratch!();
+    require!(qa::is_root() && can_unshare(&scratch), "needs root and namespaces");
+    scratch.compile("drops_root.c", "daemon", &[]);
+    let _host = start_puppet(&crate::pmda::traced_puppet(&scratch), &[]);
+    let copy = |mode| {
+        let files = "from=$(echo \"$RTRACE_DIR\"/*.ledger); to=/dev/shm/${from##*/}; exec 3<$from";
+        format!(
+            "{files}; mount -t tmpfs none /dev/shm; cat <&3 >$to; chmod {mode} $to; exec ./daemon $to"
+        )
+    };
+    let own =
+        "mount -t tmpfs none /dev/shm; unset RTRACE_DIR; exec stage/usr/bin/rtrace run -- ./daemon";
+    for (script, is_read) in [(own.into(), true), (copy(644), true), (copy(600), false)] {
+        let daemon = start(&scratch.command("unshare").args(["-m", "bash", "-c", &script]));
+        let pid = daemon.pid().to_string();
+        let stat = scratch.rtrace(&["stat", "-n", "0", "-p", &pid]).output();
+        assert_eq!(stat.status.success(), is_read, "{script}: {stat}");
+
+        let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-f", "rtrace.process.command"]);
+        let pcp = pcp.env("RTRACE_DIR", scratch.dir()).env("RTRACE_CONTAINERS", "");
+        let is_listed = || pcp.succeed().stdout.contains(&format!("inst [{pid} or"));
+        match is_read {
+            true => wait_for("its instance", || is_listed().then_some(())),
+            false => assert!(!is_listed()),
+        }
+    }
+}

@@ -58,11 +58,7 @@ pub fn check_modules(pid: HostPid, setup: &Setup) -> Result<(), Error> {
     let Some(name) = module.or_else(|| Some(selection.own.first()?.display().to_string())) else {
         return Ok(());
     };
-    Err(Error { process: name_of(pid), refusal: Refusal::Module(name) })
-}
-
-fn name_of(process: HostPid) -> String {
-    text::ProcessName::new(&process.name(), process.get()).to_string()
+    Err(Error { process: pid.title().to_string(), refusal: Refusal::Module(name) })
 }
 
 /// Has a process count, with the [checked](check_modules) modules, level, mean, name and frames of `setup`.
@@ -141,7 +137,7 @@ fn run<T: Send + 'static>(
     let Some(process) = pid.status().map(|status| status.process) else {
         return Err(Error { process: pid.to_string(), refusal: Refusal::Gone });
     };
-    let name = name_of(process);
+    let name = process.title().to_string();
     // No one waits a day, and a longer time could overflow the clock.
     let timeout = timeout.min(Duration::from_secs(86_400));
     let ((reply, answer), deadline) = (channel(), Deadline::after(timeout));

@@ -1,7 +1,8 @@
 //! Finding the ledgers that containers keep in their own `/dev/shm`.
 //!
 //! A container decides what its paths lead to. So they are followed on [`Background`] threads, through
-//! no link, and only to a tmpfs. A file there counts only if a process of that container holds its lock.
+//! no link, and only to a tmpfs. A file there counts only if a process of that container holds its lock,
+//! and is opened with that process's rights.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, CString};
@@ -19,8 +20,8 @@ use resource::env;
 use rustix::fs::OFlags;
 
 use crate::directory::names;
-use crate::file::is_locked;
 use crate::handle::open_plain;
+use crate::holder::Holder;
 
 /// The least time between two searches, and how many times as long as one took.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -36,6 +37,7 @@ type View = (u64, Inode);
 /// A ledger of a running process in a container.
 pub(crate) struct Found {
     pub directory: Arc<File>,
+    pub holder: Arc<Holder>,
     pub name: CString,
     pub namespace: u64,
 }
@@ -43,7 +45,8 @@ pub(crate) struct Found {
 enum Answer {
     /// The processes of each view but the reader's, and what it cost to list them.
     Views(HashMap<View, Vec<HostPid>>, Duration),
-    Ledgers(Vec<Found>),
+    /// The names that a view still has, and its new ledgers.
+    Ledgers(HashSet<CString>, Vec<Found>),
 }
 
 pub(crate) struct Containers {
@@ -96,15 +99,17 @@ impl Containers {
                     for (view, members) in views {
                         let known = self.known.get(&view).cloned().unwrap_or_default();
                         self.jobs.submit(members[0].owner().unwrap_or(0), Some(view), move || {
-                            Answer::Ledgers(ledgers(view, &members, &known).unwrap_or_default())
+                            let (kept, new) = ledgers(view, &members, &known).unwrap_or_default();
+                            Answer::Ledgers(kept, new)
                         });
                     }
                 }
-                Answer::Ledgers(all) => {
-                    let names = all.iter().map(|it| it.name.clone()).collect();
-                    let known = view.and_then(|view| self.known.insert(view, names));
-                    let known = known.unwrap_or_default();
-                    found.extend(all.into_iter().filter(|it| !known.contains(&it.name)));
+                Answer::Ledgers(kept, new) => {
+                    let known = view.map(|view| self.known.entry(view).or_default());
+                    if let Some(known) = known {
+                        known.retain(|name| kept.contains(name));
+                        found.extend(new.into_iter().filter(|it| known.insert(it.name.clone())));
+                    }
                 }
             }
         }
@@ -126,20 +131,24 @@ fn views() -> Answer {
     Answer::Views(views, processor_time() - start)
 }
 
-fn ledgers(view: View, members: &[HostPid], known: &HashSet<CString>) -> Option<Vec<Found>> {
+fn ledgers(
+    view: View,
+    members: &[HostPid],
+    known: &HashSet<CString>,
+) -> Option<(HashSet<CString>, Vec<Found>)> {
     let first = members.iter().find(|&&process| view_of(process) == Some(view))?;
     let directory = Arc::new(File::open(private_directory(*first)?.link()).ok()?);
-    let mut locks = None;
-    let mut is_members = |name: &CString| {
-        let (file, metadata) = open_plain(&directory, name, OFlags::RDONLY).ok()??;
-        is_locked(&file).then_some(())?;
-        let holder = locks.get_or_insert_with(|| Flocks::read(&|| ())).holder(&metadata, true)?;
-        members.contains(&holder).then_some(())
-    };
     let all = names(&directory).ok()?.into_iter().filter(|it| name::is_published(it.to_bytes()));
-    let own = all.filter(|name| known.contains(name) || is_members(name).is_some());
-    let found = |name| Found { directory: Arc::clone(&directory), name, namespace: view.0 };
-    Some(own.take(MAX_LEDGERS).map(found).collect())
+    let (kept, others): (HashSet<_>, _) = all.partition(|name| known.contains(name));
+    let mut locks = None;
+    let new = others.into_iter().filter_map(|name| {
+        let (_, metadata) = open_plain(&directory, &name, OFlags::PATH).ok()??;
+        let holder = locks.get_or_insert_with(|| Flocks::read(&|| ())).holder(&metadata, true);
+        let holder = Arc::new(Holder::of(holder.filter(|it| members.contains(it))?)?);
+        Some(Found { directory: Arc::clone(&directory), holder, name, namespace: view.0 })
+    });
+    let new = new.take(MAX_LEDGERS.saturating_sub(kept.len())).collect();
+    Some((kept, new))
 }
 
 pub(crate) fn is_on_tmpfs(file: impl AsFd) -> bool {

@@ -14,7 +14,8 @@ use rustix::fs::{FlockOperation, OFlags, fcntl_setfl, flock};
 use rustix::io::Errno;
 
 use crate::bytes::{field, read};
-use crate::handle::{Handle, open_plain};
+use crate::handle::{Handle, open_for};
+use crate::holder::Holder;
 use crate::offsets::{MAX_FILE_BYTES, Offsets};
 use crate::owner::Search;
 use crate::{Fault, Image, Snapshot};
@@ -50,11 +51,13 @@ impl Ledger {
     /// Opens a ledger, or gives `None` if the name is gone.
     pub(super) fn open(
         directory: &Arc<File>,
+        holder: Option<Arc<Holder>>,
         name: &CStr,
         serial: u64,
         keep: bool,
     ) -> Result<Option<Self>, Fault> {
-        let Some((file, metadata)) = open_plain(directory, name, OFlags::RDONLY)? else {
+        let Some((file, metadata)) = open_for(holder.as_deref(), directory, name, OFlags::RDONLY)?
+        else {
             return Ok(None);
         };
         // Only the owner and root may spare each read the update of the access time.
@@ -74,6 +77,7 @@ impl Ledger {
             digest,
             handle: Handle {
                 directory: Arc::clone(directory),
+                holder,
                 name: name.to_owned(),
                 inode: metadata.ino(),
                 access: OFlags::RDONLY,

@@ -9,10 +9,16 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat, openat2};
 use rustix::io::Errno;
 
 use crate::Fault;
+use crate::holder::Holder;
+
+/// `None` if the name is gone.
+pub(crate) type Opened = Result<Option<(File, Metadata)>, Fault>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Handle {
     pub directory: Arc<File>,
+    /// If the directory is a container's.
+    pub holder: Option<Arc<Holder>>,
     pub name: CString,
     pub inode: u64,
     pub access: OFlags,
@@ -34,20 +40,30 @@ impl Handle {
     }
 
     pub fn reopen(&self, access: OFlags) -> Result<File, Fault> {
-        match open_plain(&self.directory, &self.name, access)? {
+        match open_for(self.holder.as_deref(), &self.directory, &self.name, access)? {
             Some((file, metadata)) if metadata.ino() == self.inode => Ok(file),
             _ => Err(Fault::Unreadable),
         }
     }
 }
 
-/// Opens a regular file without following a link or a mount, or waiting on a FIFO or a lease.
-pub(crate) fn open_plain(
+/// Opens a file with a holder's rights, or else with the reader's.
+pub(crate) fn open_for(
+    holder: Option<&Holder>,
     directory: &File,
     name: &CStr,
     access: OFlags,
-) -> Result<Option<(File, Metadata)>, Fault> {
-    let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+) -> Opened {
+    match holder {
+        Some(holder) => holder.open(directory, name, access),
+        None => open_plain(directory, name, access),
+    }
+}
+
+/// Opens a regular file without following a link or a mount, or waiting on a FIFO or a lease.
+pub(crate) fn open_plain(directory: &File, name: &CStr, access: OFlags) -> Opened {
+    let mut flags = access | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    flags.set(OFlags::NONBLOCK | OFlags::NOCTTY, access != OFlags::PATH);
     let opened = match openat2(directory, name, flags, Mode::empty(), ResolveFlags::NO_XDEV) {
         // Before Linux 5.6, or under a filter of that age. No container is looked into then.
         Err(Errno::NOSYS | Errno::PERM) => openat(directory, name, flags, Mode::empty()),

@@ -147,7 +147,7 @@ pub fn killed_in(path: &Path) -> io::Result<impl Iterator<Item = Ledger>> {
     let ledgers = kinds.into_iter().flat_map(move |is_of_kind| {
         let (names, directory) = (names(&directory).unwrap_or_default(), Arc::clone(&directory));
         let names = names.into_iter().filter(move |name| is_of_kind(name.to_bytes()));
-        names.filter_map(move |name| Ledger::open(&directory, &name, 0, true).ok().flatten())
+        names.filter_map(move |name| Ledger::open(&directory, None, &name, 0, true).ok().flatten())
     });
     let mut seen = HashSet::new();
     Ok(ledgers.filter_map(move |mut ledger| {

@@ -11,6 +11,7 @@ mod directory;
 mod fault;
 mod file;
 mod handle;
+mod holder;
 mod killed;
 mod names;
 mod offsets;

@@ -18,6 +18,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::containers::{Containers, Found, is_on_tmpfs, private_directory};
 use crate::directory::{is_byte_locked, lock_byte, names, open_as_reader};
+use crate::holder::Holder;
 use crate::owner::{Search, may_own};
 use crate::removal::Removal;
 use crate::{Fault, Faults, Ledger, Pulse, killed};
@@ -60,8 +61,8 @@ pub struct Misses {
 /// as the process's limit allows.
 pub struct Watcher {
     path: PathBuf,
-    /// What `path` leads through, for a container's directory.
-    pinned: Option<FileHandle>,
+    /// For a container's directory: what `path` leads through, and the process that it is read for.
+    pinned: Option<(FileHandle, Arc<Holder>)>,
     containers: Option<Containers>,
     directory: io::Result<Arc<File>>,
     inotify: Option<OwnedFd>,
@@ -117,11 +118,12 @@ impl Watcher {
         self
     }
 
-    /// Watches the `/dev/shm` of a process, if it has its own. This can hang.
+    /// Watches the `/dev/shm` of a process, if it has its own, with its rights. Nothing is removed
+    /// there. This can hang.
     pub fn in_container_of(process: HostPid) -> Option<Self> {
         let handle = private_directory(process.live_thread()?)?;
         let mut watcher = Self::new(&handle.link());
-        watcher.pinned = Some(handle);
+        watcher.pinned = Some((handle, Arc::new(Holder::of(process)?)));
         Some(watcher)
     }
 
@@ -332,7 +334,11 @@ impl Watcher {
         let Ok(directory) = &self.directory else { return };
         // Listing takes a descriptor, which may be lacking for a moment.
         let Ok(listing) = names(directory) else { return self.rescan_soon() };
-        let listing = listing.into_iter().inspect(|name| killed::expire(directory, name));
+        let listing = listing.into_iter().inspect(|name| {
+            if self.pinned.is_none() {
+                killed::expire(directory, name)
+            }
+        });
         let names: HashSet<_> =
             listing.filter(|name| name::is_published(name.to_bytes())).collect();
         self.done.retain(|name| names.contains(name));
@@ -344,8 +350,8 @@ impl Watcher {
         if self.containers.as_mut().is_some_and(|it| it.search(now, &mut found)) {
             self.end_where(|ledger| ledger.namespace.is_some() && !ledger.is_alive());
         }
-        for Found { directory, name, namespace } in found {
-            match self.open(&directory, &name) {
+        for Found { directory, holder, name, namespace } in found {
+            match self.open(&directory, Some(holder), &name) {
                 Ok(Some(mut ledger)) if !self.live.contains_key(&name) => {
                     ledger.namespace = Some(namespace);
                     self.next_serial += 1;
@@ -358,10 +364,15 @@ impl Watcher {
         }
     }
 
-    fn open(&self, directory: &Arc<File>, name: &CStr) -> Result<Option<Ledger>, Fault> {
+    fn open(
+        &self,
+        directory: &Arc<File>,
+        holder: Option<Arc<Holder>>,
+        name: &CStr,
+    ) -> Result<Option<Ledger>, Fault> {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let open = (self.live.len() + self.ended.len()) as u64 * self.descriptors_per_ledger;
-        Ledger::open(directory, name, self.next_serial, open + SPARE_DESCRIPTORS < limit)
+        Ledger::open(directory, holder, name, self.next_serial, open + SPARE_DESCRIPTORS < limit)
     }
 
     fn admit(&mut self, name: &CStr) {
@@ -370,7 +381,7 @@ impl Watcher {
         if self.live.contains_key(name) || self.done.contains(name) {
             return;
         }
-        match self.open(directory, name) {
+        match self.open(directory, self.pinned.as_ref().map(|it| Arc::clone(&it.1)), name) {
             Ok(Some(ledger)) => {
                 self.next_serial += 1;
                 let alive = ledger.is_alive();
@@ -407,7 +418,7 @@ impl Watcher {
         }
         match ledger.fault {
             Some(fault) => self.faults.count(fault),
-            None if ledger.namespace.is_some() => {}
+            None if ledger.handle.holder.is_some() => {}
             None => self.removal.push(&ledger),
         }
         self.done.insert(name);

@@ -27,6 +27,11 @@ impl HostPid {
         name
     }
 
+    /// That with its pid, for a message.
+    pub fn title(self) -> text::ProcessName {
+        text::ProcessName::new(&self.name(), self.get())
+    }
+
     /// Its arguments, each followed by a zero byte, or nothing.
     pub fn command_line(self) -> Vec<u8> {
         self.read("cmdline").unwrap_or_default()

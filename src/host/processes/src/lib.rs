@@ -20,6 +20,7 @@ mod pid;
 mod privilege;
 #[allow(unsafe_code)]
 pub mod ptrace;
+mod rights;
 mod room;
 mod status;
 pub mod system;
@@ -37,6 +38,7 @@ pub use memory::{PageEntry, PageFrames, Pagemap};
 pub use oom::{OomKills, Suspect};
 pub use pid::{HostPid, NamespacePid};
 pub use privilege::is_setuid;
+pub use rights::{NOBODY, Rights};
 pub use room::{Limit, Room};
 pub use status::{BlockedCall, Ids, Stat, Status};
 pub use system::kernel_setting;

@@ -14,8 +14,8 @@ use symbols::{Library, Options, Symbol};
 
 use crate::Credentials;
 use crate::library_file::Access;
-use crate::rights::Rights;
 use crate::stack::{FrameNames, Loaded, Stack};
+use processes::Rights;
 
 /// A user can stop a helper, or lead it to a hung file system.
 const HELPERS: Limits = Limits {

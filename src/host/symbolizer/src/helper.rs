@@ -19,9 +19,9 @@ use serde::{Deserialize, Serialize};
 use symbols::{Files, Location, Options, Symbol};
 
 use crate::channel::Channel;
-use crate::rights::Rights;
 use crate::source::{Layout, Source};
 use crate::tree::Tree;
+use processes::Rights;
 
 /// The first argument of a helper.
 pub const FLAG: &str = "--name-frames";

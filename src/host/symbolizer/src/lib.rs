@@ -10,15 +10,15 @@
 mod cache;
 mod channel;
 mod copies;
+mod credentials;
 pub mod helper;
 mod library_file;
-mod rights;
 mod source;
 mod stack;
 mod tree;
 
 pub use cache::Symbolizer;
+pub use credentials::Credentials;
 pub use library_file::LibraryFile;
-pub use rights::Credentials;
 pub use source::Layout;
 pub use stack::{Frame, Loaded, Stack};

@@ -12,10 +12,10 @@ use processes::{FileHandle, FileVersion, HostPid, Inode, MappedFile, OwnDescript
 use symbols::{Files, Library, Options, Symbol};
 
 use crate::helper::{Helper, Setup};
-use crate::rights::{NOBODY, Rights};
 use crate::source::{Identity, Layout, Source};
 use crate::tree::Tree;
 use crate::{Credentials, copies};
+use processes::{NOBODY, Rights};
 
 /// As much as a main thread has. Demangling recurses deeply.
 const STACK_BYTES: usize = 8 << 20;

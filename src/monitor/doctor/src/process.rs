@@ -10,7 +10,7 @@ use launch::{AGENT, NotFound, Obstacle};
 use ledgers::{FullTable, Snapshot, Watcher};
 use processes::{HostPid, Mapping};
 use resource::{Gap, Gaps, Level, env};
-use text::{ProcessName, base_name, escape};
+use text::{base_name, escape};
 
 use crate::host::examine_pmcd;
 use crate::{Finding, escape_path};
@@ -22,7 +22,7 @@ const FROM_OUTSIDE: &str = "`rtrace stat -p` shows what /proc knows of it";
 pub fn examine_process(pid: u32) -> Result<Vec<Finding>, NotFound> {
     let pid = HostPid::new(pid);
     let process = pid.status().ok_or(NotFound::Gone(pid))?.process;
-    let title = name_of(process);
+    let title = process.title();
     match process.maps() {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             let fact = format!("{title} belongs to another user, or forbids inspection");
@@ -73,7 +73,7 @@ fn could_attach(process: HostPid) -> Finding {
 }
 
 fn why_no_agent(process: HostPid) -> Finding {
-    let title = name_of(process);
+    let title = process.title();
     let obstacle = match launch::obstacle(process.program_link().as_os_str()) {
         _ if process.is_secure_execution() => Some(Obstacle::Privileged),
         // The loader, run as a command, looks like a static program.
@@ -117,12 +117,14 @@ fn why_no_agent(process: HostPid) -> Finding {
     }
     let parent = process.stat().map(|stat| stat.parent);
     if let Some(parent) = parent.filter(|&parent| agent_of(parent).is_some()) {
-        let fact = format!("{title} lost the agent: {} cleared its environment", name_of(parent));
+        let fact = format!("{title} lost the agent: {} cleared its environment", parent.title());
         return Finding::problem(fact, KEEP);
     }
     let remedy = match process.service().map(|unit| escape(unit.as_bytes())) {
-        Some(unit) => format!("restart it under `rtrace run`, or give {unit} rtrace's drop-in"),
-        None => "restart it under `rtrace run`".to_owned(),
+        Some(unit) => {
+            format!("attach to it, restart it under `rtrace run`, or give {unit} rtrace's drop-in")
+        }
+        None => "attach to it, or restart it under `rtrace run`".to_owned(),
     };
     Finding::problem(
         format!("{title} was started without the agent"),
@@ -207,10 +209,6 @@ fn why_none_was_made(process: HostPid) -> Finding {
 
 fn is_selinux_enforcing() -> bool {
     std::fs::read("/sys/fs/selinux/enforce").is_ok_and(|state| state.starts_with(b"1"))
-}
-
-fn name_of(process: HostPid) -> ProcessName {
-    ProcessName::new(&process.name(), process.get())
 }
 
 /// The first mapping of a file whose base name passes the test.

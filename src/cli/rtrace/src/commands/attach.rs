@@ -13,7 +13,6 @@ use anyhow::{Context, bail};
 use attach::Done;
 use launch::Setup;
 use processes::HostPid;
-use text::ProcessName;
 
 use crate::{flags, output};
 
@@ -63,18 +62,15 @@ impl Target {
     }
 }
 
-fn name_of(pid: HostPid) -> ProcessName {
-    ProcessName::new(&pid.name(), pid.get())
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { target, counting, name, no_python_frames } = args;
     let ((pid, timeout), setup) =
         (target.get(), Setup { name, no_python_frames, ..counting.setup() });
     if !target.worker {
-        return by_worker("attach", pid, &setup, timeout);
+        attach::check_modules(pid, &setup)?;
+        return by_worker("attach", pid, &setup, timeout, false);
     }
-    let name = name_of(pid);
+    let name = pid.title();
     match attach::attach(pid, &setup, timeout)? {
         Done::Changed(pause) => output::say(format_args!(
             "attached to {name}; one thread paused for {:.1} ms; `rtrace detach {pid}` stops the counting",
@@ -91,16 +87,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// For `--attach`: tells whether the process counts now. If not, the cause has been given.
-pub fn ensure(pid: HostPid, setup: &Setup) -> anyhow::Result<bool> {
-    Ok(by_worker("attach", pid, setup, attach::DEFAULT_TIMEOUT)? == ExitCode::SUCCESS)
+pub fn ensure(pid: HostPid, setup: &Setup, is_quiet: bool) -> anyhow::Result<bool> {
+    attach::check_modules(pid, setup)?;
+    Ok(by_worker("attach", pid, setup, attach::DEFAULT_TIMEOUT, is_quiet)? == ExitCode::SUCCESS)
 }
 
 pub fn detach(args: Detach) -> anyhow::Result<ExitCode> {
     let (pid, timeout) = args.target.get();
     if !args.target.worker {
-        return by_worker("detach", pid, &Setup::default(), timeout);
+        return by_worker("detach", pid, &Setup::default(), timeout, false);
     }
-    let name = name_of(pid);
+    let name = pid.title();
     match attach::detach(pid, timeout)? {
         Done::Changed(_) => output::say(format_args!("detached from {name}")),
         Done::Already | Done::Idle => output::say(format_args!("{name} is not being counted")),
@@ -113,10 +110,8 @@ fn by_worker(
     pid: HostPid,
     setup: &Setup,
     timeout: Duration,
+    is_quiet: bool,
 ) -> anyhow::Result<ExitCode> {
-    if verb == "attach" {
-        attach::check_modules(pid, setup)?;
-    }
     let mut worker = Command::new(std::env::current_exe()?);
     worker.args([
         verb,
@@ -126,7 +121,9 @@ fn by_worker(
     ]);
     worker.envs(setup.chosen_variables()).process_group(0);
     let output = worker.output().context("cannot start rtrace's second process")?;
-    let _ = io::stderr().write_all(&output.stderr);
+    if !is_quiet || !output.status.success() {
+        let _ = io::stderr().write_all(&output.stderr);
+    }
     match output.status.code() {
         Some(0) => Ok(ExitCode::SUCCESS),
         Some(_) => Ok(ExitCode::FAILURE),

@@ -68,7 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Subject::Command(prepared.into())
         }
         (None, Some(pid)) => {
-            if args.attach && !super::attach::ensure(HostPid::new(pid), &setup)? {
+            if args.attach && !super::attach::ensure(HostPid::new(pid), &setup, false)? {
                 return Ok(ExitCode::FAILURE);
             }
             Subject::Process(HostPid::new(pid))

@@ -109,7 +109,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut path = PathBuf::new();
     let recorded = if let Some(pid) = args.pid {
         let setup = Setup { selection, ..Setup::default() };
-        if args.attach && !super::attach::ensure(HostPid::new(pid), &setup)? {
+        if args.attach && !super::attach::ensure(HostPid::new(pid), &setup, args.quiet)? {
             return Ok(ExitCode::FAILURE);
         }
         let create = || create(&args, pid.to_string().as_ref(), &mut path);

@@ -2,16 +2,17 @@
 
 use std::io;
 
-use processes::{HostPid, Inode, Namespace};
 use rustix::process::{self, DumpableBehavior, Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
+
+use crate::{HostPid, Inode, Namespace};
 
 /// The only capabilities that help to read a file.
 const READING: CapabilitySet = CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::DAC_READ_SEARCH);
 
 /// The user and group that own no file.
-pub(crate) const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// What decides where a process's paths lead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ impl View {
 /// All that decides which files a process can read. Names are shared only between equal rights,
 /// so no process can learn or forge those of another user's files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Rights {
+pub struct Rights {
     pub uid: u32,
     gid: u32,
     groups: Vec<u32>,
@@ -62,13 +63,18 @@ impl Rights {
         })
     }
 
-    fn own() -> Option<Self> {
+    pub fn own() -> Option<Self> {
         Self::of(HostPid::caller()?)
     }
 
     /// Those that every process has.
     pub fn anonymous() -> Self {
         Self { uid: NOBODY, gid: NOBODY, groups: Vec::new(), capabilities: 0, view: View::own() }
+    }
+
+    /// The same, as another user who has no capability.
+    pub fn of_user(&self, uid: u32) -> Self {
+        Self { uid, capabilities: 0, ..self.clone() }
     }
 
     pub fn are_callers(&self) -> bool {
@@ -89,6 +95,24 @@ impl Rights {
     /// Gives up, for good, all that goes beyond these rights. The caller must have one thread.
     pub fn assume(&self) -> io::Result<()> {
         thread::set_no_new_privs(true)?;
+        self.give_to_thread(true)?;
+        Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+    }
+
+    /// Has a thread with these rights do some work, if the caller is privileged.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        if !Self::can_be_assumed() {
+            return Ok(work());
+        }
+        std::thread::scope(|scope| {
+            // With the real ids too, that user could send the thread a signal.
+            let work = || self.give_to_thread(false).map(|()| work());
+            let worker = std::thread::Builder::new().spawn_scoped(scope, work)?;
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn give_to_thread(&self, with_real_ids: bool) -> io::Result<()> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         let groups: Vec<Gid> = self.groups.iter().map(|&group| Gid::from_raw(group)).collect();
         if process::getgroups()?.iter().any(|own| !groups.contains(own))
@@ -98,42 +122,13 @@ impl Rights {
             let same = process::getgroups()? == groups;
             thread::set_thread_groups(&groups).or_else(|error| same.then_some(()).ok_or(error))?;
         }
-        thread::set_thread_res_gid(gid, gid, gid)?;
-        thread::set_thread_res_uid(uid, uid, uid)?;
+        let (real_uid, real_gid) = with_real_ids.then_some((uid, gid)).unzip();
+        thread::set_thread_res_gid(real_gid, gid, real_gid)?;
+        thread::set_thread_res_uid(real_uid, uid, real_uid)?;
         let kept = thread::capabilities(None)?.permitted
             & CapabilitySet::from_bits_retain(self.capabilities);
         let inheritable = CapabilitySet::empty();
-        thread::set_capabilities(
-            None,
-            CapabilitySets { effective: kept, permitted: kept, inheritable },
-        )?;
-        Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
-    }
-}
-
-/// On whose behalf files are read.
-#[derive(Clone, Debug)]
-pub struct Credentials {
-    pub(crate) pid: Option<HostPid>,
-    pub(crate) rights: Rights,
-}
-
-impl Credentials {
-    /// A running process, as it is now. One that hangs in `exec` makes this wait, so a monitor
-    /// calls it in the [`processes::background`].
-    pub fn of(pid: HostPid) -> Option<Self> {
-        let pid = pid.live_thread()?;
-        Some(Self { pid: Some(pid), rights: Rights::of(pid)? })
-    }
-
-    /// A process that has ended, of which only the user is known, such as the owner of its ledger.
-    /// It has the caller's rights if that is the caller's user, and otherwise no group.
-    pub fn ended(uid: u32) -> Self {
-        let own = Rights::own().filter(|own| own.uid == uid);
-        Self { pid: None, rights: own.unwrap_or_else(|| Rights { uid, ..Rights::anonymous() }) }
-    }
-
-    pub fn uid(&self) -> u32 {
-        self.rights.uid
+        let sets = CapabilitySets { effective: kept, permitted: kept, inheritable };
+        Ok(thread::set_capabilities(None, sets)?)
     }
 }

@@ -25,7 +25,7 @@ DEB_DIR ?= $(CARGO_TARGET_DIR)/deb
 HAVE_CARGO := $(shell command -v $(CARGO))
 install-tree = find $(1) -type f -printf '%P\n' | xargs -I {} install -D -m 644 $(1)/{} "$(2)/{}"
 
-.PHONY: build install deb stage demo check test nextest bench fuzz soak clean
+.PHONY: build install deb stage demo check test nextest browser bench fuzz soak clean
 .NOTPARALLEL:
 
 build:
@@ -82,7 +82,7 @@ demo: packages-demo stage
 # and PCP, or are slow. `make test ONLY=heap::` runs the tests whose names hold that text.
 # Everything is built in one go, because another selection would have other features.
 check: packages-check
-test: packages-check packages-test nextest
+test: packages-check packages-test nextest browser
 test: TIER = --include-ignored
 check test:
 	$(MAKE) --no-print-directory stage BUILT="--workspace --all-targets"
@@ -92,8 +92,14 @@ check test:
 nextest:
 	$(CARGO) nextest --version >/dev/null 2>&1 || $(CARGO) install --locked cargo-nextest
 
+# The linter, the type checker and the browser's driver for the HTML pages. A build needs none of them.
+browser: qa/browser/node_modules/.package-lock.json
+qa/browser/node_modules/.package-lock.json: qa/browser/package-lock.json
+	command -v npm >/dev/null || qa/install-packages npm
+	cd qa/browser && npm ci --ignore-scripts --no-audit --no-fund
+
 # `make bench ONLY="levels start"` runs those sections.
-bench: packages-bench stage
+bench: packages-bench browser stage
 	$(CARGO) run --release --locked -p qa --bin bench -- $(ONLY)
 
 # `make fuzz FUZZ_SECONDS=600 ONLY="trace pdu"` runs those targets for that long each.

@@ -16,6 +16,7 @@
 
 pub mod allocators;
 pub mod attaches;
+pub mod browser;
 mod command;
 mod golden;
 pub mod graphs;

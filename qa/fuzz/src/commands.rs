@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use analysis::SiteNames;
 use analysis::check::{Check, Rules};
 use analysis::diff::{Diff, Run};
+use analysis::explorer::{Comparison, Explorer};
 use analysis::flame::{Flame, Measure};
 use analysis::history::History;
-use analysis::overview::Overview;
 use analysis::pages::{Choice, Pages};
 use analysis::plot::Source;
 use analysis::ranking::Order;
@@ -75,11 +75,11 @@ fn report(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
 }
 
 fn page(trace: &Trace, filter: &Filter, _: u8) -> Result<(), Error> {
-    let (naming, step) = (&*NAMING, trace.header().time_step.into());
-    let plot = Overview::new(source(trace, filter, &mut |_| {}), naming)?;
-    let names = SiteNames::new(trace.catalog(), naming);
-    let view = render::report::View::new(&plot.report, &names, Grouping::Stack);
-    written([render::html::write(&mut Discard, &view, &plot.figures, step)])
+    let (names, covered) = (SiteNames::new(trace.catalog(), &NAMING), Default::default());
+    let (report, explorer) =
+        Explorer::new(source(trace, filter, &mut |_| {}), &names, &covered, false)?;
+    let view = render::report::View::new(&report, &names, Grouping::Stack);
+    written([render::html::write_explorer(&mut Discard, &view, &explorer)])
 }
 
 fn export(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
@@ -144,7 +144,11 @@ fn call_tree(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
     let tree = source(trace, filter, &mut |_| {}).call_tree(options)?.figures;
     let mut sheet = Sheet::new(Sheet::SIZE);
     (!tree.nodes.is_empty()).then(|| render::calltree::draw(&mut sheet, &tree, ""));
-    written([render::calltree::write_dot(&mut Discard, &tree, &render::calltree::describe(&tree))])
+    written([render::calltree::write_dot(
+        &mut Discard,
+        &tree,
+        &render::calltree::describe(&tree, sheet.unreleased),
+    )])
 }
 
 fn page_map(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
@@ -181,7 +185,9 @@ fn diff(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
         grouping,
         Measure::Live,
     );
-    let view = render::diff::View { diff: &diff, traces: &traces, span: 0, grouping };
+    let view = render::diff::View { diff: &diff, traces: &traces, span: 0, grouping, filter };
+    let comparison = Comparison::new(&diff, &[&traces[0].1; 2]);
+    written([render::html::write_comparison(&mut Discard, &view, &comparison, &[])])?;
     written([view.write_text(&mut Discard, 10, 8), view.write_json(&mut Discard, true, &[])])
 }
 
@@ -200,7 +206,9 @@ pub fn check(trace: &Trace, rules: &Rules) -> Result<Vec<u8>, Error> {
     view.remarks(10);
     written([view.write_sites(&mut Discard, 10, 8), view.write_json(&mut Discard)])?;
     written([view.write_junit(&mut Discard), view.write_sarif(&mut Discard)])?;
-    written([view.write_html(&mut Discard), view.write_annotations(&mut Discard)])?;
+    let (all, progress) = (&Filter::default(), &mut |_| {});
+    let explored = Explorer::new(source(trace, all, progress), names, &check.covered, false)?;
+    written([view.write_html(&mut Discard, &explored), view.write_annotations(&mut Discard)])?;
     let mut baseline = Vec::new();
     view.write_baseline(&mut baseline).unwrap();
     analysis::check::KnownLeak::parse("written", &baseline).unwrap();

@@ -284,8 +284,8 @@ fn a_containers_ledger_is_opened_with_its_processs_rights() {
     for (script, is_read) in [(own.into(), true), (copy(644), true), (copy(600), false)] {
         let daemon = start(&scratch.command("unshare").args(["-m", "bash", "-c", &script]));
         let pid = daemon.pid().to_string();
-        let stat = scratch.rtrace(&["stat", "-n", "0", "-p", &pid]).output();
-        assert_eq!(stat.status.success(), is_read, "{script}: {stat}");
+        let stat = scratch.rtrace(&["stat", "-n", "0", "-p", &pid]).succeed();
+        assert_eq!(stat.stderr.contains("/proc knows"), !is_read, "{script}: {stat}");
 
         let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-f", "rtrace.process.command"]);
         let pcp = pcp.env("RTRACE_DIR", scratch.dir()).env("RTRACE_CONTAINERS", "");

@@ -14,6 +14,7 @@ mod descriptors;
 mod diff;
 mod doctor;
 mod examples;
+mod explorer;
 mod export;
 mod faults;
 mod gate;

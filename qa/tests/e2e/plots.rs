@@ -1,4 +1,4 @@
-//! `rtrace plot` and `rtrace report --html`, on a trace with known answers.
+//! `rtrace plot`, on a trace with known answers.
 
 use std::fs::{self, File};
 
@@ -208,34 +208,31 @@ fn what_cannot_be_drawn_is_said() {
 }
 
 #[test]
-#[ignore = "needs Chromium"]
-fn the_page_zooms_sorts_and_searches_in_chromium() {
-    const USER: &str = r##"<script>
-        const all = query => [...document.querySelectorAll(query)], seen = [];
-        const names = () => all("#sites summary").map(at => at.textContent.slice(0, 4)).join();
-        const bar = name => all("#flame div").find(at => at.title.startsWith(name));
-        seen.push(names(), all("#sites td")[0].textContent, all("#x").length);
-        all("#sites th button")[3].click(); seen.push(names());
-        all("#sites th button")[3].click(); seen.push(names());
-        bar("load").click(); seen.push(bar("load").style.width, !bar("="));
-        all("#reset")[0].click(); seen.push(bar("=").title.includes("<b id=x>"));
-        const search = all("#search")[0];
-        search.value = "LOAD"; search.dispatchEvent(new Event("input"));
-        seen.push(names(), all(".match").length, performance.getEntriesByType("resource").length);
-        document.body.textContent = seen.join("|");
-    </script>"##;
+fn a_picture_names_its_filter_and_does_not_call_later_releases_never() {
     let scratch = record(true, true);
-    scratch
-        .write("p.html", scratch.rtrace(&["report", "--html", "-", "t"]).succeed().stdout + USER);
-    let page = page_in_chromium(&scratch);
-    let expected = r#"load,="'&lt;,work|6.0 KiB|0|work,load,="'&lt;|="'&lt;,load,work|100%|true|true|load|1|0<"#;
-    assert!(page.contains(expected), "{page}");
+    for kind in KINDS {
+        let flags = [kind, "--until", "250ms", "--function", "work"];
+        shows(&scratch, &flags, &["under a function with 'work'; until 0.250 s"]);
+        let picture = fs::read_to_string(scratch.path("p.svg")).unwrap();
+        assert!(!picture.to_lowercase().contains("never released"), "{picture}");
+    }
+    shows(&scratch, &["totals", "--until", "250ms"], &["Still held: 17.0 KiB in 5 allocations"]);
 }
 
-/// The document that `p.html` leaves once its scripts have run.
-pub fn page_in_chromium(scratch: &Scratch) -> String {
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                 --disable-component-update --disable-sync --user-data-dir=profile --dump-dom p.html";
-    let browser = scratch.command("chromium").args(qa::is_root().then_some("--no-sandbox"));
-    browser.args(flags.split_whitespace()).succeed().stdout
+#[test]
+fn children_that_run_in_turn_count_in_turn() {
+    let scratch = Scratch::new();
+    let program = scratch.program("answers/forks_in_turn.c", &[]);
+    program.under(scratch.rtrace(&["record", "-qo", "t"])).succeed();
+    let texts = ["Peak: 20.0 MiB in 3 allocations", "Never released: 0 B in 0 allocations"];
+    shows(&scratch, &["totals", "-r", "memory"], &texts);
+}
+
+#[test]
+fn a_peak_just_below_a_unit_is_rounded_as_in_the_text() {
+    let scratch = Scratch::new();
+    let script = "import mmap; mmap.mmap(-1, 1048575)";
+    let python = scratch.command(workload::PYTHON).args(["-c", script]);
+    python.under(scratch.rtrace(&["record", "-qo", "t"])).succeed();
+    shows(&scratch, &["totals", "--size", "1048575"], &["Peak: 1.0 MiB", "peak 1 MiB"]);
 }

@@ -121,17 +121,9 @@ fn what_needs_events_is_refused_with_the_reason() {
 }
 
 #[test]
-#[ignore = "needs Chromium and pprof"]
-fn the_page_and_pprof_show_only_what_a_snapshot_has() {
-    const USER: &str = r##"<script>
-        const all = query => [...document.querySelectorAll(query)].map(at => at.textContent).join();
-        document.body.textContent = [all("#sites th"), all("#measure option"), all("#sites tr:first-child td:first-child"), all("#whole")].join("|");
-    </script>"##;
+#[ignore = "needs pprof"]
+fn pprof_shows_only_what_a_snapshot_has() {
     let scratch = known();
-    scratch.write("p.html", run(&scratch, "report s --html -").stdout + USER);
-    let page = crate::plots::page_in_chromium(&scratch);
-    let expected = "Live size,Live,Allocated size,Allocations,Site|live,allocated,count|~293.0 KiB|The full width is ~322.3 KiB";
-    assert!(page.contains(expected), "{page}");
     assert!(run(&scratch, "export s --format pprof -o heap").status.success());
     let raw = scratch.shell("go tool pprof -raw heap").succeed().stdout;
     assert!(raw.contains("inuse_space/bytes[dflt]\n") && raw.contains("are estimates"), "{raw}");

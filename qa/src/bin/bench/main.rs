@@ -8,6 +8,7 @@
 mod attach;
 mod check;
 mod compare;
+mod explorer;
 mod fetch;
 mod mmaps;
 mod overhead;
@@ -49,6 +50,7 @@ const SECTIONS: &[Section] = &[
     ("report", "Writing and reading a trace", report::synthetic),
     ("check", "The leak gate, beside Memcheck", check::check),
     ("plot", "Pictures of 30 million events", plot::charts),
+    ("explorer", "The HTML page of real traces, in Chromium", explorer::pages),
     ("profile", "The cost of sampling the processor", profile::sampling),
     ("mmaps", "Following mapping calls, beside strace", mmaps::mmaps),
     ("postproc", "sp-rtrace-postproc -lc on a million events", postproc::leaks),

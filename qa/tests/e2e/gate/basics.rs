@@ -161,7 +161,7 @@ fn reports_and_pictures_filter_by_verdict() {
     };
     let flame = written(&["plot", "flame", "--verdict", "lost", "scanned", "-o", "lost.svg"]);
     assert!(flame.contains("lose_cycle") && !flame.contains("sleep_holding"));
-    assert!(written(&["report", "scanned", "--html", "page.html"]).contains(" (lost)"));
+    assert!(written(&["report", "scanned", "--html", "page.html"]).contains("memory: lost"));
 
     program.under(scratch.rtrace(&["record", "-o", "plain", "--"])).succeed();
     scratch.rtrace(&["report", "--verdict", "lost", "plain"]).output().says("record --scan");

@@ -65,7 +65,7 @@ fn each_leaking_line_is_one_entry_whatever_its_names() {
     let user = r#"<script>document.body.textContent = [document.title, document.images.length,
         ...[...document.querySelectorAll(".leak summary")].map(it => it.textContent.slice(0, 40))].join("|")</script>"#;
     scratch.write("p.html", std::fs::read_to_string(scratch.path("p.html")).unwrap() + user);
-    let page = crate::plots::page_in_chromium(&scratch);
+    let page = page_in_chromium(&scratch);
     let expected = "check failed: 1 process scanned|0|memory lost: 200 B in 2 allocations from|memory lost: 7 B in 1 allocation from";
     assert!(page.contains(expected), "{page}");
 
@@ -104,4 +104,12 @@ fn github_gets_one_command_for_each_line_with_its_path_in_the_workspace() {
         first.starts_with(&start) && second.starts_with(&format!("::error file={file},line=4,")),
         "{first}"
     );
+}
+
+/// The document that `p.html` leaves once its scripts have run.
+fn page_in_chromium(scratch: &Scratch) -> String {
+    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+                 --disable-component-update --disable-sync --user-data-dir=profile --dump-dom p.html";
+    let browser = scratch.command("chromium").args(qa::is_root().then_some("--no-sandbox"));
+    browser.args(flags.split_whitespace()).succeed().stdout
 }

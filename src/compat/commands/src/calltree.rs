@@ -246,8 +246,11 @@ impl Request {
                 tree.nodes.len()
             ));
         }
-        let title =
-            [render::calltree::describe(&tree).join("; "), chart::caption(catalog, &report)];
+        let title = [
+            render::calltree::describe(&tree, render::filter::unreleased(&Default::default()))
+                .join("; "),
+            chart::caption(catalog, &report),
+        ];
         input.output(dot)?.write(|out| render::calltree::write_dot(out, &tree, &title))?;
         if let Some(picture) = picture {
             ensure!(

@@ -91,12 +91,30 @@ impl<'a> Calls<'a> {
 
     /// The library function that [`Self::line`] called. A wrapper in the program's own code is none.
     pub fn callee(&self) -> Option<SourceFrame<'a>> {
-        let mut inner = self.calls[..self.line].iter();
-        let (call, evidence) = inner.rfind(|it| it.1.origin != Origin::Interpreter)?;
+        self.callee_index().map(|index| self.calls[index].0)
+    }
+
+    fn callee_index(&self) -> Option<usize> {
+        let index =
+            self.calls[..self.line].iter().rposition(|it| it.1.origin != Origin::Interpreter)?;
+        let (call, evidence) = &self.calls[index];
         let is_wrapper = matches!(evidence.role, Role::Allocator | Role::Shim)
             || call.location.function.is_empty() && call.library == self.line()?.library;
         let is_library = matches!(evidence.origin, Origin::Library | Origin::Runtime);
-        (is_library || !is_wrapper).then_some(*call)
+        (is_library || !is_wrapper).then_some(index)
+    }
+
+    /// Each call, and whether it can be folded away: it starts the program, or is a library's or the
+    /// interpreter's. [`Self::callee`] stays.
+    pub fn foldable(&self) -> impl DoubleEndedIterator<Item = (SourceFrame<'a>, bool)> {
+        let (end, callee) = (self.start_up(), self.callee_index());
+        self.calls.iter().enumerate().map(move |(index, &(call, evidence))| {
+            let is_foreign = match evidence.origin {
+                Origin::Interpreter => evidence.may_hide,
+                _ => self.is_between_own(index),
+            };
+            (call, index != self.line && Some(index) != callee && (is_foreign || index >= end))
+        })
     }
 
     /// Its name for people, such as `load_rows db.cpp:17, in vector::push_back`.

@@ -8,7 +8,7 @@ use crate::flame::{self, Flame};
 use crate::report::Report;
 use crate::resource_type::{ResourceType, ResourceTypes};
 use crate::sizes::{Distribution, Sizes};
-use crate::timeline::{Groups, Split, Timeline, Times};
+use crate::timeline::{Ends, Groups, Split, Timeline, Times};
 use crate::{Filter, Fold, Replayed, replay};
 
 /// A trace, and which part of it to draw.
@@ -69,7 +69,8 @@ impl<'a> Source<'a> {
         if let Some(groups) = &mut groups {
             replay(self.trace, self.filter, groups, self.progress)?;
         }
-        Ok(Times::new(catalog, self.filter, slice, groups))
+        let ends = Ends::new(self.trace, self.filter, self.progress)?;
+        Ok(Times::new(catalog, self.filter, &ends, slice, groups))
     }
 
     /// The length of a slice that gives `number` of them, or the trace's time step if that is longer.
@@ -93,20 +94,6 @@ impl<'a> Source<'a> {
         self.run(sizes, |sizes, chosen, _, _| sizes.finish(chosen))
     }
 
-    /// The history split by site, and the sizes and lifetimes, unless it is a snapshot.
-    pub fn overview(mut self, naming: &Naming) -> Outcome<Option<(Timeline, Vec<Distribution>)>> {
-        if self.trace.catalog().is_snapshot() {
-            return self.run((), |(), _, _, _| None);
-        }
-        let folds = (
-            self.times(self.slice(400), Some((Split::Site, naming)))?,
-            Sizes::new(self.trace.catalog()),
-        );
-        self.run(folds, |(times, sizes), chosen, _, _| {
-            Some((times.finish(chosen), sizes.finish(chosen)))
-        })
-    }
-
     pub fn call_tree(self, options: calltree::Options) -> Outcome<CallTree> {
         let catalog = self.trace.catalog();
         let resource_types = ResourceTypes::new(catalog);
@@ -120,23 +107,14 @@ impl<'a> Source<'a> {
     /// The flame graph, without the frames that are too narrow to see.
     pub fn flame(self, measure: flame::Measure, naming: &Naming) -> Outcome<Flame> {
         let names = crate::SiteNames::new(self.trace.catalog(), naming);
-        self.run((), |(), chosen, report, _| flame_of(&names, report, chosen, measure, 0.001))
+        let resource_types = ResourceTypes::new(names.catalog);
+        self.run((), |(), chosen, report, _| {
+            let sites = report.sites.iter().filter(|figures| {
+                resource_types.is_among(figures.site.image, figures.site.resource, chosen)
+            });
+            let mut flame = Flame::new(&names, &sites.collect::<Vec<_>>(), measure);
+            flame.prune(0.001, 6000);
+            flame
+        })
     }
-}
-
-/// The flame graph of `chosen` in a report, without the frames below `share` of the whole.
-fn flame_of(
-    names: &crate::SiteNames,
-    report: &Report,
-    chosen: &[ResourceType],
-    measure: flame::Measure,
-    share: f64,
-) -> Flame {
-    let resource_types = ResourceTypes::new(names.catalog);
-    let sites = report.sites.iter().filter(|figures| {
-        resource_types.is_among(figures.site.image, figures.site.resource, chosen)
-    });
-    let mut flame = Flame::new(names, &sites.collect::<Vec<_>>(), measure);
-    flame.prune(share, 6000);
-    flame
 }

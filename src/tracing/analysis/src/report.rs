@@ -10,8 +10,10 @@ use crate::sites::{Scanned, SiteFigures, Sites};
 use crate::{Argument, ArgumentValue, Filter, Fold, Replayed, Totals, replay};
 
 /// The figures of a trace.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Report {
+    /// What selected its part of the trace.
+    pub filter: Filter,
     /// The selected images, in the order in which they began.
     pub images: Vec<ImageFigures>,
     /// Every site of a selected acquisition, by image and resource, with the most live first.
@@ -117,7 +119,8 @@ impl Report {
             let scanned = Scanned::of(sites_of(&sites, ImageId(id)));
             ImageFigures { image: ImageId(id), resources: resources.collect(), scanned }
         });
-        let mut report = Self { images: images.collect(), sites, warnings: Vec::new() };
+        let mut report =
+            Self { filter: filter.clone(), images: images.collect(), sites, warnings: Vec::new() };
         report.warnings = report.find_warnings(trace, filter);
         report
     }

@@ -96,6 +96,8 @@ impl Job<'_> {
             .analyse(|trace, progress| pass(Source { trace, filter, every_subject, progress }))?;
         let catalog = self.input.trace.catalog();
         self.captions.push(chart::caption(catalog, &plot.report));
+        self.captions.extend(render::filter::describe(filter));
+        self.sheet.unreleased = render::filter::unreleased(filter);
         plot.report.warnings.append(&mut self.input.warnings);
         for warning in &plot.report.warnings {
             let message = render::warning::describe(warning, catalog);
@@ -150,8 +152,11 @@ fn call_tree(mut job: Job, options: calltree::Options, as_dot: bool) -> anyhow::
     }
     let name = chart::names(&resource_types);
     if as_dot {
-        let title =
-            [&[name, render::calltree::describe(&tree).join("; ")], &job.captions[..]].concat();
+        let title = [
+            &[name, render::calltree::describe(&tree, job.sheet.unreleased).join("; ")],
+            &job.captions[..],
+        ]
+        .concat();
         return job.output.write(|out| render::calltree::write_dot(out, &tree, &title));
     }
     let nodes = tree.nodes.len();

@@ -4,14 +4,14 @@ use std::io::{self, Write};
 
 use analysis::diff::{Diff, Matched, Series, Trend};
 use analysis::flame::Measure;
-use analysis::{SiteNames, Weight};
+use analysis::{Filter, SiteNames, Weight};
 use indexmap::IndexMap;
 use naming::Grouping;
 use serde::Serialize;
 use summary::json::{self, Head, Metrics, Streamed};
 use summary::{CallJson, NameJson};
 
-use crate::{report, stack};
+use crate::{filter, report, stack};
 use text::{Align, Table};
 use text::{count, counted, duration, escape, seconds, signed, size};
 
@@ -22,6 +22,7 @@ pub struct View<'a> {
     /// Each trace's own name, and those of its sites.
     pub traces: &'a [(String, SiteNames<'a>)],
     pub grouping: Grouping,
+    pub filter: &'a Filter,
     /// The nanoseconds from the start of the first to that of the last.
     pub span: u64,
 }
@@ -56,8 +57,10 @@ impl View<'_> {
     /// Writes the totals, then the first `top` sites and sizes that changed.
     pub fn write_text(&self, out: &mut dyn Write, top: usize, depth: usize) -> io::Result<()> {
         let Diff { by, totals, sites, sizes, .. } = self.diff;
+        let unreleased = filter::unreleased(self.filter);
+        filter::describe(self.filter).into_iter().try_for_each(|it| writeln!(out, "{it}"))?;
         if totals.is_empty() {
-            let what = if *by == Measure::Live { "never released" } else { "acquired" };
+            let what = if *by == Measure::Live { unreleased } else { "acquired" };
             return writeln!(out, "No trace has anything that was {what}.");
         }
         match self.diff.is_of_snapshots {
@@ -66,7 +69,8 @@ impl View<'_> {
             }
             true => writeln!(out, "Held, over {}", duration(json::seconds(self.span)))?,
             false => {
-                let headings = ["Never released", "At the peak", "Allocated", "Allocated"];
+                let headings =
+                    [&filter::capital(unreleased), "At the peak", "Allocated", "Allocated"];
                 writeln!(out, "{}", headings[*by as usize])?
             }
         }

@@ -7,6 +7,7 @@ pub mod chart;
 pub mod check;
 pub mod diff;
 pub mod export;
+pub mod filter;
 pub mod html;
 pub mod pages;
 pub mod report;

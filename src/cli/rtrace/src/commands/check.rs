@@ -7,8 +7,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use analysis::SiteNames;
 use analysis::check::{Check, KnownLeak, Limit, Outcome, Rules, Suppression};
+use analysis::explorer::Explorer;
+use analysis::plot::Source;
+use analysis::{Filter, SiteNames};
 use anyhow::Context;
 use launch::{Selection, Setup, StartError};
 use record::{Recording, Until};
@@ -58,9 +60,12 @@ pub struct Args {
     /// Also write SARIF to FILE, with a result for each leaking line
     #[arg(long, value_name = "FILE")]
     sarif: Option<PathBuf>,
-    /// Also write a page to FILE, with an entry for each leaking line
+    /// Also write a page to FILE, with an entry for each leaking line and an explorer
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Put the source around each line into the page
+    #[arg(long, requires = "html")]
+    source: bool,
     /// Do not clear new blocks, delay frees or turn pools off; stale pointers may then hide leaks
     #[arg(long)]
     no_scrub: bool,
@@ -124,12 +129,11 @@ type Format = fn(&View, &mut dyn io::Write) -> io::Result<()>;
 
 /// Opens the files that the flags name, each with what goes into it.
 fn open_outputs(args: &Args) -> anyhow::Result<Vec<(Output, Format)>> {
-    let formats: [(_, Format); 5] = [
+    let formats: [(_, Format); 4] = [
         (&args.print_suppressions, |view, out| view.write_suppressions(out)),
         (&args.json, |view, out| view.write_json(out)),
         (&args.junit, |view, out| view.write_junit(out)),
         (&args.sarif, |view, out| view.write_sarif(out)),
-        (&args.html, |view, out| view.write_html(out)),
     ];
     let identity = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     let mut taken: HashSet<_> = args.suppressions.iter().map(identity).collect();
@@ -142,6 +146,7 @@ fn open_outputs(args: &Args) -> anyhow::Result<Vec<(Output, Format)>> {
     taken.extend(baselines.map(identity));
     let is_file = |path: &&PathBuf| path.is_file() || !path.exists() && *path != Path::new("-");
     if let Some(path) = outputs
+        .chain(&args.html)
         .chain(&args.write_baseline)
         .filter(is_file)
         .find(|path| !taken.insert(identity(path)))
@@ -152,6 +157,15 @@ fn open_outputs(args: &Args) -> anyhow::Result<Vec<(Output, Format)>> {
     wanted.map(|(path, format)| Ok((Output::create(path)?, format))).collect()
 }
 
+fn write_page(page: Output, view: &View, trace: &Trace, with_source: bool) -> anyhow::Result<()> {
+    let images = view.check.report.images.iter().filter(|_| !view.rules.only.is_empty());
+    let pids = images.map(|it| view.catalog.image(it.image).start.pid).collect();
+    let (filter, progress) = (&Filter { pids, ..Filter::default() }, &mut |_| {});
+    let source = Source { trace, filter, every_subject: true, progress };
+    let explored = Explorer::new(source, view.names, &view.check.covered, with_source)?;
+    page.write(|out| view.write_html(out, &explored))
+}
+
 fn check(args: Args) -> anyhow::Result<ExitCode> {
     let rules = Rules {
         limits: args.limit.clone(),
@@ -160,9 +174,10 @@ fn check(args: Args) -> anyhow::Result<ExitCode> {
         makes_baseline: args.write_baseline.is_some() && args.baseline.is_empty(),
         only: args.only.clone(),
         allow_killed: args.allow_killed,
-        is_brief: args.json.is_none(),
+        is_brief: args.json.is_none() && args.html.is_none(),
     };
     let mut outputs = open_outputs(&args)?;
+    let page = args.html.as_deref().map(Output::create).transpose()?;
     let new_baseline = args.write_baseline.as_deref().map(Output::create).transpose()?;
     let (selection, scrub) = (args.modules.map(for_scan), !args.no_scrub);
     let setup =
@@ -211,6 +226,7 @@ fn check(args: Args) -> anyhow::Result<ExitCode> {
     }
     view.remarks(args.top).iter().for_each(output::say);
     let written = outputs.into_iter().map(|(file, format)| file.write(|out| format(&view, out)));
+    let written = written.chain(page.map(|page| write_page(page, &view, &trace, args.source)));
     let mut errors = written.filter_map(Result::err).collect::<Vec<_>>().into_iter();
     let error = errors.find(|error| !output::is_closed_pipe(error));
     error.iter().for_each(|error| output::say(format_args!("{error:#}")));

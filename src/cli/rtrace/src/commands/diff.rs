@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use analysis::diff::{Diff, Run};
+use analysis::explorer::Comparison;
 use analysis::flame::Measure;
 use analysis::{Filter, SiteNames};
 use anyhow::{anyhow, ensure};
@@ -35,6 +36,9 @@ pub struct Args {
     /// Write JSON with every site to FILE in place of the text; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Write a page with a flame graph and a table of the changes to FILE in place of the text
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// How many sites and sizes to show
     #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
     top: usize,
@@ -76,12 +80,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     filter
         .check_among(inputs.iter().map(|input| input.trace.catalog()))
         .map_err(|error| anyhow!(warning::describe_filter(&error)))?;
-    let mut out = Output::create("-".as_ref())?;
-    if let Some(path) = &args.json {
-        for input in &inputs {
-            out = input.output(path)?;
-        }
-    }
+    let open = |path: &PathBuf| {
+        let outputs = inputs.iter().map(|input| input.output(path));
+        outputs.reduce(|first, next| first.and(next)).expect("clap requires two traces")
+    };
+    let page = args.html.as_ref().map(open).transpose()?;
+    let out = args.json.as_ref().map_or_else(|| Output::create("-".as_ref()), open)?;
     let mut runs = Vec::new();
     for input in &mut inputs {
         let mut run = input.analyse(|trace, progress| Run::new(trace, &filter, progress))?;
@@ -107,9 +111,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         diff: &diff,
         traces: &traces,
         grouping,
+        filter: &filter,
         span: times[0].abs_diff(times[times.len() - 1]),
     };
+    if let Some(page) = page {
+        let by_stack = Diff::new(&named, repeats, Grouping::Stack, args.by);
+        let comparison = Comparison::new(&by_stack, &Vec::from_iter(named.iter().map(|it| it.0)));
+        page.write(|out| render::html::write_comparison(out, &view, &comparison, &warnings))?;
+    }
     let written = out.write(|out| match args.json {
+        None if args.html.is_some() => Ok(()),
         Some(_) => view.write_json(out, runs.iter().all(|run| run.report.is_complete()), &warnings),
         None => view.write_text(out, args.top, args.depth),
     });

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use analysis::SiteNames;
-use analysis::overview::Overview;
+use analysis::explorer::Explorer;
 use analysis::plot::Source;
 use analysis::ranking::Order;
 use analysis::report::{Report, Warning};
@@ -30,9 +30,12 @@ pub struct Args {
     /// Apply --by, -n and -b to the JSON too
     #[arg(long, requires = "json")]
     brief: bool,
-    /// Write one page with charts, a flame graph and a table of sites to FILE in place of the text
+    /// Write an explorer, as one page that loads nothing, to FILE in place of the text
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Put the source around each line into the page
+    #[arg(long, requires = "html")]
+    source: bool,
     /// The lists of sites to show [default: all]
     #[arg(long, value_name = "ORDERS", value_delimiter = ',', value_parser = choice(Order::ALL, Order::name))]
     by: Vec<Order>,
@@ -59,27 +62,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let json = args.json.map(|path| input.output(&path)).transpose()?;
     let html = args.html.map(|path| input.output(&path)).transpose()?;
     let naming = args.sites.marks.naming();
-    let (mut report, overview) = input.analyse(|trace, progress| {
+    let (mut warnings, catalog) = (std::mem::take(&mut input.warnings), input.trace.catalog());
+    let names = SiteNames::new(catalog, &naming);
+    let (mut report, explorer) = input.analyse(|trace, progress| {
         if html.is_none() {
             return Ok((Report::new(trace, &filter, progress)?, None));
         }
         let source = Source { trace, filter: &filter, every_subject: true, progress };
-        Overview::new(source, &naming).map(|plot| (plot.report, Some(plot.figures)))
+        let (report, explorer) = Explorer::new(source, &names, &Default::default(), args.source)?;
+        Ok((report, Some(explorer)))
     })?;
-    report.warnings.append(&mut input.warnings);
-    let catalog = input.trace.catalog();
+    report.warnings.append(&mut warnings);
     let is_scanned = report.images.iter().any(|figures| catalog.image(figures.image).is_scanned());
     if args.by.contains(&Order::Lost) && !is_scanned {
         report.warnings.push(Warning::NoScan);
     }
 
-    let names = SiteNames::new(catalog, &naming);
     let view = View::new(&report, &names, Grouping::or_default(args.sites.group, json.is_some()));
     let orders = if args.by.is_empty() { &Order::ALL } else { &args.by[..] };
     let is_paged = html.is_some();
-    if let Some((html, overview)) = html.zip(overview) {
-        let time_step = input.trace.header().time_step.into();
-        html.write(|out| render::html::write(out, &view, &overview, time_step))?;
+    if let Some((html, explorer)) = html.zip(explorer) {
+        html.write(|out| render::html::write_explorer(out, &view, &explorer))?;
     }
     let written = match json {
         None if is_paged => Ok(()),

@@ -1,9 +1,6 @@
 //! The lines that leak, in the terms of a baseline.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use resource::Resource;
 use suppressions::LEAK;
@@ -14,10 +11,7 @@ use text::base_name;
 use super::constructors;
 use super::limit::Stage;
 use super::suspects::Suspects;
-use crate::{Site, SiteNames, Weight};
-
-/// A larger source file is not read.
-const MAX_SOURCE_MEBIBYTES: u64 = 16;
+use crate::{Site, SiteNames, Weight, source};
 
 /// One line, in all the images in which it leaks.
 #[derive(Clone, Debug)]
@@ -107,7 +101,7 @@ pub fn leaking_lines(all: &[Suspects], names: &SiteNames) -> Vec<LeakingLine> {
             let (line, total) = lines.entry((leak.clone(), path, address)).or_insert_with(|| {
                 let source = address
                     .is_none()
-                    .then(|| &sources.entry(path).or_insert_with(|| read_source(path))[..]);
+                    .then(|| &sources.entry(path).or_insert_with(|| source::read(path))[..]);
                 (LeakingLine::new(leak, site, names, source.unwrap_or_default()), Weight::default())
             });
             let name =
@@ -123,12 +117,6 @@ pub fn leaking_lines(all: &[Suspects], names: &SiteNames) -> Vec<LeakingLine> {
         ..line
     };
     lines.into_values().map(with_size).collect()
-}
-
-fn read_source(path: &[u8]) -> Vec<String> {
-    let path = Some(Path::new(OsStr::from_bytes(path))).filter(|path| path.is_file());
-    let bytes = path.and_then(|path| text::file::read(path, MAX_SOURCE_MEBIBYTES).ok());
-    String::from_utf8_lossy(&bytes.unwrap_or_default()).lines().map(String::from).collect()
 }
 
 fn suppression(names: &SiteNames, site: Site) -> String {

@@ -87,6 +87,11 @@ impl LostBlocks {
             .filter(|(ordinal, _)| !self.covered.contains(ordinal))
     }
 
+    pub fn covered(&self) -> impl Iterator<Item = &Block> {
+        let all = self.by_site.values().flatten();
+        all.filter(|(ordinal, _)| self.covered.contains(ordinal)).map(|it| &it.1)
+    }
+
     /// The figures of a site's blocks that are not covered.
     pub fn left(&self, site: Site) -> Scanned {
         let mut scanned = Scanned::default();

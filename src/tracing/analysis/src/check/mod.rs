@@ -12,6 +12,7 @@ mod suspects;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use foldhash::HashSet;
 use naming::Grouping;
 use resource::{Gap, Resource, Rule};
 pub use suppressions::Suppression;
@@ -84,6 +85,8 @@ pub struct Check {
     /// The images that were not, and need not be: death tests, or by [`Rules::allow_killed`].
     pub excused: Vec<ImageId>,
     pub uses: Uses,
+    /// The [sequence numbers](crate::Block::sequence) of the lost blocks that those cover.
+    pub covered: HashSet<u64>,
     /// The lines that leak and are not suppressed, whatever the limits and the baseline.
     pub found: Vec<LeakingLine>,
     /// Those that are not in the baseline either, and are behind an excess.
@@ -123,7 +126,8 @@ impl Check {
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self, trace::Error> {
         let catalog = trace.catalog();
-        let (Report { mut images, sites, warnings }, mut lost) = if rules.needs_events(catalog) {
+        let (Report { mut images, sites, warnings, .. }, mut lost) = if rules.needs_events(catalog)
+        {
             // A filter on sizes leaves out what is inherited.
             let filter = Filter { size: Some(0..=u64::MAX), ..Filter::default() };
             let (report, lost, replayed) =
@@ -142,13 +146,14 @@ impl Check {
             limits.insert(0, Limit::nothing_lost());
         }
         let mut check = Self {
-            report: Report { images: Vec::new(), sites: Vec::new(), warnings: Vec::new() },
+            report: Report::default(),
             stages: Vec::new(),
             excesses: Vec::new(),
             doubts: Vec::new(),
             scanned: 0,
             excused: Vec::new(),
             uses: Uses::default(),
+            covered: HashSet::default(),
             found: Vec::new(),
             blamed: Vec::new(),
         };
@@ -208,6 +213,7 @@ impl Check {
             }
         }
         let left = check.excuse(&mut suspects, rules, names);
+        check.covered = suspects.iter().flat_map(Suspects::covered).collect();
         let mut blamed = Vec::new();
         for (figures, suspects) in judged.into_iter().zip(&suspects) {
             blamed.extend(check.apply(

@@ -57,6 +57,11 @@ impl<'a> Suspects<'a> {
         })
     }
 
+    /// The sequence numbers of the lost blocks that are excused.
+    pub fn covered(&self) -> impl Iterator<Item = u64> {
+        self.lost.covered().map(|block| block.sequence)
+    }
+
     pub fn matches(&self, suppression: &Suppression, site: Site) -> bool {
         let (catalog, image) = (self.catalog, self.catalog.image(site.image));
         let is_unloaded =

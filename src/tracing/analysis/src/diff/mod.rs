@@ -184,7 +184,7 @@ pub struct Matched {
     /// How many stacks the group has.
     pub stacks: usize,
     /// The number of the line that names it, which is the same in every build.
-    line: Option<usize>,
+    pub(crate) line: Option<usize>,
 }
 
 /// The comparison of some traces. Each list has the most suspect first.
@@ -250,7 +250,7 @@ impl Diff {
                         trace,
                         site,
                         stacks: 1,
-                        line: (grouping == Grouping::Line)
+                        line: matches!(grouping, Grouping::Line | Grouping::Stack)
                             .then(|| naming_line(names, site, &lines))
                             .flatten(),
                     });

@@ -15,8 +15,8 @@ use text::{counted, escape, shorten, size};
 const MAX_LINE: usize = 1000;
 
 /// What a tree shows, and then which of its nodes.
-pub fn describe(tree: &CallTree) -> [String; 2] {
-    let state = if tree.options.with_released { "acquired" } else { "never released" };
+pub fn describe(tree: &CallTree, unreleased: &str) -> [String; 2] {
+    let state = if tree.options.with_released { "acquired" } else { unreleased };
     let number = counted(tree.total.count, "allocation");
     let whole = match tree.in_bytes {
         true => format!("{} in {number} {state}", size(tree.total.requested)),

@@ -31,7 +31,7 @@ pub fn draw(sheet: &mut Sheet, tree: &CallTree, name: &str) {
         .collect();
     let layout = lay_out(&widths, &tree.edges);
     sheet.scene.width = sheet.scene.width.max(layout.width + 2.0 * MARGIN);
-    sheet.heading(&format!("{name}: call tree"), &[describe(tree).join("; ")]);
+    sheet.heading(&format!("{name}: call tree"), &[describe(tree, sheet.unreleased).join("; ")]);
     let scene = &mut sheet.scene;
     let (left, top) = ((scene.width - layout.width) / 2.0, scene.height + HALF_HEIGHT + 4.0);
     let middle =

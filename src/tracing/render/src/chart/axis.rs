@@ -28,9 +28,10 @@ impl Unit {
 
     /// A value to about three digits.
     pub fn write(self, value: f64) -> String {
-        let (multiple, symbol) = self.multiple(value);
+        // What would round up to 1024 or 1000 takes the next unit.
+        let (multiple, symbol) = self.multiple(value * 1.000_51);
         let precision = if value < 100.0 * multiple { 10.0 } else { 1.0 };
-        format!("{}{symbol}", (value / multiple * precision).round() / precision)
+        format!("{}{symbol}", (value / multiple * precision).round_ties_even() / precision)
     }
 
     /// About `number` round values from 0 to `top`, with their labels.

@@ -26,7 +26,7 @@ pub fn flame(sheet: &mut Sheet, flame: &Flame, name: &str) {
         |value| format!("{}{}", if flame.is_estimate { "about " } else { "" }, exact(value));
     let state = match flame.measure {
         Measure::Live if flame.is_snapshot => "held",
-        Measure::Live => "never released",
+        Measure::Live => sheet.unreleased,
         Measure::Peak => "held at the peak",
         Measure::Allocated | Measure::Count => "allocated",
     };

@@ -22,6 +22,8 @@ pub(crate) const MARGIN: f64 = 20.0;
 pub struct Sheet {
     /// What is drawn so far.
     pub scene: Scene,
+    /// The [words](crate::filter::unreleased) for what is live at the end.
+    pub unreleased: &'static str,
     panel_height: f64,
 }
 
@@ -31,7 +33,12 @@ impl Sheet {
 
     /// An empty sheet of a width, for panels of a height.
     pub fn new((width, panel_height): Point) -> Self {
-        Self { scene: Scene::new(width.max(400.0), MARGIN), panel_height: panel_height.max(80.0) }
+        let unreleased = crate::filter::unreleased(&Default::default());
+        Self {
+            scene: Scene::new(width.max(400.0), MARGIN),
+            unreleased,
+            panel_height: panel_height.max(80.0),
+        }
     }
 
     /// Adds a line of text, cut to the width.

@@ -8,11 +8,13 @@ use super::{Sheet, amount};
 use crate::scene::{Anchor, Colour, Pen, Type};
 use text::{count, counted, escape, size};
 
-const STATES: [(&str, Colour); 2] = [("released", Colour::GREEN), ("never released", Colour::RED)];
+fn states(sheet: &Sheet) -> [(&'static str, Colour); 2] {
+    [("released", Colour::GREEN), (sheet.unreleased, Colour::RED)]
+}
 
-fn notes(distribution: &Distribution) -> Vec<String> {
+fn notes(sheet: &Sheet, distribution: &Distribution) -> Vec<String> {
     let (all, resource_type) = (merge(&distribution.sizes), &distribution.resource_type);
-    let note = |(index, name): (usize, &str)| {
+    let note = |(index, name): (usize, String)| {
         let weight = Weight { count: all.count[index], bytes: 0, requested: all.bytes[index] };
         let sizes = distribution.median_sizes()[index].filter(|_| resource_type.shape.sized);
         let sizes = sizes.map(|median| {
@@ -20,7 +22,7 @@ fn notes(distribution: &Distribution) -> Vec<String> {
         });
         format!("{name}: {}{}", amount(resource_type, weight), sizes.unwrap_or_default())
     };
-    ["Released", "Never released"].into_iter().enumerate().map(note).collect()
+    states(sheet).map(|it| crate::filter::capital(it.0)).into_iter().enumerate().map(note).collect()
 }
 
 fn range(bar: &Bar) -> String {
@@ -61,7 +63,7 @@ pub fn histogram(sheet: &mut Sheet, distribution: &Distribution, in_bytes: bool)
     let (unit, name) = if in_bytes { (Unit::Bytes, "bytes") } else { (Unit::Count, "allocations") };
     sheet.heading(
         &format!("{}: {name} by size", escape(&distribution.resource_type.name)),
-        &notes(distribution),
+        &notes(sheet, distribution),
     );
     let bars = distribution.bars((sheet.scene.width / 20.0) as usize);
     let figures = |bar: &Bar| if in_bytes { bar.bytes } else { bar.count };
@@ -84,22 +86,22 @@ pub fn histogram(sheet: &mut Sheet, distribution: &Distribution, in_bytes: bool)
                 "{}: {} {}, {} B",
                 range(bar),
                 count(bar.count[at]),
-                STATES[at].0,
+                states(sheet)[at].0,
                 count(bar.bytes[at])
             );
-            rect(sheet, &area, (x + 0.1, from), (x + 0.9, to), STATES[at].1, tip);
+            rect(sheet, &area, (x + 0.1, from), (x + 0.9, to), states(sheet)[at].1, tip);
         }
         ticks.push((x + 0.5, Unit::Bytes.write(bar.greatest as f64)));
     }
     area.columns(sheet, ticks);
-    sheet.legend(&STATES.map(|(name, colour)| (name.into(), colour)));
+    sheet.legend(&states(sheet).map(|(name, colour)| (name.into(), colour)));
 }
 
 /// Draws how many objects of each class of size lived how long. `time_step` is the trace's.
 pub fn lifetime(sheet: &mut Sheet, distribution: &Distribution, time_step: u64) {
     sheet.heading(
         &format!("{}: lifetime by size", escape(&distribution.resource_type.name)),
-        &notes(distribution),
+        &notes(sheet, distribution),
     );
     let (bars, shortest) = (distribution.classes(), class(time_step));
     let column = |bar: &Bar| {
@@ -147,7 +149,7 @@ pub fn lifetime(sheet: &mut Sheet, distribution: &Distribution, time_step: u64) 
             );
         }
         if bar.count[1] > 0 {
-            let tip = format!("{}: {} never released", range(bar), count(bar.count[1]));
+            let tip = format!("{}: {} {}", range(bar), count(bar.count[1]), sheet.unreleased);
             rect(
                 sheet,
                 &area,
@@ -166,7 +168,7 @@ pub fn lifetime(sheet: &mut Sheet, distribution: &Distribution, time_step: u64) 
     }
     area.columns(sheet, ticks);
     let key = |number| (counted(number, "allocation"), shade(Colour::BLUE, number));
-    let others = [("never released".into(), Colour::RED), ("median lifetime".into(), Colour::INK)];
+    let others = [(sheet.unreleased.into(), Colour::RED), ("median lifetime".into(), Colour::INK)];
     let mut keys = vec![key(1), key(most.isqrt()), key(most)];
     keys.dedup();
     sheet.legend(&[&keys[..], &others].concat());

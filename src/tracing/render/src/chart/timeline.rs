@@ -72,7 +72,8 @@ pub fn totals(sheet: &mut Sheet, timeline: &Timeline, running_count: bool) {
                         amount(track.acquired_at_peak)
                     ),
                     format!(
-                        "Never released: {}; allocated in all: {}",
+                        "{}: {}; allocated in all: {}",
+                        crate::filter::capital(sheet.unreleased),
                         amount(track.unreleased),
                         amount(track.acquired)
                     ),

@@ -1,67 +1,70 @@
-//! The report as one page that needs no server and no network.
+//! Pages that need no server and no network: the explorer, and the comparison of traces.
+//!
+//! Each is a shell with its figures as JSON and the scripts of `web/`, which draw the rest.
 
-mod data;
+mod comparison;
+mod explorer;
+mod scripts;
+mod stacks;
 
 use std::io::{self, Write};
 
-use analysis::overview::Overview;
+use serde::Serialize;
 
-use crate::chart::{self, Sheet};
-use crate::report::View;
-use crate::scene::{Format, markup};
+pub use self::comparison::write as write_comparison;
+pub use self::explorer::write as write_explorer;
+pub(crate) use self::explorer::write_with;
+use crate::scene::markup;
 
-/// Begins a page.
-pub(crate) fn write_head(
-    out: &mut dyn Write,
-    caption: &str,
-    warnings: &[String],
-) -> io::Result<()> {
-    let caption = markup(caption);
-    writeln!(
-        out,
-        "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n\
-         <meta name=\"viewport\" content=\"width=device-width\">\n\
-         <title>rtrace: {caption}</title>\n<style>{}</style>\n<h1>{caption}</h1>",
-        include_str!("page.css")
-    )?;
-    warnings
-        .iter()
-        .try_for_each(|warning| writeln!(out, "<p class=\"warning\">{}</p>", markup(warning)))
+/// What a page says with no script.
+pub(crate) struct Shell {
+    pub title: String,
+    /// Lines under the title, such as the filter.
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Markup that stands in for the script's own answer, if it is not empty.
+    pub answer: String,
+    /// What the command would have printed.
+    pub text: String,
 }
 
-/// Writes the page. `time_step` is the trace's.
-pub fn write(
-    out: &mut dyn Write,
-    view: &View,
-    overview: &Overview,
-    time_step: u64,
-) -> io::Result<()> {
-    let mut summary = Vec::new();
-    view.write_text(&mut summary, &[], 0, true)?;
-    write_head(out, &chart::caption(view.catalog, view.report), &view.warnings())?;
-    writeln!(out, "<pre id=\"summary\">{}</pre>", markup(&String::from_utf8_lossy(&summary)))?;
-    out.write_all(include_bytes!("page.html"))?;
-    if overview.charts.is_none() {
-        writeln!(out, "<p>Charts need events, and a snapshot has none.</p>")?;
-    }
-    let charts = overview.charts.iter().flat_map(|(timeline, sizes)| {
-        sizes.iter().enumerate().map(|(at, sizes)| (timeline.only(at), sizes))
-    });
-    for (timeline, sizes) in charts {
-        let mut sheet = Sheet::new(Sheet::SIZE);
-        chart::totals(&mut sheet, &timeline, false);
-        chart::activity(&mut sheet, &timeline);
-        chart::lifetime(&mut sheet, sizes, time_step);
-        if sizes.resource_type.shape.sized {
-            chart::histogram(&mut sheet, sizes, false);
-            chart::histogram(&mut sheet, sizes, true);
+impl Shell {
+    /// The most warnings that stand on the first screen.
+    const OPEN_WARNINGS: usize = 4;
+
+    fn write(&self, out: &mut dyn Write, data: &impl Serialize, script: &str) -> io::Result<()> {
+        let (title, style) = (markup(&self.title), include_str!("../../web/page.css"));
+        writeln!(out, "{}<title>rtrace: {title}</title>", include_str!("../../web/head.html"))?;
+        writeln!(out, "<style>{style}</style>\n<header><h1>{title}</h1>")?;
+        for note in &self.notes {
+            writeln!(out, "<p class=\"note\">{}</p>", markup(note))?;
         }
-        writeln!(out, "<div class=\"charts\">")?;
-        sheet.scene.write(out, Format::Svg, 1.0)?;
-        writeln!(out, "</div>")?;
+        let more = self.warnings.len().saturating_sub(Self::OPEN_WARNINGS);
+        for (index, warning) in self.warnings.iter().enumerate() {
+            if index == Self::OPEN_WARNINGS {
+                let more = text::counted(more as u64, "more warning");
+                writeln!(out, "<details><summary>{more}</summary>")?;
+            }
+            writeln!(out, "<p class=\"warning\">{}</p>", markup(warning))?;
+        }
+        writeln!(out, "{}</header>", if more > 0 { "</details>" } else { "" })?;
+        writeln!(out, "<section id=\"answer\">{}</section>\n<main></main>", self.answer)?;
+        writeln!(
+            out,
+            "<noscript><p class=\"warning\">The views need JavaScript.</p></noscript>\n\
+             <details id=\"text\"><summary>As text</summary><pre>{}</pre></details>",
+            markup(&self.text)
+        )?;
+        // No `<` may stand in a script, where it could end the element or begin a comment.
+        let data = serde_json::to_string(data)?.replace('<', "\\u003c");
+        writeln!(out, "<script id=\"data\" type=\"application/json\">{data}</script>")?;
+        writeln!(out, "<script type=\"module\">\n{script}</script></html>")
     }
-    // No `<` may stand in a script, where it could end the element or begin a comment.
-    let data = serde_json::to_string(&data::Data::new(view, overview))?.replace('<', "\\u003c");
-    writeln!(out, "<script id=\"data\" type=\"application/json\">{data}</script>")?;
-    writeln!(out, "<script>{}</script></html>", include_str!("page.js"))
+}
+
+/// What a writer of text writes.
+fn text_of(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<String> {
+    let mut text = Vec::new();
+    write(&mut text)?;
+    Ok(String::from_utf8_lossy(&text).into())
 }

@@ -16,7 +16,7 @@ use summary::{Process, Row};
 use text::{count, counted, escape, seconds, shorten, size};
 use trace::{Catalog, End, Image, Origin};
 
-use crate::{scan, stack, warning};
+use crate::{filter, scan, stack, warning};
 
 /// The columns that a heading tries to keep to.
 const WIDTH: usize = 100;
@@ -73,6 +73,9 @@ impl<'a> View<'a> {
                 seconds(duration)
             )?,
         }
+        filter::describe(&self.report.filter)
+            .into_iter()
+            .try_for_each(|it| writeln!(out, "{it}"))?;
         let processes: Vec<_> =
             self.report.images.iter().map(|figures| self.process(figures)).collect();
         let (shown, mut left_out) = (summary::shown(&processes), 0);
@@ -137,7 +140,7 @@ impl<'a> View<'a> {
         let heading = match ranking.order {
             Order::Lost => "lost",
             Order::Live if self.catalog.is_snapshot() => "held",
-            Order::Live => "never released",
+            Order::Live => filter::unreleased(&self.report.filter),
             Order::Peak => "held at the peak",
             Order::Count => "most allocations",
             Order::Temporary => "most temporary allocations",
@@ -198,8 +201,7 @@ impl<'a> View<'a> {
         }
         writeln!(out)?;
         if with_example && !example.is_empty() {
-            let args: Vec<_> = example.iter().map(argument).collect();
-            writeln!(out, "     such as: {}", args.join(", "))?;
+            writeln!(out, "     such as: {}", arguments(example))?;
         }
         if pooled.stacks > 1 {
             let (stacks, figure) =
@@ -249,6 +251,11 @@ pub(crate) fn amount(weight: Weight, shape: Shape) -> String {
 pub(crate) fn command(image: &Image) -> impl Iterator<Item = String> {
     let words = image.start.command.split_inclusive(|&byte| byte == 0);
     words.map(|word| escape(word.strip_suffix(&[0]).unwrap_or(word)))
+}
+
+/// Such as `path=/etc/hosts, flags=0x0`.
+pub(crate) fn arguments(args: &[Argument]) -> String {
+    args.iter().map(argument).collect::<Vec<_>>().join(", ")
 }
 
 fn argument(arg: &Argument) -> String {

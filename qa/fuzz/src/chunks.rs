@@ -1,5 +1,5 @@
 //! Between a trace file and its bare columns, which a fuzzer can change with no checksum or
-//! compression in its way. This follows `docs/trace-format.md`, not the product's code.
+//! compression in its way. This follows `docs/internals/trace-format.md`, not the product's code.
 
 use crate::{SEPARATOR, pieces};
 

@@ -197,8 +197,14 @@ fn gate(trace: &Trace, _: &Filter, variant: u8) -> Result<(), Error> {
     check(trace, &Rules { limits: limits.collect(), ..Rules::default() }).map(drop)
 }
 
-/// Runs the leak gate, and gives the suppressions that it would print.
-pub fn check(trace: &Trace, rules: &Rules) -> Result<Vec<u8>, Error> {
+/// The files that the leak gate would write, and how many lines fail it.
+pub struct Checked {
+    pub suppressions: Vec<u8>,
+    pub baseline: Vec<u8>,
+    pub blamed: usize,
+}
+
+pub fn check(trace: &Trace, rules: &Rules) -> Result<Checked, Error> {
     let names = &SiteNames::new(trace.catalog(), &NAMING);
     let (check, mut printed) = (Check::new(trace, rules, names, &mut |_| {})?, Vec::new());
     let (catalog, root) = (trace.catalog(), "/".as_ref());
@@ -213,5 +219,5 @@ pub fn check(trace: &Trace, rules: &Rules) -> Result<Vec<u8>, Error> {
     view.write_baseline(&mut baseline).unwrap();
     analysis::check::KnownLeak::parse("written", &baseline).unwrap();
     view.write_suppressions(&mut printed).unwrap();
-    Ok(printed)
+    Ok(Checked { suppressions: printed, baseline, blamed: check.blamed.len() })
 }

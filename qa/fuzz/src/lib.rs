@@ -5,6 +5,7 @@
 mod allocator;
 pub mod chunks;
 pub mod commands;
+pub mod leak;
 pub mod old;
 mod script;
 pub mod story;

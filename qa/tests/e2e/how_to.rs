@@ -1,4 +1,4 @@
-//! The pages in docs/how-to, run from their own text.
+//! The tutorial and the pages in docs/how-to, run from their own text.
 //!
 //! Each `sh` block is run. Each line of a `text` block must then be in its output, in order,
 //! where `...` stands for anything.
@@ -19,14 +19,21 @@ fn fits(pattern: &str, line: &str) -> bool {
 fn follow(page: &str, program: &str) {
     let scratch = Scratch::unprivileged();
     scratch.compile(program, "app", &[]);
+    run_page(&scratch, &format!("how-to/{page}"));
+}
+
+fn run_page(scratch: &Scratch, page: &str) {
     let path = format!("{}:/usr/bin:/bin", scratch.installed("usr/bin").display());
-    let page = std::fs::read_to_string(qa::source("docs/how-to").join(page)).unwrap();
+    let page = std::fs::read_to_string(qa::source("docs").join(page)).unwrap();
     let (mut output, mut checked) = (String::new(), 0);
     for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("sh", script) => {
-                output =
-                    scratch.shell(&format!("set -e\n{script}")).env("PATH", &path).succeed().stdout;
+                output = scratch
+                    .shell(&format!("set -e; exec 2>&1\n{script}"))
+                    .env("PATH", &path)
+                    .succeed()
+                    .stdout;
             }
             ("text", expected) => {
                 let mut lines = output.lines();
@@ -63,4 +70,21 @@ fn find_a_descriptor_leak() {
 #[ignore = "needs the tools that the pages use"]
 fn find_fragmentation() {
     follow("fragmentation.md", "answers/fragments.c");
+}
+
+#[test]
+#[ignore = "needs the tools that the pages use"]
+fn the_tutorial_goes_from_a_verdict_to_the_fix() {
+    run_page(&Scratch::unprivileged(), "tutorial.md");
+}
+
+#[test]
+#[ignore = "needs the tools that the pages use"]
+fn see_what_a_killed_process_held() {
+    let scratch = Scratch::unprivileged();
+    let tutorial = std::fs::read_to_string(qa::source("docs/tutorial.md")).unwrap();
+    let source =
+        scratch.write("server.c", tutorial.split("END").nth(1).unwrap().trim_start_matches('\''));
+    scratch.compile(source.to_str().unwrap(), "app", &[]);
+    run_page(&scratch, "how-to/killed.md");
 }

@@ -12,6 +12,7 @@ mod attach;
 mod demangling;
 mod descriptors;
 mod diff;
+mod docs;
 mod doctor;
 mod examples;
 mod explorer;

@@ -20,10 +20,20 @@ fn words<'a>(text: &'a str, start: &'a str) -> impl Iterator<Item = &'a str> {
     text.split(move |it| !is_part(it)).filter(move |word| word.starts_with(start))
 }
 
+const JOBS: [&str; 5] = [
+    "Watch a service",
+    "Gate a change",
+    "Explain a trace",
+    "See what only the kernel sees",
+    "Set up",
+];
+
 /// The subcommands that a help text lists.
 pub fn verbs(help: &str) -> impl Iterator<Item = &str> {
-    let listed = help.split("Commands:\n").nth(1).unwrap_or_default().split("\n\n").next().unwrap();
-    let verbs = listed.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let groups = help.split("\n\n").filter_map(|part| part.split_once(":\n"));
+    let is_listed = |title: &str| title == "Commands" || JOBS.contains(&title);
+    let lines = groups.filter(move |it| is_listed(it.0)).flat_map(|it| it.1.lines());
+    let verbs = lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     verbs.filter(|verb| !["", "help"].contains(verb))
 }
 

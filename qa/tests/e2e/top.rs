@@ -29,3 +29,18 @@ fn sorts_filters_and_opens_a_process() {
     see(0, "status 0");
     scratch.rtrace(&["top"]).output().says("needs a terminal");
 }
+
+#[test]
+#[ignore = "needs script"]
+fn a_terminal_without_utf8_gets_ascii() {
+    let scratch = Scratch::new();
+    let _puppet =
+        start_puppet(&traced_puppet(&scratch).env("RTRACE_NAME", "püppet"), &["leak 100 1000"]);
+    let script = r#"{ until grep -qs ppet screen; do sleep 0.1; done; printf '\r'
+        until grep -qs back screen; do sleep 0.1; done; printf q; } |
+        script -qfec "stty cols 120 rows 30; $0 top -d 0.1" /dev/null >screen; cat screen; rm screen"#;
+    let top = scratch.shell(script).arg(scratch.installed("usr/bin/rtrace")).env("TERM", "vt100");
+    let screen = top.succeed().stdout;
+    assert!(screen.is_ascii() && screen.contains("^v"), "{screen}");
+    assert!(top.env("LC_ALL", "C.UTF-8").succeed().stdout.contains("↑↓"));
+}

@@ -55,6 +55,16 @@ fn only_a_new_line_fails_after_moves_and_rebuilds() {
 }
 
 #[test]
+fn a_baseline_of_version_1_covers_its_leak_and_no_other() {
+    let scratch = Scratch::new();
+    let (program, file) =
+        (app(&scratch, "known.cpp", &[]), source("qa/programs/check/version-1.baseline"));
+    let flags = ["--baseline", file.to_str().unwrap()];
+    check(&scratch, &flags, &program, 0).output.says("1 allocation in the baseline");
+    check(&scratch, &flags, &program.arg("worse"), LEAKS);
+}
+
+#[test]
 fn a_baseline_reads_the_same_however_it_was_saved() {
     let scratch = Scratch::new();
     let program = app(&scratch, "known.cpp", &[]);

@@ -4,11 +4,12 @@
 
 mod commands;
 mod flags;
+mod overview;
 mod traces;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use frontend::output;
 
 /// Find resource leaks in unmodified Linux programs.
@@ -19,10 +20,14 @@ struct Cli {
     command: commands::Command,
 }
 
+fn parse() -> Cli {
+    let mut matches = overview::group_by_job(Cli::command()).get_matches();
+    Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
+}
+
 fn main() -> ExitCode {
     if let Some(status) = symbolizer::helper::serve_if_asked() {
         return status;
     }
-    sprtrace_commands::run()
-        .unwrap_or_else(|| output::exit_status(Cli::parse().command.run(), 1, 2))
+    sprtrace_commands::run().unwrap_or_else(|| output::exit_status(parse().command.run(), 1, 2))
 }

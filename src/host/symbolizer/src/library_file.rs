@@ -1,10 +1,11 @@
 //! One file of one process: pinned early, and read with that process's rights.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Instant;
 
 use processes::timeouts::{self, Call, QUICK_TIMEOUT};
@@ -38,8 +39,8 @@ const STACK_BYTES: usize = 8 << 20;
 /// let credentials = Credentials::of(pid).unwrap_or_else(|| Credentials::ended(ledger_uid));
 /// let mut file = LibraryFile::from_ledger(&credentials, &library, start, &options);
 ///
-/// // When a stack first passes through it, to read its debug information while the program runs:
-/// file.read_ahead();
+/// // As stacks pass through it, to read its debug information while the program runs:
+/// file.read_ahead(vec![0x1139]);
 ///
 /// // At the end, with all its link-time addresses at once:
 /// let symbols: Option<Vec<symbols::Symbol>> = file.symbolize(&[0x1139, 0x11a4]);
@@ -52,7 +53,7 @@ pub struct LibraryFile {
 
 struct Request {
     addresses: Vec<u64>,
-    reply: Sender<Option<Vec<Symbol>>>,
+    reply: Option<Sender<Vec<Symbol>>>,
 }
 
 /// Who parses a file.
@@ -78,6 +79,23 @@ pub(crate) struct Access {
 }
 
 type Lookup<'a> = &'a mut dyn FnMut(&[u64]) -> Option<Vec<Symbol>>;
+
+/// Serves requests until a look-up fails. Each address is looked up once.
+fn answer(requests: &Receiver<Request>, lookup: Lookup) -> Option<()> {
+    let mut known = HashMap::new();
+    for Request { addresses, reply } in requests {
+        let new = Vec::from_iter(addresses.iter().copied().filter(|it| !known.contains_key(it)));
+        if !new.is_empty() {
+            known.extend(new.iter().copied().zip(lookup(&new)?));
+        }
+        if let Some(reply) = reply {
+            reply
+                .send(addresses.iter().map(|it| known.get(it).cloned()).collect::<Option<_>>()?)
+                .ok()?;
+        }
+    }
+    Some(())
+}
 
 impl LibraryFile {
     /// A library that a process's ledger names, and that begins at the address `start`. The
@@ -182,21 +200,17 @@ impl LibraryFile {
             && (!this.source.is_partial || other.source.is_partial || other.pinned.is_none())
     }
 
-    /// Begins to read it in a thread, which keeps what it has read until this is dropped.
-    pub fn read_ahead(&mut self) {
-        if self.reader.is_some() {
-            return;
-        }
-        let (access, (sender, requests)) = (Arc::clone(&self.access), channel::<Request>());
-        // If the thread cannot start or read, `symbolize` finds the channel closed and reads anew.
-        let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-            access.read(&access.options, |_, lookup| {
-                for Request { addresses, reply } in requests {
-                    let _ = reply.send(lookup(&addresses));
-                }
-            })
+    /// Has a thread read it and look up some addresses. That keeps what it has found until this is dropped.
+    pub fn read_ahead(&mut self, addresses: Vec<u64>) {
+        let reader = self.reader.get_or_insert_with(|| {
+            let (access, (sender, requests)) = (Arc::clone(&self.access), channel());
+            // If the thread cannot start or read, `symbolize` finds the channel closed and reads anew.
+            let _ = std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn(move || access.read(&access.options, |_, lookup| answer(&requests, lookup)));
+            sender
         });
-        self.reader = Some(sender);
+        let _ = reader.send(Request { addresses, reply: None });
     }
 
     /// Its build id and segments, unless it cannot be read.
@@ -215,8 +229,8 @@ impl LibraryFile {
     pub fn symbolize(&self, addresses: &[u64]) -> Option<Vec<Symbol>> {
         let read_ahead = self.reader.as_ref().and_then(|reader| {
             let (reply, answer) = channel();
-            reader.send(Request { addresses: addresses.into(), reply }).ok()?;
-            answer.recv().ok()?
+            reader.send(Request { addresses: addresses.into(), reply: Some(reply) }).ok()?;
+            answer.recv().ok()
         });
         read_ahead
             .or_else(|| self.access.read(&self.access.options, |_, lookup| lookup(addresses))?)

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod ascii;
 mod remote;
 mod screen;
 mod source;
@@ -34,7 +35,7 @@ fn show(
     source: &mut dyn Source,
     interval: Duration,
 ) -> anyhow::Result<()> {
-    let (mut state, mut due) = (State::default(), Instant::now());
+    let (mut state, mut due, has_utf8) = (State::default(), Instant::now(), ascii::has_utf8());
     loop {
         if Instant::now() >= due {
             state.take(source.processes()?);
@@ -42,7 +43,12 @@ fn show(
             due = Instant::now() + interval;
         }
         state.sites = state.open.map(|pid| source.sites(pid)).unwrap_or_default();
-        terminal.draw(|frame| screen::draw(frame, &state))?;
+        terminal.draw(|frame| {
+            screen::draw(frame, &state);
+            if !has_utf8 {
+                ascii::replace(frame.buffer_mut());
+            }
+        })?;
         // Names can arrive between readings.
         let wait = due.saturating_duration_since(Instant::now()).min(Duration::from_secs(1));
         if event::poll(wait)?

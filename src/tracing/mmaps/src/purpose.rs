@@ -4,7 +4,7 @@ use libc::{MAP_DENYWRITE, MAP_FIXED, MAP_GROWSDOWN, MAP_SHARED, MAP_STACK, PROT_
 
 use crate::Name;
 
-/// What a mapping is for. `docs/mmaps.md` gives the rules.
+/// What a mapping is for. `docs/reference/mmaps.md` gives the rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Purpose {
     LibraryReservation,

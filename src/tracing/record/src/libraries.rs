@@ -2,7 +2,8 @@
 //!
 //! Symbolizing waits for the end of the trace, so that each library's debug information is read
 //! once. A file may be rebuilt or removed by then, so each is pinned when it is first seen. The
-//! first few that stacks pass through are read while the program still runs.
+//! first few that stacks pass through are read, and most of their frames looked up, while the
+//! program still runs.
 
 use std::sync::Mutex;
 
@@ -29,7 +30,8 @@ struct Entry {
     file: LibraryFile,
     /// Whether a process that maps the file was running, so that another would add nothing.
     is_final: bool,
-    is_read_ahead: bool,
+    /// How many of its frames are being looked up ahead.
+    ahead: usize,
     /// Whether different files had its path and no build id. The trace cannot tell their frames apart.
     is_ambiguous: bool,
 }
@@ -78,7 +80,7 @@ impl Libraries {
                         file.unpin();
                     }
                     self.descriptors += file.descriptors();
-                    let entry = Entry { file, is_final, is_read_ahead: false, is_ambiguous: false };
+                    let entry = Entry { file, is_final, ahead: 0, is_ambiguous: false };
                     self.entries.insert(library, entry);
                 }
             }
@@ -87,15 +89,17 @@ impl Libraries {
 
     /// Begins to read the libraries that frames have been seen in.
     pub fn read_ahead(&mut self, writer: &Writer) {
-        for library in writer.unnamed_libraries() {
-            if self.read_ahead == MAX_THREADS {
-                return;
-            }
-            if let Some(entry) = self.entries.get_mut(library).filter(|entry| !entry.is_read_ahead)
-            {
-                entry.file.read_ahead();
-                entry.is_read_ahead = true;
-                self.read_ahead += 1;
+        for (library, frames) in writer.unnamed() {
+            let Some(entry) = self.entries.get_mut(library) else { continue };
+            // A look-up passes over the whole table of symbols, so they come at growing intervals.
+            let is_due = frames.len() > entry.ahead + entry.ahead / 16;
+            if is_due && (entry.ahead > 0 || self.read_ahead < MAX_THREADS) {
+                self.read_ahead += usize::from(entry.ahead == 0);
+                // A later line of a perf map can give an address another name.
+                let is_final = !symbols::perf_map::is_path(&library.path);
+                let new = frames[entry.ahead..].iter().map(|it| it.1).filter(|_| is_final);
+                entry.file.read_ahead(new.collect());
+                entry.ahead = frames.len();
             }
         }
     }

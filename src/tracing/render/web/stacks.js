@@ -44,12 +44,14 @@ export const placeOf = call => fileOf(call) + (call.line ? `:${call.line}` : "")
 export const hasPlace = call => Boolean(call.file || call.library);
 
 export class Stacks {
-  /** @type {(Int32Array | undefined)[][]} */
+  /** @type {(number[] | undefined)[][]} */
   #chains = [[], [], [], []];
   /** @type {Map<Grouping, Int32Array>} */
   #groups = new Map();
   /** @type {string[] | undefined} */
   #lowered;
+  /** @type {Int32Array} By call, its function, or -1 if it folds away. */
+  #foldedFunctions;
 
   /** @param {StacksJson} json @param {boolean} isPortable Whether a file is the same in any directory. */
   constructor(json, isPortable) {
@@ -68,6 +70,7 @@ export class Stacks {
       fn: id,
     }));
     this.groups("function").forEach((fn, id) => (this.calls[id].fn = fn));
+    this.#foldedFunctions = Int32Array.from(this.calls, call => (call.isFoldable ? -1 : call.fn));
     /** By function, whether it has a call that never folds away. */
     this.isOwn = new Uint8Array(this.calls.length);
     for (const call of this.calls) if (!call.isFoldable && hasPlace(call)) this.isOwn[call.fn] = 1;
@@ -125,19 +128,20 @@ export class Stacks {
   /**
    * A stack's functions in the order of a tree. Upwards it starts at the user's line, or with nothing
    * folded at the caller of the wrapped function.
-   * @param {number} stack @param {boolean} isFolded @param {boolean} isUpward @returns {Int32Array}
+   * @param {number} stack @param {boolean} isFolded @param {boolean} isUpward @returns {number[]}
    */
   chain(stack, isFolded, isUpward) {
     const cache = this.#chains[Number(isFolded) + 2 * Number(isUpward)];
     const known = cache[stack];
     if (known) return known;
-    const calls = this.callsOf(stack);
-    const inner = isFolded ? calls.indexOf(this.all[stack].line) : Math.min(1, calls.length - 1);
-    const functions = [];
-    for (let at = isUpward ? inner : 0; at < calls.length; at++) {
-      if (!(isFolded && calls[at].isFoldable)) functions.push(calls[at].fn);
-    }
-    return (cache[stack] = new Int32Array(isUpward ? functions : functions.reverse()));
+    const { callers, nodeCalls } = this;
+    const functions = isFolded ? this.#foldedFunctions : this.groups("function");
+    let node = this.all[stack].node;
+    if (isUpward && isFolded) while (nodeCalls[node] !== this.all[stack].line.id) node = callers[node];
+    else if (isUpward) node = callers[node] || node;
+    const chain = [];
+    for (; node; node = callers[node]) if (functions[nodeCalls[node]] >= 0) chain.push(functions[nodeCalls[node]]);
+    return (cache[stack] = isUpward ? chain : chain.reverse());
   }
 
   /**

@@ -1,4 +1,4 @@
-//! The event stream and its file format, which `docs/trace-format.md` specifies.
+//! The event stream and its file format, which `docs/internals/trace-format.md` specifies.
 //!
 //! A [`Writer`] takes [`Event`]s, and [`Note`]s for all else that happens to a process image.
 //! A [`Trace`] is read in two passes. Opening it gathers the [`Catalog`]: every image, stack and

@@ -202,9 +202,9 @@ impl<W: Write> Writer<W> {
         self.define(&Definition::Names(frame, locations));
     }
 
-    /// The libraries that have frames without names.
-    pub fn unnamed_libraries(&self) -> impl Iterator<Item = &Library> {
-        self.unnamed.keys().map(|id| &self.libraries[id.0 as usize])
+    /// The frames that have no names, the oldest first, with their addresses, by library.
+    pub fn unnamed(&self) -> impl Iterator<Item = (&Library, &[(FrameId, u64)])> {
+        self.unnamed.iter().map(|(id, frames)| (&self.libraries[id.0 as usize], &frames[..]))
     }
 
     /// The frames that are new since the last call, with their addresses, by library.

@@ -10,7 +10,7 @@ use serve::{Address, Listener};
 
 use crate::output::{self, require};
 
-/// Give each traced program's profile over HTTP, for `go tool pprof`, Parca and Grafana Alloy
+/// Give each traced program's profile over HTTP, for pprof, Parca and Grafana Alloy
 ///
 /// The heap is at /PROGRAM/debug/pprof/heap and /allocs, any other resource is beside them under
 /// its name, and / lists them all. Whoever can connect sees what this user may read.

@@ -33,7 +33,7 @@ function parseSelection(kind, ids, isFolded) {
   if (kind === "at") return { has, isMeant, title: () => `Through ${call.name} ${placeOf(call)}` };
   if (kind === "through") return { has, isMeant, title: () => `Through ${call.name}` };
   if (kind !== "down" && kind !== "up") return undefined;
-  const isOnPath = (/** @type {Int32Array} */ chain) => ids.every((fn, at) => chain[at] === fn);
+  const isOnPath = (/** @type {number[]} */ chain) => ids.every((fn, at) => chain[at] === fn);
   return {
     has: has.map((isThrough, stack) => isThrough && isOnPath(stacks.chain(stack, isFolded, kind === "up"))),
     isMeant,

@@ -106,7 +106,7 @@ impl Stack {
     /// The frame must be one of this thread's callers. The addresses in `cache` are read without a
     /// probe, so only this `Stack` may have added to it.
     #[inline(always)]
-    pub unsafe fn find(&self, Here(frame): Here, cache: &StackCache) -> Option<usize> {
+    pub unsafe fn find(&self, Here(frame): Here, hint: u64, cache: &StackCache) -> Option<usize> {
         if self.thread != thread_pointer()
             || self.generation != GENERATION.load(Acquire)
             || cache.epoch != self.epoch
@@ -118,6 +118,7 @@ impl Stack {
         // there would read, and that was this thread's stack in this epoch.
         cache.find(
             frame,
+            hint,
             #[inline(always)]
             move |offset| unsafe { arch::load_at(sp, offset) },
         )
@@ -125,7 +126,7 @@ impl Stack {
 
     /// Puts the last capture into `cache`, and gives its number there. Only a whole stack that lies
     /// within the thread's own is taken.
-    pub fn add_to_cache(&self, cache: &mut StackCache) -> Option<usize> {
+    pub fn add_to_cache(&self, hint: u64, cache: &mut StackCache) -> Option<usize> {
         if cache.epoch != self.epoch {
             cache.clear();
             cache.epoch = self.epoch;
@@ -135,7 +136,7 @@ impl Stack {
             address >= frame.sp && address.is_multiple_of(8) && self.bounds.contains(address)
         };
         (is_own(frame.sp) && words.iter().all(|word| is_own(word.address)))
-            .then(|| cache.insert(frame, needs_fp, words))?
+            .then(|| cache.insert(frame, hint, needs_fp, words))?
     }
 
     /// # Safety

@@ -39,7 +39,7 @@ type Row = [u32; LANES];
 struct Shape {
     /// 0 in a vacant entry.
     sp: u64,
-    /// The first word, which tells most shapes of the same depth apart.
+    /// The first word with the caller's hint, which tells most shapes of the same depth apart.
     first: u64,
     /// A hash of all that makes the shape, from which those of its stacks start.
     seed: u64,
@@ -156,13 +156,19 @@ impl StackCache {
     }
 
     /// The number of the stack that a walk from `frame` would give. `read` takes a distance from the
-    /// stack pointer, and gets only such as lie in a page that this walk would read.
+    /// stack pointer, and gets only such as lie in a page that this walk would read. A stack is found
+    /// only by the `hint` with which it was inserted.
     #[inline(always)]
-    pub(crate) fn find(&self, frame: Registers, read: impl Fn(u64) -> u64 + Copy) -> Option<usize> {
+    pub(crate) fn find(
+        &self,
+        frame: Registers,
+        hint: u64,
+        read: impl Fn(u64) -> u64 + Copy,
+    ) -> Option<usize> {
         if frame.pc != self.address {
             return None;
         }
-        let first = read(self.first_offset);
+        let first = read(self.first_offset).wrapping_add(hint);
         for shape in &self.shapes[set_of_shape(frame.sp, first)] {
             if shape.sp == frame.sp
                 && shape.first == first
@@ -194,6 +200,7 @@ impl StackCache {
     pub(crate) fn insert(
         &mut self,
         frame: Registers,
+        hint: u64,
         needs_fp: bool,
         words: &[StackWord],
     ) -> Option<usize> {
@@ -216,12 +223,13 @@ impl StackCache {
         if (self.address, self.first_offset) != (frame.pc, offset(first)) {
             return None;
         }
-        let seed = mix(mix(sp, needs_fp.into()), first.value);
+        let first = first.value.wrapping_add(hint);
+        let seed = mix(mix(sp, needs_fp.into()), first);
         let seed = words.iter().fold(seed, |seed, word| mix(seed, word.address));
         let (start, rows) = (self.used as u32, count as u16);
-        let shape = Shape { sp, first: first.value, seed, start, rows, needs_fp };
+        let shape = Shape { sp, first, seed, start, rows, needs_fp };
 
-        let ways = &mut self.shapes[set_of_shape(sp, first.value)];
+        let ways = &mut self.shapes[set_of_shape(sp, first)];
         if !ways.iter().any(|known| known.sp == sp && known.seed == seed) {
             let mut places = self.rows.get_mut(self.used..)?.iter_mut();
             for page in pages() {
@@ -280,7 +288,7 @@ mod tests {
             for path in (0..20_000u64)
                 .map(|turn| turn.wrapping_mul(FACTOR) >> if turn % 2 == 0 { 56 } else { 47 })
             {
-                if let Some(number) = cache.find(frame, read(path)) {
+                if let Some(number) = cache.find(frame, 0, read(path)) {
                     assert_eq!(stacks[number], stack(path));
                     hits += 1;
                 } else {
@@ -288,7 +296,7 @@ mod tests {
                         .into_iter()
                         .zip(1..)
                         .map(|(value, index)| StackWord { address: 8 * index, value });
-                    stacks[cache.insert(frame, false, &Vec::from_iter(words)).unwrap()] =
+                    stacks[cache.insert(frame, 0, false, &Vec::from_iter(words)).unwrap()] =
                         stack(path);
                 }
             }
@@ -301,14 +309,14 @@ mod tests {
         let (mut cache, frame) = (empty(), Registers { pc: 100, sp: PAGE, fp: 0 });
         let offsets = [8, 40, 4000, 4104, 5000, 6000, 7000, 8000, 8184, 20_000];
         let words = offsets.map(|offset| StackWord { address: PAGE + offset, value: offset });
-        let number = cache.insert(frame, false, &words);
-        assert!(number.is_some() && cache.find(frame, |offset| offset) == number);
+        let number = cache.insert(frame, 0, false, &words);
+        assert!(number.is_some() && cache.find(frame, 0, |offset| offset) == number);
         for changed in offsets {
             let read = |offset: u64| {
                 assert!(offset / PAGE <= changed / PAGE, "{offset} after {changed}");
                 offset + u64::from(offset == changed)
             };
-            assert_eq!(cache.find(frame, read), None);
+            assert_eq!(cache.find(frame, 0, read), None);
         }
     }
 
@@ -322,11 +330,11 @@ mod tests {
         };
         let (one, other) = ([0, 0, 12, 13, 14, 0, 16, 17], [0, 0, 12, 13, 14, 0, 16, 99]);
         let numbers =
-            [cache.insert(frame, false, &walk(one)), cache.insert(frame, true, &walk(other))];
+            [cache.insert(frame, 0, false, &walk(one)), cache.insert(frame, 0, true, &walk(other))];
         assert!(numbers[0].is_some() && numbers[1].is_some() && numbers[0] != numbers[1]);
 
         let find =
-            |frame, stack: [u64; 8]| cache.find(frame, |offset| stack[1 + offset as usize / 8]);
+            |frame, stack: [u64; 8]| cache.find(frame, 0, |offset| stack[1 + offset as usize / 8]);
         assert_eq!([find(frame, one), find(frame, other)], numbers);
         let moved = Registers { fp: 2, ..frame };
         assert_eq!([find(moved, one), find(moved, other)], [numbers[0], None]);

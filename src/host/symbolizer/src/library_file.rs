@@ -192,6 +192,11 @@ impl LibraryFile {
         self.access.parser == Parser::InProcess && self.access.pinned.is_some()
     }
 
+    /// The size of its file, if that is pinned.
+    pub fn bytes(&self) -> Option<u64> {
+        Some(self.access.pinned.as_ref()?.metadata()?.len())
+    }
+
     /// Whether reading `other` could succeed only where reading this one does.
     pub fn covers(&self, other: &Self) -> bool {
         let (this, other) = (&self.access, &other.access);

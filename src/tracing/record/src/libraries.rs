@@ -17,6 +17,9 @@ use crate::writer::Writer;
 /// Once pinned files hold this many, further files are found by their paths at the end.
 const MAX_DESCRIPTORS: usize = 384;
 const MAX_THREADS: usize = 8;
+/// Files of up to this size take little memory, so this many are read ahead, such as Python's extensions.
+const SMALL_BYTES: u64 = 2 << 20;
+const MAX_SMALL: usize = 48;
 
 /// The libraries of a trace.
 pub struct Libraries {
@@ -93,7 +96,11 @@ impl Libraries {
             let Some(entry) = self.entries.get_mut(library) else { continue };
             // A look-up passes over the whole table of symbols, so they come at growing intervals.
             let is_due = frames.len() > entry.ahead + entry.ahead / 16;
-            if is_due && (entry.ahead > 0 || self.read_ahead < MAX_THREADS) {
+            let is_small =
+                || entry.file.is_open() && entry.file.bytes().is_some_and(|it| it <= SMALL_BYTES);
+            let has_room =
+                || self.read_ahead < MAX_THREADS || self.read_ahead < MAX_SMALL && is_small();
+            if is_due && (entry.ahead > 0 || has_room()) {
                 self.read_ahead += usize::from(entry.ahead == 0);
                 // A later line of a perf map can give an address another name.
                 let is_final = !symbols::perf_map::is_path(&library.path);

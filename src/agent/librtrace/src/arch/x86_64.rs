@@ -3,7 +3,7 @@
 use core::arch::asm;
 use core::arch::x86_64::{self as simd, __m128i};
 use core::cell::Cell;
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ledger::layout::{Pair, Word};
 use ledger::rings::SAVED_REGISTERS;
@@ -108,6 +108,30 @@ pub fn save_registers(words: &[Word; SAVED_REGISTERS]) -> (u64, u64) {
     (stack_pointer, instruction_pointer)
 }
 
+/// Where the calling function will return to. Being a call, this comes after that has set up its frame.
+///
+/// # Safety
+/// The caller must keep a frame pointer, as every function of the agent's library does.
+#[unsafe(naked)]
+pub unsafe extern "C" fn return_address() -> u64 {
+    core::arch::naked_asm!(".cfi_startproc", "mov rax, [rbp + 8]", "ret", ".cfi_endproc")
+}
+
+static HAS_AVX: AtomicBool = AtomicBool::new(false);
+
+/// Lets [`wipe_stack`] use the widest stores that the processor and the kernel allow.
+pub fn prepare_wiping() {
+    const OSXSAVE_AND_AVX: u32 = 3 << 27;
+    const SAVES_YMM: u64 = 0b110;
+    #[allow(unused_unsafe, reason = "it is safe in later versions of Rust")]
+    // SAFETY: every x86-64 processor has `cpuid`, and `xgetbv` if that says so.
+    let has_avx = unsafe {
+        simd::__cpuid(1).ecx & OSXSAVE_AND_AVX == OSXSAVE_AND_AVX
+            && simd::_xgetbv(0) & SAVES_YMM == SAVES_YMM
+    };
+    HAS_AVX.store(has_avx, Relaxed);
+}
+
 /// Zeroes `bytes` below its own return address, and the registers that a call may change. Returns
 /// `value`, of which it leaves no other copy.
 ///
@@ -121,17 +145,41 @@ pub unsafe extern "C" fn wipe_stack(value: usize, bytes: usize) -> usize {
         "xorps xmm0, xmm0",
         "mov qword ptr [rsp - 8], 0",
         "neg rsi",
+        "cmp byte ptr [rip + {has_avx}], 0",
+        "jne 4f",
         "2:",
         ".irp offset, -8, 8, 24, 40, 56, 72, 88, 104",
         "movups [rsp + rsi + \\offset], xmm0",
         ".endr",
         "add rsi, 128",
         "jnz 2b",
+        "3:",
         ".irp register, ecx, edx, edi, r8d, r9d, r10d, r11d",
         "xor \\register, \\register",
         ".endr",
         "ret",
+        // Each store takes a cycle whatever its width, unless it crosses a cache line. So the two ends
+        // are stored apart, and what lies between in aligned pieces.
+        "4:",
+        "vxorps xmm0, xmm0, xmm0",
+        "vmovups [rsp + rsi - 8], ymm0",
+        "vmovups [rsp - 40], ymm0",
+        "lea rcx, [rsp - 8]",
+        "and rcx, -32",
+        "add rsi, 128",
+        "5:",
+        ".irp offset, -96, -64, -32",
+        "vmovaps [rcx + rsi + \\offset], ymm0",
+        ".endr",
+        "jz 6f",
+        "vmovaps [rcx + rsi], ymm0",
+        "add rsi, 128",
+        "jmp 5b",
+        "6:",
+        "vzeroupper",
+        "jmp 3b",
         ".cfi_endproc",
+        has_avx = sym HAS_AVX,
     )
 }
 

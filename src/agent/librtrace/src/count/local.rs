@@ -38,6 +38,9 @@ pub struct Local {
     pub announced: (Mark, Cell<u64>),
     /// How many calls of `__lsan_disable` the thread has not undone.
     pub unchecked: Cell<u32>,
+    /// Under a scan, the code that made the latest heap call. There each stack begins with the same
+    /// frames of the agent's, so this tells them apart in the cache. Any value is right.
+    pub caller: Cell<u64>,
     /// The thread may not claim a slot: it is doing so, has failed to, or is ending.
     pub(super) is_barred: Cell<bool>,
 }

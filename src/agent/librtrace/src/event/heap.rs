@@ -139,7 +139,10 @@ pub unsafe fn allocate<H: Heap>(
     let allocate =
         move |call| unsafe { allocate_and_count::<H>(function, request, requested, call) };
     match scan_mode::is_on() {
-        true => scan::wipe_after(Depth::Acquisition, scan::in_own_frame(move || allocate(call))),
+        true => {
+            scan::note_caller();
+            scan::wipe_after(Depth::Acquisition, scan::in_own_frame(move || allocate(call)))
+        }
         false => allocate(call),
     }
 }
@@ -268,6 +271,7 @@ pub unsafe fn reallocate<H: Heap>(
     unsafe {
         match scan_mode::is_on() {
             true => {
+                scan::note_caller();
                 scan::wipe_after(Depth::Resize, resize_in_own_frame::<H>(how, old, requested, call))
             }
             false => resize_and_count::<H>(how, old, requested, call),

@@ -98,6 +98,13 @@ pub fn wipe_after(depth: Depth, block: Block) -> Block {
     unsafe { arch::wipe_stack(block as usize, bytes) as Block }
 }
 
+/// Notes the caller of the function that this is inlined into.
+#[inline(always)]
+pub fn note_caller() {
+    // SAFETY: a scan runs only in the agent's library.
+    local().caller.set(unsafe { arch::return_address() });
+}
+
 /// Makes a call in a frame that [`wipe_after`] reaches. What the closure captures lies in the caller's.
 #[inline(never)]
 pub fn in_own_frame(call: impl FnOnce() -> Block) -> Block {

@@ -9,6 +9,9 @@ static FLAGS: AtomicU8 = AtomicU8::new(0);
 /// `flags` are those of the recorder's request.
 pub fn start(flags: u64) {
     FLAGS.store((flags & (flags::SCAN | flags::SCRUB)) as u8, Relaxed);
+    if scrubs() {
+        crate::arch::prepare_wiping();
+    }
 }
 
 #[inline(always)]

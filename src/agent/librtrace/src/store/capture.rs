@@ -17,6 +17,7 @@ use crate::arch;
 use crate::base::arena::{self, Zeroed};
 use crate::base::jump::{Jump, Mark};
 use crate::base::sys;
+use crate::count::local::local;
 use crate::count::slots;
 
 /// How many spare states there can be.
@@ -121,7 +122,7 @@ impl CaptureState {
             return None;
         }
         // SAFETY: the frame is running, and the cache is this stack's alone.
-        let mut number = unsafe { self.stack.find(frame, cache) }?;
+        let mut number = unsafe { self.stack.find(frame, local().caller.get(), cache) }?;
         if let Some(python) = self.python.as_deref_mut() {
             number = python.find(number, cache.hash(number), self.ring.has_every_stack())?;
         }
@@ -177,7 +178,7 @@ impl CaptureState {
             forget(cache, self.python.as_deref_mut());
         }
         self.last_had_hit = false;
-        let Some(native) = self.stack.add_to_cache(cache) else { return };
+        let Some(native) = self.stack.add_to_cache(local().caller.get(), cache) else { return };
         let python = self.python.as_deref_mut();
         self.last_cached =
             python.map_or(native, |python| python.number(native, cache.hash(native)));

@@ -84,10 +84,8 @@ impl PythonStack {
             (depth, has_all, _) = self.stage(native);
         }
         let staged = self.staged.get(MAX_FRAMES.wrapping_sub(depth)..)?;
-        let mut kept = 0;
-        let places = self.merged.iter_mut().zip(&mut self.codes);
-        for (index, ((old, code), &new)) in places.zip(staged).enumerate() {
-            kept += usize::from(kept == index && *old == new.0);
+        let kept = self.merged.iter().zip(staged).take_while(|(old, new)| **old == new.0).count();
+        for ((old, code), &new) in self.merged.iter_mut().zip(&mut self.codes).zip(staged) {
             (*old, *code) = new;
         }
         let kept = kept.min(core::mem::replace(&mut self.depth, depth));
@@ -100,23 +98,26 @@ impl PythonStack {
     /// there are, whether those are all, and how many of Python's precede the first that has no such frame.
     fn stage(&mut self, native: &unwind::Stack) -> (usize, bool, usize) {
         let frames = self.previous.frames();
-        let python =
-            frames.iter().rev().zip(&self.runs).enumerate().filter(|(_, (it, _))| it.line != 0);
-        let (mut python, mut native) = (python.peekable(), native.frames().rev().peekable());
+        let all = frames.iter().rev().zip(&self.runs).enumerate();
+        let mut python = all.filter(|(_, (it, _))| it.line != 0);
+        let (mut places, mut next) = (self.staged.iter_mut().rev(), python.next());
+        let mut put = |frame| places.next().map(|place| *place = frame);
         let mut placed = frames.len();
-        let mut all = core::iter::from_fn(|| {
-            let span = native.peek().map(|(_, span)| span);
-            match python.next_if(|(_, (_, run))| span.is_none_or(|span| span.contains(run))) {
-                Some((index, (frame, _))) => {
-                    placed = if span.is_none() { placed.min(index) } else { placed };
-                    Some((frame.line, frame.code()))
+        let mut put_all = || {
+            for (address, span) in native.frames().rev() {
+                while let Some((_, (frame, _))) = next.filter(|(_, (_, run))| span.contains(run)) {
+                    put((frame.line, frame.code()))?;
+                    next = python.next();
                 }
-                None => native.next().map(|(address, _)| (address, 0)),
+                put((address, 0))?;
             }
-        });
-        let places = self.staged.iter_mut().rev();
-        let depth = places.zip(&mut all).map(|(place, frame)| *place = frame).count();
-        (depth, all.next().is_none(), placed)
+            placed = next.map_or(placed, |(index, _)| index);
+            next.into_iter()
+                .chain(&mut python)
+                .try_for_each(|(_, (it, _))| put((it.line, it.code())))
+        };
+        let has_all = put_all().is_some();
+        (MAX_FRAMES - places.len(), has_all, placed)
     }
 
     /// The last merged stack, outermost first.

@@ -92,6 +92,9 @@ test("a search finds a template's method, and its size is rounded as in the text
 });
 
 test("a drag keeps what the span acquired and still held at its end", async () => {
+  assert.match(await page.text(".legend"), /^lose_a_little.*lose_one_of[^ ]* \S*resident size/);
+  const [parent] = json("report", "t").processes;
+  await page.goTo({ figure: "peak", pid: parent.pid });
   await page.tab.$eval("#timeline svg", it => it.scrollIntoView({ block: "center" }));
   const box = await (await page.tab.$("#timeline svg")).boundingBox();
   await page.tab.mouse.move(box.x + 0.9 * box.width, box.y + 50);
@@ -104,7 +107,7 @@ test("a drag keeps what the span acquired and still held at its end", async () =
   const slice = number * { µ: 1e3, m: 1e6, "": 1e9 }[unit];
   const spanFlags = async () => {
     const [from, to] = [await page.value("[name=from]") * slice, await page.value("[name=to]") * slice - 1];
-    return ["--time", `${from / 1000}us-${to / 1000}us`, "--until", `${to / 1000}us`];
+    return ["-p", parent.pid, "--time", `${from / 1000}us-${to / 1000}us`, "--until", `${to / 1000}us`];
   };
   await agrees(await spanFlags());
 
@@ -117,6 +120,10 @@ test("a drag keeps what the span acquired and still held at its end", async () =
   }
   assert.deepEqual(row(await page.rows(), "borrow"), [2000000, 1]);
   await agrees(await spanFlags());
+  // By then the child has ended, and holds nothing.
+  const held = (await page.figures()).live;
+  await page.choose("pid", "");
+  assert.equal((await page.figures()).live, held);
   await page.click("#timeline a", "Whole trace");
   assert.equal(row(await page.rows(), "borrow"), undefined);
   assert.match(await page.text(".legend"), /borrow.*resident size/);
@@ -193,6 +200,9 @@ test("source is in the file only on request, and a filter is named", async () =>
   assert.match(await page.text("header"), /'lose_'; blocks that are lost directly.*until 3600\.000 s/);
   assert.doesNotMatch(await page.text("#answer, main, #text"), /never released/i);
   assert.match(await page.text("#selection"), /--source/);
+  rtrace("report", "t", "--html", "r.html", "--verdict", "reachable");
+  await page.open("r.html");
+  assert.match(await page.text("#answer"), /^memory: the scan found nothing lost in what the filter selects/);
 });
 
 test("names with markup stay text in every view", async () => {

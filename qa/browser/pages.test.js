@@ -27,13 +27,24 @@ test("a trace that is cut short says so", async () => {
   assert.match(await page.text("header .warning"), /the trace is incomplete/);
 });
 
+test("a worker that grows is named, with a warning of one that had no scan", async () => {
+  rtrace("report", "workers", "--html", "workers.html");
+  await page.open("workers.html");
+  assert.match(await page.text("header .warning"), /only 2 of 3 processes had a scan/);
+  assert.match(await page.text("#answer li"), /^serve workers.c:\d+: 29\.3 KiB in 30 allocations, and growing to the end/);
+  assert.match(await page.text("#answer"), /such as start=idle/);
+  await page.goTo({ resource: "file.fd", text: "25.dat" });
+  assert.match(await page.text("#view tbody .name"), /^serve.*path=25\.dat/);
+});
+
 test("a snapshot shows only what it has, as estimates", async () => {
   rtrace("report", "snapshot", "--html", "snapshot.html");
   await page.open("snapshot.html");
   const { sites } = json("report", "snapshot", "-r", "memory");
   const total = key => sites.reduce((total, site) => total + site.metrics[key], 0);
   assert.deepEqual(await page.figures(), { live: total("live.bytes"), allocated: total("alloc.bytes"), count: total("alloc.count") });
-  assert.match(await page.text("#answer"), /^memory: ~.* held/);
+  const [, live] = /memory +([\d,]+) /.exec(rtrace("report", "snapshot"));
+  assert.match(await page.text("#answer"), new RegExp(`^memory: [^~]* in ${live} allocations held.*: ~`));
   assert.deepEqual(await page.texts("#timeline, [data-histogram]"), []);
 });
 

@@ -94,3 +94,46 @@ fn two_builds_are_compared_by_each_figure_though_every_line_has_moved() {
     let text = scratch.rtrace(&["diff", "--by", "peak", "old", "new"]).succeed().stdout;
     assert!(text.starts_with("At the peak") && !text.contains("cache"), "{text}");
 }
+
+/// The requested bytes in each trace, for each line of the heap that changed.
+fn changed_lines(scratch: &Scratch) -> Vec<Value> {
+    let document = diff(
+        scratch,
+        &["old", "new", "--by", "allocated", "--group", "line", "-s", "100-", "-r", "memory"],
+    );
+    let sites = document["sites"].as_array().unwrap().iter();
+    let own = sites.filter(|it| it["name"].as_str().unwrap().starts_with("work "));
+    own.filter(|it| it["trend"] != "steady")
+        .map(|it| it["series"]["alloc.requested"].clone())
+        .collect()
+}
+
+#[test]
+fn a_new_call_among_like_ones_is_the_only_change() {
+    let scratch = Scratch::new();
+    for (trace, new_line) in [("old", ""), ("new", "free(malloc(70000));\n")] {
+        let text = format!(
+            "#include <stdlib.h>\nvoid work(void) {{\n{new_line}free(malloc(100));\nfree(malloc(5000));\n}}\n\
+             int main(void) {{ work(); }}\n"
+        );
+        scratch.compile(scratch.write("a.c", text).to_str().unwrap(), "a", &["-O0"]);
+        scratch.rtrace(&["record", "-qo", trace, "./a"]).succeed();
+    }
+    assert_eq!(changed_lines(&scratch), [json!([0, 70000])]);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn lines_of_python_match_after_an_edit_and_not_after_another_branch() {
+    let scratch = Scratch::new();
+    let text = "import sys\ndef work():\n    if sys.argv[1] == 'a':\n        bytes(100000)\n    else:\n        bytes(100000)\nwork()\n";
+    let record = |trace, text: &str, branch| {
+        scratch.write("s.py", text);
+        scratch.rtrace(&["record", "-qfo", trace, qa::workload::PYTHON, "s.py", branch]).succeed();
+    };
+    record("old", text, "a");
+    record("new", &format!("# One more line.\n{text}"), "a");
+    assert_eq!(changed_lines(&scratch), [] as [Value; 0]);
+    record("new", text, "b");
+    assert_eq!(changed_lines(&scratch).len(), 2);
+}

@@ -52,6 +52,7 @@ fn checks_snapshots_large_traces_and_two_builds_have_pages() {
     record(&scratch, &build(&scratch, edited.to_str().unwrap(), "2/explored"), "new");
 
     record(&scratch, &build(&scratch, "answers/many_stacks.c", "many"), "large");
+    record(&scratch, &build(&scratch, "answers/workers.c", "parent"), "workers");
     let mut shop = Shop::start(&scratch, &["--sample-bytes", "4096"]);
     shop.run("order 2000, cache 500");
     scratch.rtrace(&["snapshot", "-p", &shop.pid(), "-o", "snapshot"]).succeed();

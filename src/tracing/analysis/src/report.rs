@@ -185,7 +185,7 @@ impl Report {
 }
 
 /// Replaces the frame of a thread's start function by the function's name.
-fn name_start(catalog: &Catalog, arg: &mut Argument) {
+pub(crate) fn name_start(catalog: &Catalog, arg: &mut Argument) {
     if let ArgumentValue::Int(frame) = arg.value
         && arg.name == trace::START_FRAME.as_bytes()
         && (0..catalog.frame_count() as i64).contains(&frame)

@@ -1,6 +1,7 @@
 //! Telling that a line of one build is a line of the next, though an edit has moved it.
 //!
-//! A trace has no source. So the lines of each function are paired in their order, by what they call.
+//! A trace has no source. So the lines of each function are paired in their order, by what they call
+//! and by the sizes that they acquire.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,10 @@ use crate::{Interner, Site};
 /// The most pairs of one function's lines that are weighed. Beyond it only a plain shift is seen.
 const MAX_PAIRS: usize = 1 << 20;
 
-/// The numbers of the functions that each line calls.
+/// How many of a site's innermost frames are known by its size.
+const SIZED_FRAMES: usize = 4;
+
+/// The numbers of the functions that each line calls, and of the sizes that it acquires.
 type Callees = BTreeMap<u32, BTreeSet<usize>>;
 type Line<'a> = (&'a u32, &'a BTreeSet<usize>);
 
@@ -37,11 +41,12 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Takes in the next trace, and gives the numbers of each frame's calls, innermost first.
+    /// Takes in the next trace, with the mean size of each site, and gives the numbers of each frame's calls,
+    /// innermost first.
     pub fn number(
         &mut self,
         catalog: &Catalog,
-        sites: impl Iterator<Item = Site>,
+        sites: impl Iterator<Item = (Site, u64)>,
     ) -> Vec<Vec<usize>> {
         let mut bodies = BTreeMap::<usize, Body>::new();
         let frames = (0..catalog.frame_count()).map(|frame| {
@@ -62,14 +67,24 @@ impl Lines {
             let (callers, frame) = catalog.node(StackId(stack as u32))?;
             Some((innermost(callers)?, frames[frame.0 as usize].last()?.0))
         });
-        let wrapped = sites.filter_map(|site| {
+        let wrapped = sites.flat_map(|(site, size)| {
             let name = catalog.image(site.image).function_name(site.function);
-            Some((innermost(site.stack)?, self.names.insert_full(name.into()).0))
+            let [name, size] =
+                [name.into(), size.to_string().into()].map(|it| self.names.insert_full(it).0);
+            let inner = catalog.frames(site.stack).take(SIZED_FRAMES);
+            let inner = inner.flat_map(|frame| &frames[frame.0 as usize]).filter(|call| call.2 > 0);
+            innermost(site.stack)
+                .map(|call| (call, name))
+                .into_iter()
+                .chain(inner.map(move |&call| (call, size)))
         });
         for ((_, function, line), callee) in inlined.chain(called).chain(wrapped) {
             bodies.entry(function).or_default().callees.entry(line).or_default().insert(callee);
         }
-        bodies.into_iter().for_each(|(function, body)| self.follow(function, body));
+        let edited = self.edited_files(&bodies);
+        for (function, body) in bodies {
+            self.follow(function, body, edited.contains(&self.functions[function].1));
+        }
         let number = |&(_, function, line): &(_, usize, u32)| self.latest[&function].numbers[&line];
         frames.iter().map(|calls| calls.iter().map(number).collect()).collect()
     }
@@ -80,11 +95,31 @@ impl Lines {
         (name, self.functions.insert_full((name, text::base_name(&call.location.file).into())).0)
     }
 
-    fn follow(&mut self, function: usize, new: Body) {
+    /// A script has no build id. It has been edited if two of its lines have moved alike, or all have moved.
+    fn edited_files(&self, bodies: &BTreeMap<usize, Body>) -> BTreeSet<Vec<u8>> {
+        let mut shifts = BTreeMap::<_, Vec<_>>::new();
+        for (function, new) in bodies.iter().filter(|it| it.1.build_ids.is_empty()) {
+            let old = self.latest.get(function).map(|it| &it.callees);
+            let Some(old) = old.filter(|old| is_in_step(old, &new.callees)) else { continue };
+            let lines = old.keys().zip(new.callees.keys());
+            let file = shifts.entry(&self.functions[*function].1).or_default();
+            file.extend(lines.map(|(&old, &new)| i64::from(new) - i64::from(old)));
+        }
+        let edited = shifts.into_iter().filter_map(|(file, mut shifts)| {
+            shifts.sort_unstable();
+            let has_alike = shifts.windows(2).any(|it| it[0] == it[1] && it[0] != 0);
+            (has_alike || !shifts.contains(&0)).then(|| file.clone())
+        });
+        edited.collect()
+    }
+
+    fn follow(&mut self, function: usize, new: Body, is_edited: bool) {
         let body = self.latest.entry(function).or_default();
         let are_known = !body.build_ids.is_empty() && !new.build_ids.is_empty();
+        let is_rebuilt =
+            if are_known { body.build_ids.is_disjoint(&new.build_ids) } else { is_edited };
         // Two runs of one build may well take different lines.
-        if are_known && body.build_ids.is_disjoint(&new.build_ids) {
+        if is_rebuilt {
             let moved = pair(&body.callees, &new.callees).into_iter();
             let numbers = moved.map(|(old, new)| (new, body.numbers[&old])).collect();
             *body = Body { numbers, ..Body::default() };
@@ -100,26 +135,30 @@ impl Lines {
     }
 }
 
-/// Each old line with its new one. Lines move in blocks, so the shift that explains most comes first.
+fn is_alike(&(old, new): &(Line, Line)) -> bool {
+    // Line 0 is code that has no line.
+    (*old.0 == 0) == (*new.0 == 0) && (*old.0 == 0 || old.1 == new.1 || !old.1.is_disjoint(new.1))
+}
+
+/// Whether each line is like the other's in the same place of their order.
+fn is_in_step(old: &Callees, new: &Callees) -> bool {
+    old.len() == new.len() && old.iter().zip(new).all(|it| is_alike(&it))
+}
+
+/// Each old line with its new one. Lines move in blocks, so among equally like pairs the shift that
+/// explains most comes first.
 fn pair(old: &Callees, new: &Callees) -> BTreeMap<u32, u32> {
-    let is_alike = |&(old, new): &(Line, Line)| {
-        // Line 0 is code that has no line.
-        (*old.0 == 0) == (*new.0 == 0)
-            && (*old.0 == 0 || old.1 == new.1 || !old.1.is_disjoint(new.1))
-    };
     let lines = |((&old, _), (&new, _)): ((&u32, _), (&u32, _))| (old, new);
-    let in_order = || old.iter().zip(new);
-    if old.len() == new.len() && in_order().all(|it| is_alike(&it))
-        || old.len() * new.len() > MAX_PAIRS
-    {
-        return in_order().filter(is_alike).map(lines).collect();
+    if is_in_step(old, new) || old.len() * new.len() > MAX_PAIRS {
+        return old.iter().zip(new).filter(is_alike).map(lines).collect();
     }
     let all = old.iter().flat_map(|old| new.iter().map(move |new| (old, new)));
     let mut pairs: Vec<_> = all.filter(is_alike).map(lines).collect();
     let shift = |&(old, new): &(u32, u32)| i64::from(new) - i64::from(old);
     let mut votes = HashMap::<i64, usize>::default();
+    let likeness = |it: &(u32, u32)| old[&it.0].intersection(&new[&it.1]).take(2).count();
     pairs.iter().for_each(|it| *votes.entry(shift(it)).or_default() += 1);
-    pairs.sort_by_key(|it| (Reverse(votes[&shift(it)]), shift(it).abs()));
+    pairs.sort_by_cached_key(|it| (Reverse((likeness(it), votes[&shift(it)])), shift(it).abs()));
     let mut moved = BTreeMap::<u32, u32>::new();
     for (old, new) in pairs {
         let before = moved.range(..old).next_back().is_none_or(|(_, &it)| it < new);

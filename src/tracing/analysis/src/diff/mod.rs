@@ -224,7 +224,13 @@ impl Diff {
         let pids: Vec<_> = runs.iter().map(pids).collect();
         for (trace, &(names, run)) in runs.iter().enumerate() {
             let catalog = names.catalog;
-            let lines = lines.number(catalog, run.report.sites.iter().map(|it| it.site));
+            let lines = lines.number(
+                catalog,
+                run.report
+                    .sites
+                    .iter()
+                    .map(|it| (it.site, it.alloc.requested / it.alloc.count.max(1))),
+            );
             let stacks = paths.number_stacks(catalog, &lines);
             for figures in
                 run.report.sites.iter().filter(|it| by.weight(it).count > 0 || is_of_snapshots)

@@ -10,8 +10,8 @@ use crate::{Argument, Block, Change, Fold, HeldSite, Step, Weight, sizes};
 
 /// The most cells of a page, unless what is lost needs more.
 const MAX_CELLS: usize = 280_000;
-/// The most examples of a site, and of a page.
-const SITE_EXAMPLES: usize = 10;
+/// The most examples of a site, which are its oldest and its newest, and of a page.
+const SITE_EXAMPLES: usize = 200;
 const MAX_EXAMPLES: usize = 4000;
 
 /// What the blocks of a cell have in common.
@@ -169,9 +169,9 @@ impl Cells<'_> {
         }
         let examples = self.filled.examples.entry(site).or_default();
         let place = examples.partition_point(|it| it.0 < sequence);
-        if place < SITE_EXAMPLES {
-            examples.insert(place, (sequence, Example { cell, args: args.into() }));
-            examples.truncate(SITE_EXAMPLES);
+        examples.insert(place, (sequence, Example { cell, args: args.into() }));
+        if examples.len() > SITE_EXAMPLES {
+            examples.remove(SITE_EXAMPLES / 2);
         }
     }
 
@@ -204,17 +204,22 @@ impl Cells<'_> {
         }
     }
 
-    /// The cells in order, and the examples. Every site has its first before any has a second.
+    /// The cells in order, and the examples. Every site has its oldest and newest before any has more.
     pub fn finish(&mut self) -> (Vec<(Cell, Weight)>, Vec<Example>) {
         self.reduce(MAX_CELLS);
         let Filled { sums, examples, .. } = std::mem::take(&mut self.filled);
         let mut cells: Vec<_> = sums.into_iter().collect();
         cells.sort_unstable_by_key(|it| it.0);
-        let mut examples: Vec<_> =
-            examples.into_values().flat_map(|it| it.into_iter().enumerate()).collect();
+        let from_ends = |site: Vec<_>| {
+            let last = site.len() - 1;
+            site.into_iter().enumerate().map(move |(place, it)| (place.min(last - place), it))
+        };
+        let mut examples: Vec<_> = examples.into_values().flat_map(from_ends).collect();
         examples
             .sort_by_key(|(place, (sequence, example))| (*place, example.cell.stack, *sequence));
-        (cells, examples.into_iter().take(MAX_EXAMPLES).map(|(_, it)| it.1).collect())
+        examples.truncate(MAX_EXAMPLES);
+        examples.sort_by_key(|(_, (sequence, example))| (example.cell.stack, *sequence));
+        (cells, examples.into_iter().map(|(_, it)| it.1).collect())
     }
 }
 

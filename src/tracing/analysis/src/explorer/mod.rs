@@ -13,6 +13,7 @@ mod stacks;
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
+use resource::Resource;
 use trace::{ImageId, Note};
 
 pub use self::cells::{Cell, Example, Resolution};
@@ -24,7 +25,7 @@ pub use self::owners::Owner;
 use self::pooling::Pooling;
 pub use self::stacks::{Call, Stacks};
 use crate::plot::Source;
-use crate::report::Report;
+use crate::report::{self, Report};
 use crate::resource_type::{ResourceType, ResourceTypes};
 use crate::sites::SiteFigures;
 use crate::timeline::{Ends, Timeline, Times};
@@ -35,6 +36,8 @@ pub struct Subject {
     pub resource_type: ResourceType,
     /// Whether its figures come from samples.
     pub is_estimate: bool,
+    /// All that is live at the end, also what has no site, as the exact totals have it.
+    pub live: Weight,
     /// The most that was live in each slice, with what was inherited. A snapshot has none.
     pub highest: Vec<u64>,
 }
@@ -109,7 +112,10 @@ impl<'a> Explorer<'a> {
             (cells, history) = folds;
         }
         let (timeline, readings) = (history.0.finish(&chosen), history.1.0);
-        let (filled, examples) = cells.finish();
+        let (filled, mut examples) = cells.finish();
+        let threads =
+            examples.iter_mut().filter(|it| it.cell.resource as usize == Resource::THREAD.index());
+        threads.flat_map(|it| &mut it.args).for_each(|arg| report::name_start(catalog, arg));
         let Cells { resolution, owners: owners::Owners { mut all, pooling, .. }, .. } = cells;
         stacks.truncate(cells.stacks.kept);
         all.truncate(pooling.kept);
@@ -186,13 +192,19 @@ fn subjects(
 ) -> Vec<Subject> {
     let sites = report.sites.iter().map(|it| it.site).filter(|it| it.is_estimated(names.catalog));
     let estimated: HashSet<_> = sites.map(|it| types.index(it.image, it.resource)).collect();
+    let mut live = vec![Weight::default(); types.count()];
+    for figures in &report.images {
+        for (&resource, totals) in &figures.resources {
+            live[types.index(figures.image, resource)] += totals.live();
+        }
+    }
     let merged = (resolution.slice / timeline.slice).max(1) as usize;
     let subjects = timeline.tracks.into_iter().map(|(resource_type, track)| {
         let highest = track.slices.chunks(merged).filter_map(|slices| {
             slices.iter().map(|slice| slice.highest.live.lead(resource_type.shape)).max()
         });
         let (highest, is_estimate) = (highest.collect(), estimated.contains(&resource_type.index));
-        Subject { resource_type, is_estimate, highest }
+        Subject { live: live[resource_type.index], resource_type, is_estimate, highest }
     });
     subjects.collect()
 }

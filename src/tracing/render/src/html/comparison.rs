@@ -27,6 +27,8 @@ struct ResourceJson<'a> {
     name: String,
     in_bytes: bool,
     is_estimate: bool,
+    /// In each trace. Those of snapshots are exact, and have what no site has.
+    totals: Vec<u64>,
     /// A stack, the number of its line in every build, the last trace that has it, and its figures.
     rows: Vec<(u32, Option<usize>, usize, &'a [u64])>,
 }
@@ -42,9 +44,12 @@ pub fn write(
     let resources = diff.totals.iter().map(|total| {
         let rows = comparison.rows.iter().filter(|(row, _)| row.resource == total.resource);
         let mut series = diff.sites.iter().map(|matched| &matched.series);
+        let in_bytes = total.sized && diff.by != Measure::Count;
+        let totals = total.figures.iter().map(|it| if in_bytes { it.requested } else { it.count });
         ResourceJson {
             name: escape(&total.resource),
-            in_bytes: total.sized && diff.by != Measure::Count,
+            in_bytes,
+            totals: totals.collect(),
             is_estimate: series.any(|it| it.resource == total.resource && it.variance.is_some()),
             rows: rows.map(|(it, figures)| (it.stack, it.line, it.trace, &figures[..])).collect(),
         }

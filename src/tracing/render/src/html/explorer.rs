@@ -9,7 +9,7 @@ use analysis::ranking::Order;
 use resource::Rule;
 use serde::Serialize;
 use text::{escape, shorten};
-use trace::Catalog;
+use trace::{Catalog, End, Origin};
 
 use super::stacks::StacksJson;
 use super::{Shell, scripts, text_of};
@@ -21,7 +21,9 @@ use crate::{chart, filter};
 struct Data<'a> {
     is_snapshot: bool,
     is_complete: bool,
-    /// How many of the images were scanned, and how many could have been.
+    is_filtered: bool,
+    /// Whether a process was running before the trace began.
+    has_older: bool,
     scanned: [usize; 2],
     unreleased: &'a str,
     /// In nanoseconds.
@@ -55,6 +57,8 @@ struct ResourceJson<'a> {
     is_sized: bool,
     is_flow: bool,
     is_estimate: bool,
+    /// Its count and its bytes.
+    live: [u64; 2],
     highest: &'a [u64],
     /// A stack, an owner and how many of the cells they have.
     rows: Vec<[usize; 3]>,
@@ -126,6 +130,7 @@ fn resources<'a>(explorer: &'a Explorer) -> Vec<ResourceJson<'a>> {
             is_sized: shape.sized,
             is_flow: shape.rule == Rule::Flow,
             is_estimate: subject.is_estimate,
+            live: [subject.live.count, subject.live.requested],
             highest: &subject.highest,
             rows: rows
                 .map(|it| [it[0].0.stack as usize, it[0].0.owner as usize, it.len()])
@@ -137,13 +142,24 @@ fn resources<'a>(explorer: &'a Explorer) -> Vec<ResourceJson<'a>> {
     resources.collect()
 }
 
+/// How many images were scanned, and how many ended in no `exec` and so could have been.
+fn scanned(view: &View) -> [usize; 2] {
+    let images = view.report.images.iter().map(|figures| view.catalog.image(figures.image));
+    let images = images.filter(|it| !matches!(it.end, Some((_, End::Exec))));
+    [images.clone().filter(|it| it.is_scanned()).count(), images.count()]
+}
+
 /// Writes the page of a report.
 pub fn write(out: &mut dyn Write, view: &View, explorer: &Explorer) -> io::Result<()> {
     let rankings = view.report.rankings(view.text_grouper(), &Order::ALL, 3);
+    let [scanned, all] = scanned(view);
+    let unscanned = (1..all).contains(&scanned).then(|| {
+        format!("only {scanned} of {all} processes had a scan, so the others may have lost more")
+    });
     let shell = Shell {
         title: chart::caption(view.catalog, view.report),
         notes: filter::describe(&view.report.filter).into_iter().collect(),
-        warnings: view.warnings(),
+        warnings: view.warnings().into_iter().chain(unscanned).collect(),
         answer: String::new(),
         text: text_of(|out| view.write_text(out, &rankings, 8, false))?,
     };
@@ -159,8 +175,7 @@ pub(crate) fn write_with(
 ) -> io::Result<()> {
     let catalog = view.catalog;
     let owners: Vec<_> = explorer.owners.iter().map(|&it| owner(catalog, it)).collect();
-    let images = view.report.images.iter().map(|figures| catalog.image(figures.image));
-    let images = images.filter(|it| !matches!(it.end, Some((_, trace::End::Exec))));
+    let (filter, mut images) = (&view.report.filter, view.report.images.iter());
     let source = explorer.source.as_ref().map(|files| {
         let files = files.iter().map(|(path, it)| SourceJson {
             path: escape(path),
@@ -172,12 +187,10 @@ pub(crate) fn write_with(
     let data = Data {
         is_snapshot: catalog.is_snapshot(),
         is_complete: view.report.is_complete(),
-        scanned: [images.clone().filter(|it| it.is_scanned()).count(), images.count()],
-        unreleased: if catalog.is_snapshot() {
-            "held"
-        } else {
-            filter::unreleased(&view.report.filter)
-        },
+        is_filtered: filter.is_narrow() || filter.until.is_some(),
+        has_older: images.any(|it| catalog.image(it.image).start.origin == Origin::Attach),
+        scanned: scanned(view),
+        unreleased: if catalog.is_snapshot() { "held" } else { filter::unreleased(filter) },
         slice: explorer.resolution.slice,
         duration: explorer.resolution.duration,
         step: explorer.resolution.step,

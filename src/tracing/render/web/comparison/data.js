@@ -12,6 +12,7 @@ import { Stacks } from "../stacks.js";
  * @property {string} name
  * @property {boolean} inBytes
  * @property {boolean} isEstimate
+ * @property {number[]} totals By trace. Those of snapshots are exact, and have what no site has.
  * @property {Compared[]} rows
  *
  * @typedef {object} ComparisonJson

@@ -6,7 +6,7 @@ import { html, note, redraw, shellPart } from "../dom.js";
 import { flameGraph } from "../flame.js";
 import { GROUPINGS } from "../stacks.js";
 import { Tree, sumOver } from "../tree.js";
-import { amount, comparedGroups, data, gain, growthOf, stacks, sumOf } from "./data.js";
+import { amount, comparedGroups, data, gain, growthOf, stacks } from "./data.js";
 import { changeTable } from "./table.js";
 
 /** @typedef {import("./data.js").ComparedResource} Resource */
@@ -21,7 +21,7 @@ function changesOf(resource, place) {
   const changed = groups.filter(group => growthOf(group.figures));
   const lines = changed.slice(0, place ? 1 : 3).map(({ figures, latest }) =>
     html("li", {}, `${stacks.all[latest[0]].name}: ${changeInWords(resource, figures)}`));
-  const heading = `${resource.name}, ${data.state}: ${changeInWords(resource, sumOf(groups))}`;
+  const heading = `${resource.name}, ${data.state}: ${changeInWords({ ...resource, isEstimate: false }, resource.totals)}`;
   return place && !changed.length ? [] : [html("p", {}, html("b", {}, heading)), html("ol", {}, ...lines)];
 }
 
@@ -83,6 +83,12 @@ function compare(main) {
   });
 }
 
+/** @param {Resource} resource @returns {number} Those with a line that changed come first, and of equals the heap. */
+const rankOf = ({ rows, name }) =>
+  2 * Number(!comparedGroups(rows, "line").some(it => growthOf(it.figures))) + Number(name !== "memory");
+
+const ranks = new Map(data.resources.map(it => [it, rankOf(it)]));
+data.resources.sort((a, b) => (ranks.get(a) ?? 0) - (ranks.get(b) ?? 0));
 shellPart("#answer").append(...data.resources.flatMap(changesOf));
 if (data.resources.length) compare(shellPart("main"));
 else shellPart("#answer").append("There is nothing to compare.");

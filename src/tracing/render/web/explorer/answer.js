@@ -1,7 +1,7 @@
 // The answer, in words: the lines that lose or grow most. No filter of the page changes it.
 
 import { html } from "../dom.js";
-import { counted } from "../format.js";
+import { counted, size } from "../format.js";
 import { sumOver } from "../tree.js";
 import { BIT, FIELD, data, slices, stacks } from "./data.js";
 import { queryOf, total } from "./query.js";
@@ -10,12 +10,19 @@ import { wholeOf, written } from "./state.js";
 /** @typedef {import("./query.js").Group} Line */
 /** @typedef {import("./query.js").Query} Query */
 
-/** @param {Query} query @param {number} bit @param {number[] | undefined} some Stacks. @returns {string} */
-function amountOf(query, bit, some) {
-  const { resource } = query.scope;
-  const [bytes, number] = [query.bytes[bit], query.counts[bit]].map(it => (some ? sumOver(it, some) : total(it)));
+/** In fewer slices of time, growth cannot be told from a start. */
+const SHORTEST_LIFE = 8;
+
+/** @param {import("./data.js").Resource} resource @param {number} number @param {number} bytes @returns {string} */
+function inWords(resource, number, bytes) {
   const allocations = counted(number, "allocation");
   return resource.isSized ? `${written(resource, bytes, true)} in ${allocations}` : allocations;
+}
+
+/** @param {Query} query @param {number} bit @param {number[] | undefined} some Stacks. @returns {string} */
+function amountOf(query, bit, some) {
+  const [number, bytes] = [query.counts[bit], query.bytes[bit]].map(it => (some ? sumOver(it, some) : total(it)));
+  return inWords(query.scope.resource, number, bytes);
 }
 
 /** @param {Query} query @param {number} bit @returns {Line[]} */
@@ -26,16 +33,23 @@ function linesOf(query, bit) {
 }
 
 /**
- * The lines that acquired, in each of the last three quarters, something that is still held.
+ * The lines that acquired, in each of the last three quarters of their process's life, something that it never released.
  * @param {Query} query @returns {Line[]} Those that gained most in that time first.
  */
 function growingLines(query) {
   const { cells, isSized } = query.scope.resource;
   const gains = [0, 1, 2, 3].map(() => new Float64Array(stacks.all.length));
-  query.eachCell(undefined, (at, stack, figures) => {
-    const acquired = cells[at + FIELD.acquired];
-    if (!((figures >> BIT.live) & 1) || acquired + cells[at + FIELD.held] < slices) return;
-    gains[Math.floor((4 * acquired) / slices)][stack] += cells[at + (isSized ? FIELD.bytes : FIELD.count)];
+  /** @type {Map<number | null, number>} By pid. */
+  const starts = new Map();
+  query.eachCell(undefined, (at, _stack, _figures, owner) => {
+    const [pid] = data.owners[owner];
+    starts.set(pid, Math.min(cells[at + FIELD.acquired], starts.get(pid) ?? slices));
+  });
+  query.eachCell(undefined, (at, stack, figures, owner) => {
+    const [start, acquired] = [starts.get(data.owners[owner][0]) ?? 0, cells[at + FIELD.acquired]];
+    const life = Math.min(acquired + cells[at + FIELD.held] + 1, slices) - start;
+    if (!((figures >> BIT.live) & 1) || life < SHORTEST_LIFE) return;
+    gains[Math.floor((4 * (acquired - start)) / life)][stack] += cells[at + (isSized ? FIELD.bytes : FIELD.count)];
   });
   return linesOf(query, BIT.live)
     .map(line => ({ line, late: gains.slice(1).map(it => sumOver(it, line.stacks)) }))
@@ -82,19 +96,26 @@ function answerFor(resource, isFirst) {
   if (resource.isFlow) return isFirst ? [leaders("allocated", "in all", 3)] : [];
   const [lost, live] = [BIT.lost, BIT.live].map(bit => total(query.counts[bit]));
   const parts = lost ? [leaders("lost", "lost", 3)] : [];
+  const isAllScanned = data.scanned[0] >= data.scanned[1];
   if (resource.isHeap && !lost && data.scanned[0]) {
-    const isSure = data.isComplete && data.scanned[0] >= data.scanned[1];
-    parts.push(paragraph(`${resource.name}: the scan found nothing lost${isSure ? "" : " in what it saw"}`, [], 0));
+    const limit = data.isFiltered ? " in what the filter selects" : data.isComplete && isAllScanned ? "" : " in what it saw";
+    parts.push(paragraph(`${resource.name}: the scan found nothing lost${limit}`, [], 0));
   }
   const growing = growingLines(query);
-  if (live && (!lost || growing.length)) {
+  if (live && (!lost || growing.length || !isAllScanned)) {
     const all = linesOf(query, BIT.live);
     const lines = [...growing, ...all.filter(line => !growing.some(it => it.id === line.id))];
     const named = lines.slice(0, isFirst && !lost ? 3 : 1).map((line, place) =>
       lineInWords(query, "live", line, place < growing.length ? ", and growing to the end" : ""),
     );
-    const heading = `${resource.name}: ${amountOf(query, BIT.live, undefined)} ${data.unreleased}`;
-    parts.push(paragraph(heading, named, all.length));
+    // A snapshot's sites are estimates, and its totals are not.
+    const isExact = data.isSnapshot && !data.isFiltered;
+    const whole = isExact ? inWords({ ...resource, isEstimate: false }, ...resource.live) : amountOf(query, BIT.live, undefined);
+    parts.push(paragraph(`${resource.name}: ${whole} ${data.unreleased}`, named, all.length));
+  }
+  const older = resource.live[1] - total(query.bytes[BIT.live]);
+  if (data.hasOlder && !data.isSnapshot && isFirst && older > 0) {
+    parts.push(html("p", {}, `${size(older)} more is from before the trace began, and has no line.`));
   }
   const [atPeak, atEnd] = [BIT.peak, BIT.live].map(bit => total(query.of({ bit, inBytes: resource.isSized })));
   if (isFirst && !lost && atPeak > 2 * atEnd) parts.push(leaders("peak", "held at the peak", live ? 1 : 3));

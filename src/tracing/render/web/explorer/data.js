@@ -12,6 +12,7 @@ import { Stacks } from "../stacks.js";
  * @property {boolean} isSized
  * @property {boolean} isFlow Whether it is only acquired, and never held.
  * @property {boolean} isEstimate
+ * @property {[count: number, bytes: number]} live By the exact totals, which have what no site has.
  * @property {number[]} highest The most that was live in each slice.
  * @property {[stack: number, owner: number, cells: number][]} rows
  * @property {number[]} cells The `FIELD`s of each.
@@ -20,6 +21,8 @@ import { Stacks } from "../stacks.js";
  * @typedef {object} ExplorerJson
  * @property {boolean} isSnapshot
  * @property {boolean} isComplete
+ * @property {boolean} isFiltered Whether the command left out some acquisitions or releases.
+ * @property {boolean} hasOlder Whether a process was running before the trace began.
  * @property {[scanned: number, all: number]} scanned Processes.
  * @property {string} unreleased The words for what is live at the end.
  * @property {number} slice In nanoseconds, as are the next two.

@@ -33,8 +33,9 @@ export function historyOf({ resource, figure, pid, thread, context, text }, quer
   const eachPeriod = visit =>
     query.eachCell(undefined, (at, stack, figures) => {
       const from = cells[at + FIELD.acquired];
-      const length = isRate ? (figures >> figure.bit) & 1 : cells[at + FIELD.held];
-      if (length) visit(stack, from, Math.min(from + length, slices), cells[at + field]);
+      const length = isRate ? (figures >> figure.bit) & 1 : figure.bit === BIT.lost ? slices : cells[at + FIELD.held];
+      const isShown = figure.bit !== BIT.lost || (figures >> BIT.lost) & 1;
+      if (length && isShown) visit(stack, from, Math.min(from + length, slices), cells[at + field]);
     });
 
   // Lines rank by their area in the chart.
@@ -62,7 +63,7 @@ export function historyOf({ resource, figure, pid, thread, context, text }, quer
     isRate,
     bands: shown.map((line, place) => ({ line, name: stacks.all[named[line]].name, values: series[place] })),
     rest: series[shown.length],
-    highest: isRate || pid || thread || context || text.trim() ? [] : resource.highest,
+    highest: isRate || figure.bit === BIT.lost || pid || thread || context || text.trim() ? [] : resource.highest,
     resident: Object.entries((resource.isHeap && !isRate && resident) || {}).map(([at, bytes]) => [Number(at), bytes]),
   };
 }

@@ -3,7 +3,7 @@
 import { follow } from "../address.js";
 import { tabs } from "../controls.js";
 import { html, note, redraw, shellPart } from "../dom.js";
-import { capital, percent, time } from "../format.js";
+import { capital, counted, percent, time } from "../format.js";
 import { answer } from "./answer.js";
 import { callersView } from "./callers.js";
 import { BIT, data, stacks, startOf } from "./data.js";
@@ -11,7 +11,7 @@ import { details } from "./details.js";
 import { filterBar } from "./filters.js";
 import { queryOf, total } from "./query.js";
 import { readSelection } from "./selection.js";
-import { VIEWS, readState } from "./state.js";
+import { VIEWS, readState, wholeOf } from "./state.js";
 import { tableView } from "./table.js";
 import { timeline } from "./timeline.js";
 import { flameView, treeView } from "./trees.js";
@@ -34,6 +34,9 @@ function meaning(state, query) {
     sentences.push("Each process counts at its own peak.");
   }
   if (figure.bit === BIT.temporary) sentences.push("Temporary blocks were released before their thread acquired the next.");
+  if (text && resource.examples.length && resource.examples.length < total(queryOf(wholeOf(resource)).counts[BIT.live])) {
+    sentences.push(`A search sees the arguments of only the ${counted(resource.examples.length, "example")} in the file.`);
+  }
   if (resource.isEstimate) sentences.push("~ marks an estimate from samples.");
   const values = (text ? queryOf({ ...state, text: "" }) : query).of(figure);
   const pooled = values.reduce((sum, value, stack) => (stacks.all[stack].isPooled ? sum + value : sum), 0);

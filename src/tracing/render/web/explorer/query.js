@@ -1,6 +1,6 @@
 // Summing the cells that the filters select.
 
-import { BIT, CELL_LENGTH, FIELD, data, stacks } from "./data.js";
+import { BIT, CELL_LENGTH, FIELD, data, slices, stacks } from "./data.js";
 import { ownerKeys } from "./state.js";
 
 /**
@@ -42,7 +42,7 @@ export class Query {
   /**
    * Visits the selected cells that were acquired in a span, each with its figures as at the span's end.
    * @param {[number, number] | undefined} span
-   * @param {(at: number, stack: number, figures: number) => void} visit @returns {void}
+   * @param {(at: number, stack: number, figures: number, owner: number) => void} visit @returns {void}
    */
   eachCell(span, visit) {
     const { rows, cells } = this.scope.resource;
@@ -56,8 +56,10 @@ export class Query {
         const acquired = cells[at + FIELD.acquired];
         if (acquired < from || acquired >= to) continue;
         const figures = cells[at + FIELD.figures];
-        const isHeld = acquired + cells[at + FIELD.held] >= to;
-        visit(at, row[0], isHeld ? (figures | (1 << BIT.live)) & ~(1 << BIT.temporary) : figures);
+        const gone = acquired + cells[at + FIELD.held];
+        if (gone >= to) visit(at, row[0], (figures | (1 << BIT.live)) & ~(1 << BIT.temporary), row[1]);
+        // A process that has ended holds nothing. At the trace's end, what it never released counts as ever.
+        else visit(at, row[0], gone < to - 1 && to < slices ? figures & ~(1 << BIT.live) : figures, row[1]);
       }
     }
   }
@@ -87,11 +89,13 @@ export class Query {
     return [...groups.values()].sort((a, b) => b.total - a.total);
   }
 
-  /** @returns {[stack: number, text: string][]} Of the selected blocks that were never released. */
+  /** @returns {[stack: number, text: string][]} Of the selected blocks that were never released, those with the text first. */
   examples() {
     const [from, to] = this.scope.span ?? [0, Infinity];
+    const hasText = (/** @type {string} */ it) => Number(it.toLowerCase().includes(this.scope.text.trim().toLowerCase()));
     return this.scope.resource.examples
       .filter(([stack, owner, at]) => this.hasStack[stack] && this.hasOwner[owner] && at >= from && at < to)
+      .sort((a, b) => hasText(b[3]) - hasText(a[3]))
       .map(([stack, , , text]) => [stack, text]);
   }
 }

@@ -21,14 +21,14 @@ export function tableView(state, query) {
   const others = query.of({ bit: figure.bit, inBytes: !figure.inBytes });
   /** @param {number[]} some @returns {HTMLElement} */
   const second = some => exact(resource, sumOver(others, some), !figure.inBytes);
-  const examples = new Map(figure.bit === BIT.live ? query.examples().reverse() : []);
+  const examples = figure.bit === BIT.live ? query.examples() : [];
   const selected = address().get("select");
 
   /** @type {import("./rows.js").Row[]} */
   const rows = groups.slice(0, limit).map(group => {
     const [select, stack] = [`${grouping}:${group.id}`, stacks.all[group.heaviest]];
     const lost = figure.bit === BIT.live && sumOver(query.bytes[BIT.lost], group.stacks);
-    const example = examples.get(group.heaviest);
+    const example = examples.find(it => group.stacks.includes(it[0]))?.[1];
     const title = grouping === "line" || grouping === "function" ? stack.line.whole : undefined;
     return {
       value: group.total,

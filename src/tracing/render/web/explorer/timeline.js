@@ -14,7 +14,7 @@ function spanChanges(span) {
   if (!span || (span[0] === 0 && span[1] === slices)) return { span: "" };
   // A span asks what is still held. What is lost is a part of that.
   const { figure, resource, span: before } = readState();
-  const keepsFigure = before || resource.isFlow;
+  const keepsFigure = before || resource.isFlow || figure.name === "lost";
   return { span: span.join("-"), figure: keepsFigure ? figure.name : "live" };
 }
 
@@ -27,7 +27,7 @@ function layersOf({ bands, rest, highest }) {
   const layers = bands.map(({ line, name, values }, at) => ({ line, name, colour: `var(--band${at})`, tops: stacked(values) }));
   if (rest.some(value => value > 0)) layers.push({ name: "other lines", colour: "var(--rest)", tops: stacked(rest) });
   if (highest.some((value, at) => value > tops[at])) {
-    const name = "held briefly, or inherited";
+    const name = `held briefly, or ${data.hasOlder ? "from before the trace" : "inherited"}`;
     layers.push({ name, colour: "var(--beyond)", tops: tops.map((top, at) => Math.max(top, highest[at])) });
   }
   return layers;
@@ -54,7 +54,8 @@ export function timeline() {
       const history = historyOf(state, query, chosenLine);
       const layers = layersOf(history);
       const slice = time(data.slice);
-      heading.textContent = history.isRate ? `${capital(figure.words)} in each ${slice}` : "Held over time";
+      const held = figure.name === "lost" ? "Lost, from when it was acquired" : "Held over time";
+      heading.textContent = history.isRate ? `${capital(figure.words)} in each ${slice}` : held;
       from.show(edges(0, last - 1), String(first));
       to.show(edges(first + 1, slices), String(last));
       const hint = `The file resolves ${slice}. Drag to see what a span acquired and still held at its end.`;

@@ -96,8 +96,8 @@ export function ownerChoices(resource, pid) {
 export function readState() {
   const raw = address();
   const resource = data.resources.find(it => it.name === raw.get("resource")) ?? data.resources[0];
-  const [from, to] = (raw.get("span") ?? "").split("-").map(Number);
-  const hasSpan = !data.isSnapshot && Number.isInteger(from) && Number.isInteger(to) && from < to && to <= slices;
+  const [, from, to] = (/^(\d+)-(\d+)$/.exec(raw.get("span") ?? "") ?? []).map(Number);
+  const hasSpan = !data.isSnapshot && from < to && to <= slices;
   const figures = figuresOf(resource, hasSpan);
   const isPresent = (/** @type {Figure} */ it) => ((presentBits.get(resource) ?? 0) >> it.bit) & 1;
   const pid = oneOf("pid", ["", ...ownerChoices(resource, "").pids]);

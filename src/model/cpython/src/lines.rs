@@ -47,7 +47,7 @@ pub fn in_entries(table: &[u8], offset: usize) -> Place {
 /// Each byte has six bits, the lowest first, and bit 6 if more follow. The number's lowest is its sign.
 fn signed(bytes: &[u8]) -> i32 {
     let mut number = 0_u32;
-    for (&byte, shift) in bytes.iter().zip([0, 6, 12, 18, 24, 30]) {
+    for (&byte, shift) in bytes.iter().take_while(|&&it| it < 0x80).zip([0, 6, 12, 18, 24, 30]) {
         number |= u32::from(byte & 63) << shift;
         if byte & 64 == 0 {
             break;
@@ -67,6 +67,11 @@ mod tests {
         let lines = [0, 2, 4, 6, 8, 12, 99].map(|offset| in_pairs(&table, offset).lines);
         assert_eq!(lines, [1, 1, 131, 131, 129, 129, 129]);
         assert_eq!(in_pairs(&table, 4).read, 6);
+    }
+
+    #[test]
+    fn a_number_that_is_cut_short_ends_at_the_next_entry() {
+        assert_eq!(in_entries(&[0xe8, 64 | 2, 0x81, 0], 0), Place { lines: 1, read: 2 });
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::image::scan_mode;
 use crate::image::types::Event;
 use crate::lifecycle;
 use crate::store::heaps::Heap;
-use crate::store::live::heap_sizes::Block;
+use crate::store::live::heap_sizes::{self, Block};
 use crate::store::quarantine;
 
 /// How far down the stack a recorded call leaves pointers. Each can use this much anyway.
@@ -101,8 +101,11 @@ pub fn wipe_after(depth: Depth, block: Block) -> Block {
 /// Notes the caller of the function that this is inlined into.
 #[inline(always)]
 pub fn note_caller() {
-    // SAFETY: a scan runs only in the agent's library.
-    local().caller.set(unsafe { arch::return_address() });
+    // Otherwise the thread may have no storage of libc's.
+    if heap_sizes::are_unguarded() {
+        // SAFETY: a scan runs only in the agent's library.
+        local().caller.set(unsafe { arch::return_address() });
+    }
 }
 
 /// Makes a call in a frame that [`wipe_after`] reaches. What the closure captures lies in the caller's.

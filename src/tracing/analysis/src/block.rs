@@ -63,6 +63,11 @@ impl Block {
         Weight { count: 1, bytes: self.size, requested: self.requested }
     }
 
+    /// Whether a scan found it lost, directly or through other blocks.
+    pub(crate) fn is_lost(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Direct | Verdict::Indirect))
+    }
+
     /// What remains before and after the `length` bytes at `offset`, if those are taken out.
     pub(crate) fn around(&self, offset: u64, length: u64) -> [Option<Self>; 2] {
         let end = offset.saturating_add(length);

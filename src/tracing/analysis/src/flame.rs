@@ -35,10 +35,19 @@ impl Measure {
         [site.live, site.peak, site.alloc, site.alloc][self as usize]
     }
 
-    /// A site's figure: requested bytes if the measure is a size and `sized`, else a count.
+    /// Whether its figures are requested bytes, and not counts, for a resource that is `sized` or not.
+    pub fn is_in_bytes(self, sized: bool) -> bool {
+        sized && self != Self::Count
+    }
+
+    /// The part of a weight that it shows.
+    pub fn figure(self, weight: Weight, sized: bool) -> u64 {
+        if self.is_in_bytes(sized) { weight.requested } else { weight.count }
+    }
+
+    /// A site's figure.
     pub fn of(self, site: &SiteFigures, sized: bool) -> u64 {
-        let weight = self.weight(site);
-        if sized && self != Self::Count { weight.requested } else { weight.count }
+        self.figure(self.weight(site), sized)
     }
 }
 
@@ -107,7 +116,7 @@ impl Flame {
             tree.nodes[leaf].add(measure.of(site, sized));
         }
         let (total, frames) = tree.lay_out();
-        let in_bytes = sized && measure != Measure::Count;
+        let in_bytes = measure.is_in_bytes(sized);
         let is_estimate = sites.iter().any(|figures| figures.site.is_estimated(catalog));
         let (is_snapshot, names) = (catalog.is_snapshot(), tree.names.into_iter().collect());
         Self { measure, in_bytes, is_snapshot, is_estimate, total, frames, names }

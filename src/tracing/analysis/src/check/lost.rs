@@ -29,7 +29,7 @@ impl Fold for Collector {
             if image >= self.acquisitions.len() {
                 self.acquisitions.resize(image + 1, 0);
             }
-            if matches!(block.verdict, Some(Verdict::Direct | Verdict::Indirect)) {
+            if block.is_lost() {
                 self.ordinals.insert(block.sequence, self.acquisitions[image]);
             }
             self.acquisitions[image] += 1;

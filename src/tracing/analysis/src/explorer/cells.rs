@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use resource::Rule;
-use trace::{ImageId, Verdict};
+use trace::ImageId;
 
 use super::owners::{Acquirer, Owners};
 use super::pooling::Pooling;
@@ -273,8 +273,7 @@ impl Fold for Cells<'_> {
         let peak = &self.peaks[origin.peak];
         // A block whose id was acquired again comes early, and is still held at a later peak.
         let is_at_peak = peak.count > 0 && peak.reached.is_none_or(|it| block.sequence <= it);
-        let is_lost = matches!(block.verdict, Some(Verdict::Direct | Verdict::Indirect))
-            && !self.covered.contains(&block.sequence);
+        let is_lost = block.is_lost() && !self.covered.contains(&block.sequence);
         let figures = Cell::ALLOCATED
             | Cell::LIVE
             | (Cell::PEAK * u8::from(is_at_peak))

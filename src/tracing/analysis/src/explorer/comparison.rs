@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::stacks::Stacks;
 use crate::SiteNames;
 use crate::diff::{Diff, Matched};
-use crate::flame::Measure;
 
 /// Stacks of one resource that are summed together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,12 +28,7 @@ impl<'a> Comparison<'a> {
     /// `diff` must be by stack, and of traces with these names.
     pub fn new(diff: &'a Diff, names: &[&'a SiteNames<'a>]) -> Self {
         let figures = |matched: &'a Matched| {
-            let in_bytes = matched.series.sized && diff.by != Measure::Count;
-            matched
-                .series
-                .figures
-                .iter()
-                .map(move |it| if in_bytes { it.requested } else { it.count })
+            matched.series.figures.iter().map(move |&it| diff.by.figure(it, matched.series.sized))
         };
         // What changes most is kept first, then what is largest.
         let weight = |matched| {

@@ -98,27 +98,28 @@ impl<'a> Explorer<'a> {
         let step = u64::from(trace.header().time_step).max(1);
         let resolution = Resolution::new(Times::duration(catalog, filter), step);
         let filled = Filled::default();
-        let mut cells =
+        let mut sums =
             Cells { origins, peaks, stacks: pooling, owners, resolution, covered, filled };
 
         let chosen = types.acquired(&replayed);
         let times = Times::new(catalog, filter, &ends, resolution.slice, None);
         let mut history = (times, Readings::default());
         if catalog.is_snapshot() {
-            replay(trace, filter, &mut cells, progress)?;
+            replay(trace, filter, &mut sums, progress)?;
         } else {
-            let mut folds = (cells, history);
+            let mut folds = (sums, history);
             replay(trace, filter, &mut folds, progress)?;
-            (cells, history) = folds;
+            (sums, history) = folds;
         }
         let (timeline, readings) = (history.0.finish(&chosen), history.1.0);
-        let (filled, mut examples) = cells.finish();
+        let (cells, mut examples) = sums.finish();
         let threads =
             examples.iter_mut().filter(|it| it.cell.resource as usize == Resource::THREAD.index());
         threads.flat_map(|it| &mut it.args).for_each(|arg| report::name_start(catalog, arg));
-        let Cells { resolution, owners: owners::Owners { mut all, pooling, .. }, .. } = cells;
-        stacks.truncate(cells.stacks.kept);
-        all.truncate(pooling.kept);
+        let Cells { resolution, owners: owners::Owners { all: mut owners, pooling, .. }, .. } =
+            sums;
+        stacks.truncate(sums.stacks.kept);
+        owners.truncate(pooling.kept);
 
         let mut resident = (Resident::new(), BTreeMap::<_, Resident>::new());
         let note = |resident: &mut Resident, time, bytes: u64| {
@@ -130,8 +131,7 @@ impl<'a> Explorer<'a> {
             note(resident.1.entry(catalog.image(image).start.pid).or_default(), time, bytes);
         }
         let subjects = subjects(timeline, resolution, &report, names, &types);
-        let (owners, cells, source) =
-            (all, filled, with_source.then(|| excerpts::read(&stacks, catalog.started())));
+        let source = with_source.then(|| excerpts::read(&stacks, catalog.started()));
         Ok((
             report,
             Self { subjects, stacks, owners, cells, examples, resolution, resident, source },

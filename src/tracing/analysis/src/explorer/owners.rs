@@ -1,7 +1,7 @@
 //! The processes, threads and contexts by which a page can be filtered.
 
 use indexmap::IndexMap;
-use trace::{ImageId, Verdict};
+use trace::ImageId;
 
 use super::pooling::{Entry, Pooling};
 use crate::{Change, Fold, Step, Weight};
@@ -51,7 +51,7 @@ impl Fold for Census {
         };
         let (weight, has_lost) = &mut self.weights[index];
         *weight += block.weight();
-        *has_lost |= matches!(block.verdict, Some(Verdict::Direct | Verdict::Indirect));
+        *has_lost |= block.is_lost();
     }
 }
 

@@ -44,11 +44,10 @@ pub fn write(
     let resources = diff.totals.iter().map(|total| {
         let rows = comparison.rows.iter().filter(|(row, _)| row.resource == total.resource);
         let mut series = diff.sites.iter().map(|matched| &matched.series);
-        let in_bytes = total.sized && diff.by != Measure::Count;
-        let totals = total.figures.iter().map(|it| if in_bytes { it.requested } else { it.count });
+        let totals = total.figures.iter().map(|&it| diff.by.figure(it, total.sized));
         ResourceJson {
             name: escape(&total.resource),
-            in_bytes,
+            in_bytes: diff.by.is_in_bytes(total.sized),
             totals: totals.collect(),
             is_estimate: series.any(|it| it.resource == total.resource && it.variance.is_some()),
             rows: rows.map(|(it, figures)| (it.stack, it.line, it.trace, &figures[..])).collect(),

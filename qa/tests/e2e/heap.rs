@@ -55,6 +55,18 @@ fn the_peak_of_one_thread_is_exact() {
 }
 
 #[test]
+fn a_peak_that_passes_an_earlier_one_by_a_block_is_exact() {
+    let scratch = Scratch::new();
+    let walk = scratch.program("peak_walk.c", &[]);
+    for seed in 0..20 {
+        let stat = scratch.stat(&walk.clone().arg(seed.to_string()));
+        let mut own = stat.output.stdout.split_whitespace().map(|word| word.parse().unwrap());
+        let figures = ["peak.count", "peak.bytes"].map(|name| (name, own.next().unwrap()));
+        stat.complete().only().has("memory", &figures);
+    }
+}
+
+#[test]
 fn the_peak_of_threads_is_within_64_kib_for_each() {
     let scratch = Scratch::new();
     let stat = scratch.stat(&scratch.program("peak.c", &[]).arg("8"));

@@ -2,7 +2,7 @@
 //!
 //! They are in assembly because each instruction is half a percent of a busy program's time, and
 //! the compiler's version has two thirds more. If the event needs more than counting, a piece
-//! jumps before it changes anything: to label 8 if a record may be all, and else to label 9. The
+//! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to label 9. The
 //! registers are:
 //!
 //! | `rax`, `rdi` | the new block, or the old one |
@@ -92,17 +92,27 @@ macro_rules! piece {
             "movdqa ", $due, "(", $counters, "), %xmm1\n psubq %xmm0, %xmm1\n",
         )
     };
-    // Goes to a label if an acquisition needs more than counting.
-    (test_acquire $label:literal) => {
+    // Goes to label 9 if an acquisition needs more than counting.
+    (test_acquire) => {
         concat!(
             piece!(add "{alloc}" "{due}" "%r8"),
-            "movmskpd %xmm1, %r11d\n or {recorder}(%r9), %r11\n jnz ", $label, "\n",
+            "movmskpd %xmm1, %r11d\n or {recorder}(%r9), %r11\n jnz 9f\n",
         )
     };
+    // Counts an acquisition that needs no more and cannot be a new peak, or else goes to label 8.
+    (acquire_below_peak) => {
+        concat!(
+            piece!(add "{alloc}" "{due}" "%r8"),
+            "movdqa {ceiling}(%r8), %xmm2\n paddq {free}(%r8), %xmm2\n psubq %xmm0, %xmm2\n",
+            "por %xmm1, %xmm2\n movmskpd %xmm2, %r11d\n or {recorder}(%r9), %r11\n jnz 8f\n",
+            piece!(store_acquired),
+        )
+    };
+    (store_acquired) => { "movdqa %xmm0, {alloc}(%r8)\n movdqa %xmm0, {slot_alloc}(%r9, %rcx)\n" };
     // As `OwnCounters::acquire`.
     (acquire) => {
         concat!(
-            "movdqa %xmm0, {alloc}(%r8)\n movdqa %xmm0, {slot_alloc}(%r9, %rcx)\n",
+            piece!(store_acquired),
             "psubq {free}(%r8), %xmm0\n paddq {others}(%r8), %xmm0\n",
             "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
         )
@@ -129,19 +139,17 @@ macro_rules! piece {
             piece!(call $requested),
             "test %rax, %rax\n jz 9f\n",
             piece!(header_size "%rax"),
-            piece!(test_acquire "8f"),
-            piece!(acquire),
-            "ret\n .balign 64\n 2:\n",
+            piece!(acquire_below_peak),
+            "ret\n .balign 16\n 2:\n",
             piece!(gate 4 else "{general}"),
             $find_size,
             piece!(call $requested),
             piece!(granted_size),
-            piece!(test_acquire "8f"),
-            piece!(acquire),
+            piece!(acquire_below_peak),
             "ret\n",
             "8: movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
             piece!(acquire),
-            "mov %rax, %rdi\n jmp {recorded}\n",
+            "mov %rax, %rdi\n cmpq $0, {recorder}(%r9)\n jne {recorded}\n ret\n",
             "9: mov %rax, %rdi\n jmp {late}\n",
         )
     };
@@ -159,7 +167,7 @@ macro_rules! piece {
             piece!(test_release "8f"),
             piece!(release),
             "jmp *{next}(%rip)\n",
-            "3: ret\n .balign 64\n 2:\n",
+            "3: ret\n .balign 16\n 2:\n",
             piece!(gate 4 else "9f"),
             piece!(paged_size),
             piece!(test_release "8f"),
@@ -178,7 +186,7 @@ macro_rules! piece {
             piece!(gate "{gate}" else "9f"),
             "mov %rdi, %rax\n",
             piece!(granted_size),
-            piece!(test_acquire "9f"),
+            piece!(test_acquire),
             piece!(acquire),
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
@@ -235,7 +243,7 @@ macro_rules! piece {
             piece!(marked_call),
             "mov (%rsp), %rsi\n",
             $find_size,
-            piece!(test_acquire "9f"),
+            piece!(test_acquire),
             piece!(acquire),
             ".cfi_remember_state\n",
             piece!(drop_saved),
@@ -273,7 +281,7 @@ macro_rules! fast_path {
         core::arch::naked_asm!(
             // No function uses every operand.
             "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
-            "{others} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
+            "{others} {ceiling} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
             ".cfi_startproc",
             "0: mov {probe_sites}(%rip), %eax",
             piece!($function),

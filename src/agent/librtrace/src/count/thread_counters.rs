@@ -32,12 +32,15 @@ pub struct ThreadCounters {
     free: Pair,
     /// The amount acquired at which to flush or to sample.
     due: Pair,
-    /// The other threads' share of [`FLUSHED`], plus [`PEAK_BIAS`].
-    others: Pair,
+    /// Up to this much, what was acquired and not released is no new peak. Only a flush raises it, so
+    /// while the heap grows the fast path takes one branch, and not each in turn.
+    ceiling: Pair,
     /// The amount released at which to flush.
     free_due: Pair,
     /// One object of no size, where the fast path finds it without a look at another page.
     one: Pair,
+    /// The other threads' share of [`FLUSHED`], plus [`PEAK_BIAS`].
+    others: Pair,
     slot: AtomicPtr<Slot>,
     /// This slot's share of [`FLUSHED`]. Signed.
     flushed: Pair,
@@ -54,6 +57,7 @@ pub mod offsets {
     pub const ALLOC: usize = offset_of!(ThreadCounters, alloc);
     pub const FREE: usize = offset_of!(ThreadCounters, free);
     pub const DUE: usize = offset_of!(ThreadCounters, due);
+    pub const CEILING: usize = offset_of!(ThreadCounters, ceiling);
     pub const OTHERS: usize = offset_of!(ThreadCounters, others);
     pub const FREE_DUE: usize = offset_of!(ThreadCounters, free_due);
     pub const ONE: usize = offset_of!(ThreadCounters, one);
@@ -65,9 +69,10 @@ impl ThreadCounters {
             alloc: Pair::new(),
             free: Pair::new(),
             due: Pair::new(),
-            others: Pair::new(),
+            ceiling: Pair::new(),
             free_due: Pair::new(),
             one: Pair::new(),
+            others: Pair::new(),
             slot: AtomicPtr::new(null_mut()),
             flushed: Pair::new(),
             samples: [const { [Word::new(), Word::new()] }; 2],
@@ -97,9 +102,8 @@ impl ThreadCounters {
     /// # Safety
     /// No other thread may be counting in them.
     pub(super) unsafe fn reset(&self) {
-        for pair in
-            [&self.alloc, &self.free, &self.due, &self.others, &self.free_due, &self.flushed]
-        {
+        let Self { alloc, free, due, ceiling, free_due, others, flushed, .. } = self;
+        for pair in [alloc, free, due, ceiling, free_due, others, flushed] {
             pair.set(Amount::ZERO);
         }
         self.samples.as_flattened().iter().for_each(|word| word.set(0));
@@ -228,6 +232,7 @@ impl OwnCounters {
         counters.others.set(FLUSHED.get().wrapping_sub(counters.flushed.get()) + PEAK_BIAS);
         // SAFETY: this thread owns the counters and their slot.
         unsafe { self.peak_at(CountBytesVec::load(&counters.alloc), slot).store(&slot.peak) };
+        counters.ceiling.set(slot.peak.get().wrapping_sub(counters.others.get()));
 
         let sample = self.countdown(Resource::MEMORY);
         let until_sample =

@@ -54,6 +54,7 @@ macro_rules! fast_path {
             due = const offsets::DUE,
             free_due = const offsets::FREE_DUE,
             others = const offsets::OTHERS,
+            ceiling = const offsets::CEILING,
             granted = sym heap_sizes::GRANTED,
             requests = const heap_sizes::SMALL_REQUESTS,
             page_sizes = sym page_sizes::TABLE,

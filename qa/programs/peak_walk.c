@@ -1,0 +1,39 @@
+/* Takes and frees blocks at random, so that the heap keeps coming back to its
+ * peak and passes it by a little. Prints the most blocks and the most bytes
+ * that it held, which come at different times.
+ *
+ *   peak_walk SEED
+ */
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { PLACES = 3000, STEPS = 300000 };
+
+static void *held[PLACES];
+
+int main(int argc, char **argv) {
+    if (argc != 2)
+        return 2;
+    srand48(atol(argv[1]));
+    long blocks = 0, bytes = 0, most_blocks = 0, most_bytes = 0;
+    for (int step = 0; step < STEPS; step++) {
+        void **place = &held[lrand48() % PLACES];
+        if (*place) {
+            blocks--;
+            bytes -= malloc_usable_size(*place);
+            free(*place);
+            *place = NULL;
+            continue;
+        }
+        size_t size = 1 + lrand48() % 200;
+        *place = step % 2 ? malloc(size) : calloc(1, size);
+        blocks++;
+        bytes += malloc_usable_size(*place);
+        most_blocks = blocks > most_blocks ? blocks : most_blocks;
+        most_bytes = bytes > most_bytes ? bytes : most_bytes;
+    }
+    /* A buffer would be one more block. */
+    setvbuf(stdout, NULL, _IONBF, 0);
+    printf("%ld %ld\n", most_blocks, most_bytes);
+}

@@ -31,6 +31,8 @@ mod rule_cache;
 
 mod object_table;
 mod segments;
+mod stack_guess;
+
 mod stack_cache;
 
 mod loader;

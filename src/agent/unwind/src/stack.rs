@@ -106,7 +106,12 @@ impl Stack {
     /// The frame must be one of this thread's callers. The addresses in `cache` are read without a
     /// probe, so only this `Stack` may have added to it.
     #[inline(always)]
-    pub unsafe fn find(&self, Here(frame): Here, hint: u64, cache: &StackCache) -> Option<usize> {
+    pub unsafe fn find(
+        &self,
+        Here(frame): Here,
+        hint: u64,
+        cache: &mut StackCache,
+    ) -> Option<usize> {
         if self.thread != thread_pointer()
             || self.generation != GENERATION.load(Acquire)
             || cache.epoch != self.epoch

@@ -4,7 +4,8 @@
 //! as good as walked if the walk would start from the same registers and every word that it
 //! read is unchanged. Stacks with frames of the same sizes have those words in the same places: they
 //! have one *shape*. So the cache hashes the words of a shape, and finds the stack by that hash.
-//! Among a thousand stacks, a look-up takes one for another less than once in 10^12 times.
+//! Among a thousand stacks, a look-up takes one for another less than once in 10^12 times. That
+//! search is needed only where a [guess](crate::stack_guess) fails.
 //!
 //! A page that an earlier stack lay in may have become a fiber's guard. So the words are hashed a page
 //! at a time, and the next page is read only if those so far begin a known stack: a walk would then
@@ -14,6 +15,7 @@
 
 use crate::arch::Registers;
 use crate::previous::StackWord;
+use crate::stack_guess::{self, Guesses, Situation};
 
 /// How many stacks are cached, and one more than the highest of their numbers.
 pub const STACK_CACHE_SIZE: usize = 1024;
@@ -23,7 +25,7 @@ const WAYS: usize = 4;
 /// No kernel has smaller pages.
 const PAGE: u64 = 4096;
 /// Words are hashed in this many chains, which the processor works on together.
-const LANES: usize = 4;
+const LANES: usize = stack_guess::WIDTH;
 /// In a longer chain, two patterns of the same two words could have the same sum.
 const MAX_ROWS_IN_PAGE: usize = 64;
 const ROWS: usize = 1 << 12;
@@ -53,6 +55,17 @@ impl Shape {
     #[inline(always)]
     fn seed(&self, fp: u64) -> u64 {
         self.seed ^ if self.needs_fp { fp } else { 0 }
+    }
+
+    /// Its rows among `all`, page by page.
+    #[inline(always)]
+    fn pages<'a>(&self, all: &'a [Row]) -> impl Iterator<Item = &'a [Row]> + Clone + use<'a> {
+        let own = all.get(self.start as usize..).and_then(|rows| rows.get(..self.rows.into()));
+        let mut rows = own.unwrap_or_default();
+        core::iter::from_fn(move || {
+            let &[count, ..] = rows.split_off_first()?;
+            rows.split_off(..count as usize)
+        })
     }
 }
 
@@ -92,6 +105,7 @@ pub struct StackCache {
     first_offset: u64,
     insertions: usize,
     used: usize,
+    guesses: Guesses<STACK_CACHE_SIZE>,
     stacks: Hashes,
     /// Of each stack up to the end of each page but its last.
     beginnings: Hashes,
@@ -145,6 +159,7 @@ impl StackCache {
             self.stacks.0.fill([0; WAYS]);
             self.beginnings.0.fill([0; WAYS]);
             self.shapes.fill([Shape::default(); WAYS]);
+            self.guesses.clear();
         }
         (self.used, self.address) = (0, 0);
     }
@@ -156,11 +171,11 @@ impl StackCache {
     }
 
     /// The number of the stack that a walk from `frame` would give. `read` takes a distance from the
-    /// stack pointer, and gets only such as lie in a page that this walk would read. A stack is found
-    /// only by the `hint` with which it was inserted.
+    /// stack pointer, and gets only such as lie in a page that this walk would read. A search finds
+    /// a stack only by the `hint` with which it was inserted.
     #[inline(always)]
     pub(crate) fn find(
-        &self,
+        &mut self,
         frame: Registers,
         hint: u64,
         read: impl Fn(u64) -> u64 + Copy,
@@ -169,30 +184,49 @@ impl StackCache {
             return None;
         }
         let first = read(self.first_offset).wrapping_add(hint);
-        for shape in &self.shapes[set_of_shape(frame.sp, first)] {
-            if shape.sp == frame.sp
-                && shape.first == first
-                && let Some(number) = self.find_in(shape, frame.fp, read)
-            {
-                return Some(number);
-            }
+        let situation = self.guesses.situation(frame.sp, first);
+        match self.guesses.check(situation, frame, read) {
+            Some(number) => Some(number),
+            None => self.search(frame.sp, frame.fp, first, situation, read),
         }
-        None
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(
+        &mut self,
+        sp: u64,
+        fp: u64,
+        first: u64,
+        situation: Situation,
+        read: impl Fn(u64) -> u64 + Copy,
+    ) -> Option<usize> {
+        let shapes = self.shapes[set_of_shape(sp, first)].iter();
+        let (shape, number) = shapes
+            .filter(|shape| shape.sp == sp && shape.first == first)
+            .find_map(|shape| Some((shape, self.find_in(shape, fp, read)?)))?;
+        let start = (Registers { pc: self.address, sp, fp }, shape.needs_fp);
+        self.guesses.learn(
+            situation,
+            number,
+            start,
+            shape.pages(&self.rows).flatten().copied(),
+            read,
+        );
+        Some(number)
     }
 
     #[inline(always)]
     fn find_in(&self, shape: &Shape, fp: u64, read: impl Fn(u64) -> u64 + Copy) -> Option<usize> {
-        let mut rows = self.rows.get(shape.start as usize..)?.get(..shape.rows.into())?;
         let mut hash = shape.seed(fp);
-        loop {
-            let &[count, ..] = rows.split_off_first()?;
-            let page = rows.split_off(..count as usize)?.iter();
-            hash = hash_page(hash, page.map(move |row| row.map(|offset| read(offset.into()))));
-            if rows.is_empty() {
-                return self.stacks.find(hash);
+        for (index, page) in shape.pages(&self.rows).enumerate() {
+            if index > 0 {
+                self.beginnings.find(hash)?;
             }
-            self.beginnings.find(hash)?;
+            let words = page.iter().map(move |row| row.map(|offset| read(offset.into())));
+            hash = hash_page(hash, words);
         }
+        self.stacks.find(hash)
     }
 
     /// Caches the walk from `frame` that read `words`, and gives its number, which an
@@ -249,7 +283,9 @@ impl StackCache {
             }
             hash = hash_page(hash, rows_of(page).map(|row| row.map(|word| word.value)));
         }
-        Some(self.stacks.insert(hash, self.insertions))
+        let number = self.stacks.insert(hash, self.insertions);
+        self.guesses.renumber(number);
+        Some(number)
     }
 }
 
@@ -264,6 +300,7 @@ mod tests {
             first_offset: 0,
             insertions: 0,
             used: 0,
+            guesses: Guesses::new(),
             stacks: Hashes([[0; WAYS]; STACK_CACHE_SIZE / WAYS]),
             beginnings: Hashes([[0; WAYS]; STACK_CACHE_SIZE / WAYS]),
             shapes: [[Shape::default(); WAYS]; SHAPES / WAYS],
@@ -310,8 +347,9 @@ mod tests {
         let offsets = [8, 40, 4000, 4104, 5000, 6000, 7000, 8000, 8184, 20_000];
         let words = offsets.map(|offset| StackWord { address: PAGE + offset, value: offset });
         let number = cache.insert(frame, 0, false, &words);
-        assert!(number.is_some() && cache.find(frame, 0, |offset| offset) == number);
-        for changed in offsets {
+        // The later turns meet the guess too.
+        for changed in offsets.repeat(2) {
+            assert!(number.is_some() && cache.find(frame, 0, |offset| offset) == number);
             let read = |offset: u64| {
                 assert!(offset / PAGE <= changed / PAGE, "{offset} after {changed}");
                 offset + u64::from(offset == changed)
@@ -333,7 +371,7 @@ mod tests {
             [cache.insert(frame, 0, false, &walk(one)), cache.insert(frame, 0, true, &walk(other))];
         assert!(numbers[0].is_some() && numbers[1].is_some() && numbers[0] != numbers[1]);
 
-        let find =
+        let mut find =
             |frame, stack: [u64; 8]| cache.find(frame, 0, |offset| stack[1 + offset as usize / 8]);
         assert_eq!([find(frame, one), find(frame, other)], numbers);
         let moved = Registers { fp: 2, ..frame };
@@ -347,6 +385,32 @@ mod tests {
                 numbers[0].filter(|_| [0, 1, 5].contains(&at)),
                 "{at}"
             );
+        }
+    }
+
+    /// Loops over a few stacks, of which there are more in all than numbers or room for copies.
+    #[test]
+    fn stacks_that_come_in_turn_are_guessed_and_never_wrongly() {
+        let mut cache = empty();
+        let mut numbered = vec![u64::MAX; STACK_CACHE_SIZE];
+        for (round, first) in (0..4000).map(|round| (round, round % 1500 * 3)) {
+            let mut guessed = 0;
+            for stack in [first, first + 1, first + 2].repeat(12) {
+                // They differ in the last word or in the frame pointer alone.
+                let frame = Registers { pc: 100, sp: 8, fp: stack % 2 };
+                let read = |offset| if offset == 160 { stack / 2 } else { offset };
+                let situation = cache.guesses.situation(frame.sp, read(0));
+                let guess = cache.guesses.check(situation, frame, read);
+                guessed += u32::from(guess.is_some());
+                if let Some(number) = guess.or_else(|| cache.find(frame, 0, read)) {
+                    assert_eq!(numbered[number], stack);
+                } else {
+                    let words =
+                        (0..=20).map(|at| StackWord { address: 8 + 8 * at, value: read(8 * at) });
+                    numbered[cache.insert(frame, 0, true, &Vec::from_iter(words)).unwrap()] = stack;
+                }
+            }
+            assert!(guessed >= 12, "{round}: {guessed}");
         }
     }
 }

@@ -60,6 +60,7 @@ pub fn trace_acquisition(
     function: Function,
     resource: Resource,
 ) -> u64 {
+    #[cold]
     #[inline(never)]
     unsafe fn any(frame: Here, event: Event, requested: u64) {
         // SAFETY: the frame is the caller's.
@@ -67,15 +68,15 @@ pub fn trace_acquisition(
             record(ledger, frame, Kind::Acquire, &event, requested, &[])
         });
     }
-    let event = Event { resource, function, id, size };
+    let event = || Event { resource, function, id, size };
     Here::with(
         #[inline(always)]
         |frame| {
             // SAFETY: the frame is this function's.
             let find = |state: &mut CaptureState| unsafe { state.find(frame) }.map(Traced::Known);
-            if try_usual(Kind::Acquire, event, requested, find).is_none() {
+            if try_usual(Kind::Acquire, event(), requested, find).is_none() {
                 // SAFETY: the frame is this function's.
-                unsafe { any(frame, event, requested) };
+                unsafe { any(frame, event(), requested) };
             }
         },
     );
@@ -85,6 +86,7 @@ pub fn trace_acquisition(
 /// Traces the release of a heap block that has been counted.
 #[inline(always)]
 pub fn trace_release(function: Function, id: u64, size: u64) {
+    #[cold]
     #[inline(never)]
     fn any(function: Function, id: u64, size: u64) {
         let event = Event { resource: Resource::MEMORY, function, id, size };

@@ -117,7 +117,7 @@ impl CaptureState {
     /// The frame must be one of this thread's callers.
     #[inline(always)]
     pub unsafe fn find(&mut self, frame: Here) -> Option<usize> {
-        let cache = self.cache.as_deref()?;
+        let cache = self.cache.as_deref_mut()?;
         if self.cache_session != self.ring.session() {
             return None;
         }

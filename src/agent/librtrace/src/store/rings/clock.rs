@@ -14,10 +14,8 @@ use super::pool;
 use crate::arch;
 use crate::base::time;
 
-/// How many events may share a stamp.
-const MAX_SHARERS: u32 = 16;
-/// Events share a stamp if the last [`MAX_SHARERS`] took less than this many cycles or nanoseconds.
-const DENSE: u64 = 50_000;
+/// If the last stamp is less than so many cycles or nanoseconds old, so many events share the next.
+const SHARERS: [(u64, u32); 2] = [(12_500, 64), (50_000, 16)];
 /// A thread that has had to stamp each event tries again to be the sole writer after this many.
 const RETRY: u32 = 1024;
 
@@ -76,7 +74,7 @@ impl Clock {
 
     /// Reads the time for the next record, and gives its distance from the last stamp. If that is
     /// more than `most`, the last stamp stays, and is not shared.
-    #[inline(always)]
+    #[inline(never)]
     pub fn try_advance(&mut self, pool: &Pool, most: u64) -> Option<u64> {
         let is_sole = SOLE_WRITER.0.load(Relaxed) == self.address();
         self.readings = self.readings.wrapping_add(1);
@@ -87,8 +85,8 @@ impl Clock {
         let stamp =
             if time::is_unreadable() { logical(self.tick.max(self.stamp)) } else { time(pool) };
         let distance = Some(stamp.wrapping_sub(self.stamp)).filter(|&distance| distance <= most);
-        self.left =
-            if is_sole && distance.is_some_and(|it| it < DENSE) { MAX_SHARERS - 1 } else { 0 };
+        let is_within = |age| is_sole && distance.is_some_and(|it| it < age);
+        self.left = SHARERS.iter().find(|it| is_within(it.0)).map_or(0, |it| it.1 - 1);
         distance.inspect(|_| self.stamp = stamp)
     }
 

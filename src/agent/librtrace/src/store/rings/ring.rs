@@ -431,5 +431,5 @@ impl Ring {
 #[inline(always)]
 fn thread_and_context() -> u64 {
     let local = local();
-    u64::from(local.id.get()) << 32 | u64::from(local.context.get())
+    u64::from(local.context.get()) << 32 | u64::from(local.id.get())
 }

@@ -1,0 +1,163 @@
+//! Guessing which cached stack a thread has now, from those that it had just before.
+//!
+//! Programs allocate in loops, so most guesses are right. A guess is checked against a copy of the
+//! words that the walk of that stack read. Unlike a search by hash, that is one pass in which no step
+//! waits for another, and the caller can go on with the number meanwhile.
+//!
+//! The words are compared in the order of the walk, and the first that differs ends the check. So it
+//! reads only what a walk would.
+
+#![forbid(unsafe_code)]
+
+use crate::arch::Registers;
+
+const GUESSES: usize = 4096;
+const ROWS: usize = 4096;
+const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+/// Set in a guess that was right the last time. It then outlives one miss.
+const WAS_RIGHT: u16 = 1 << 15;
+/// In place of a copy: a search has found the stack once. Most that come only once get no copy.
+const FOUND_ONCE: u16 = u16::MAX;
+/// How many words make a row.
+pub const WIDTH: usize = 4;
+
+/// Some words of a stack, with their distances from the stack pointer.
+///
+/// The first row of a copy has other things: the stack's number and the count of further rows; and the
+/// stack pointer, the frame pointer and the mask of its bits that matter.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Row {
+    offsets: [u32; WIDTH],
+    values: [u64; WIDTH],
+}
+
+/// All that a guess goes by.
+#[derive(Clone, Copy)]
+pub struct Situation(usize);
+
+/// The guesses among `STACKS` numbered stacks. All zeroes has none.
+#[repr(C)]
+pub struct Guesses<const STACKS: usize> {
+    /// The number of the last stack.
+    last: usize,
+    /// The last row that is in use. Row 0 stays empty, and stands for no copy.
+    used: usize,
+    /// The first row of a copy: by the situation, and by the number of the stack.
+    guesses: [u16; GUESSES],
+    copies: [u16; STACKS],
+    rows: [Row; ROWS],
+}
+
+impl<const STACKS: usize> Guesses<STACKS> {
+    /// `first` is the first word of the stack, or anything else that tells stacks apart.
+    #[inline(always)]
+    pub fn situation(&self, sp: u64, first: u64) -> Situation {
+        let hash = (sp ^ first << 12 ^ (self.last as u64) << 40).wrapping_mul(FACTOR);
+        Situation((hash >> (64 - GUESSES.ilog2())) as usize)
+    }
+
+    /// The number of the stack, if the guess is right. `read` takes a distance from the stack pointer.
+    #[inline(always)]
+    pub fn check(
+        &mut self,
+        Situation(situation): Situation,
+        frame: Registers,
+        read: impl Fn(u64) -> u64,
+    ) -> Option<usize> {
+        let guess = &mut self.guesses[situation % GUESSES];
+        let (head, rest) = self.rows.get(usize::from(*guess) % ROWS..)?.split_first()?;
+        let Row { offsets: [number, count, ..], values: [sp, fp, fp_mask, _] } = head;
+        if *sp != frame.sp || *fp != frame.fp & fp_mask {
+            return None;
+        }
+        for Row { offsets, values } in rest.get(..*count as usize)? {
+            for (&offset, value) in offsets.iter().zip(values) {
+                if read(offset.into()) != *value {
+                    return None;
+                }
+            }
+        }
+        *guess |= WAS_RIGHT;
+        self.last = *number as usize % STACKS;
+        Some(self.last)
+    }
+
+    /// Takes the stack that a search has found after a failed check. `offsets` are those of its words,
+    /// in the order of its walk.
+    pub fn learn(
+        &mut self,
+        Situation(situation): Situation,
+        number: usize,
+        (frame, needs_fp): (Registers, bool),
+        offsets: impl Iterator<Item = [u32; WIDTH]> + Clone,
+        read: impl Fn(u64) -> u64,
+    ) {
+        self.last = number;
+        let copy = match self.copies[number % STACKS] {
+            0 => FOUND_ONCE,
+            FOUND_ONCE => self.copy(number, frame, needs_fp, offsets, read).unwrap_or(0),
+            copy => copy,
+        };
+        self.copies[number % STACKS] = copy;
+        let guess = &mut self.guesses[situation % GUESSES];
+        match *guess & WAS_RIGHT {
+            0 if copy == FOUND_ONCE => {}
+            0 => *guess = copy,
+            _ => *guess &= !WAS_RIGHT,
+        }
+    }
+
+    /// Gives the first row of the copy, unless it is longer than the room.
+    #[cold]
+    fn copy(
+        &mut self,
+        number: usize,
+        frame: Registers,
+        needs_fp: bool,
+        offsets: impl Iterator<Item = [u32; WIDTH]> + Clone,
+        read: impl Fn(u64) -> u64,
+    ) -> Option<u16> {
+        let count = offsets.clone().count();
+        if self.used + 1 + count >= ROWS {
+            self.clear();
+        }
+        let first = self.used + 1;
+        let (head, rows) = self.rows.get_mut(first..=first + count)?.split_first_mut()?;
+        for (row, offsets) in rows.iter_mut().zip(offsets) {
+            *row = Row { offsets, values: offsets.map(|offset| read(offset.into())) };
+        }
+        let fp_mask = if needs_fp { u64::MAX } else { 0 };
+        *head = Row {
+            offsets: [number as u32, count as u32, 0, 0],
+            values: [frame.sp, frame.fp & fp_mask, fp_mask, 0],
+        };
+        self.used = first + count;
+        Some(first as u16)
+    }
+
+    /// Notes that the thread has a stack to which this number has just been given.
+    pub fn renumber(&mut self, number: usize) {
+        self.last = number;
+        let copy = core::mem::take(&mut self.copies[number % STACKS]);
+        if let Some(head) = self.rows.get_mut(usize::from(copy)).filter(|_| copy != 0) {
+            head.values = [0; WIDTH];
+        }
+    }
+
+    /// Forgets the words of every stack.
+    pub fn clear(&mut self) {
+        if core::mem::take(&mut self.used) != 0 {
+            self.guesses.fill(0);
+            self.copies.fill(0);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn new() -> Self {
+        let rows = [Row { offsets: [0; WIDTH], values: [0; WIDTH] }; ROWS];
+        Self { last: 0, used: 0, guesses: [0; GUESSES], copies: [0; STACKS], rows }
+    }
+}
+
+const _: () = assert!(ROWS <= WAS_RIGHT as usize && ROWS.is_power_of_two());

@@ -12,8 +12,8 @@ use super::memory::{Memory, Span};
 use crate::base::buffer::Buffer;
 
 const CACHED_LINES: usize = 4096;
-/// Makes a word's share of a hash depend on its place.
-const PLACE_FACTOR: u64 = 0xd134_2543_de82_ef95;
+/// No text is likely to have these words, which would make a product zero.
+const TEXT_SEEDS: [u64; 2] = [0xd134_2543_de82_ef95, 0xbf58_476d_1ce4_e5b9];
 const CUT: &[u8] = b"...";
 
 /// Room for the text of a [`PythonFunction`].
@@ -28,6 +28,7 @@ struct Characters<'a> {
 
 impl<'a> Characters<'a> {
     /// An instance of a subclass of `str` keeps its own elsewhere, and gives none.
+    #[inline(always)]
     fn of(memory: &'a Memory, address: u64) -> Option<Self> {
         let layout = &memory.interpreter.layout;
         let head = memory.span(address, layout.text.ascii)?;
@@ -84,19 +85,21 @@ pub fn function_of<'a>(
     Some(PythonFunction(buffer.bytes()))
 }
 
-/// The last word overlaps the one before it, and the products do not wait for each other.
+/// One product takes in two words. The last pair overlaps the one before it.
 #[inline(always)]
 fn hash_of(bytes: &[u8]) -> u64 {
-    let short = || bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    let last = bytes.last_chunk().map_or_else(short, |&word| u64::from_ne_bytes(word));
-    let words = bytes.as_chunks().0.iter().zip(1..);
-    let add = |hash: u64, (&word, at): (&[u8; 8], u64)| {
-        hash.wrapping_add(mix(at.wrapping_mul(PLACE_FACTOR), u64::from_ne_bytes(word)))
+    let add = |hash: u64, pair: u128| {
+        let product = u128::from(hash ^ pair as u64) * (pair >> 64 ^ u128::from(TEXT_SEEDS[1]));
+        product as u64 ^ (product >> 64) as u64
     };
-    words.fold(mix((bytes.len() as u64).wrapping_neg().wrapping_mul(PLACE_FACTOR), last), add)
+    let short = || bytes.iter().fold(0, |pair, &byte| pair << 8 | u128::from(byte));
+    let last = bytes.last_chunk().map_or_else(short, |&pair| u128::from_ne_bytes(pair));
+    let pairs = bytes.as_chunks().0.iter().map(|&pair| u128::from_ne_bytes(pair));
+    pairs.fold(add(mix(TEXT_SEEDS[0], bytes.len() as u64), last), add)
 }
 
 /// At most so many bytes of a code object's table of lines.
+#[inline(always)]
 fn line_table<'a>(memory: &'a Memory, code: Span<'_>, most: usize) -> Option<&'a [u8]> {
     let layout = &memory.interpreter.layout;
     let table = code.word(layout.code.line_table);
@@ -104,15 +107,38 @@ fn line_table<'a>(memory: &'a Memory, code: Span<'_>, most: usize) -> Option<&'a
     Some(memory.span(table.wrapping_add(layout.bytes as u64), length)?.bytes())
 }
 
-/// A hash of a code object's name, its file, and so many bytes of its table of lines.
-fn contents(memory: &Memory, code: Span<'_>, read: usize) -> Option<u64> {
-    let layout = &memory.interpreter.layout;
-    let text = |field| match memory.word(code.word(field), layout.text.hash)? {
-        u64::MAX => Characters::of(memory, code.word(field)).map(|it| hash_of(it.bytes)),
+/// Python's own hash of a string, or else one of its characters.
+#[inline(always)]
+fn hash_of_text(memory: &Memory, address: u64) -> Option<u64> {
+    match memory.word(address, memory.interpreter.layout.text.hash)? {
+        u64::MAX => Characters::of(memory, address).map(|it| hash_of(it.bytes)),
         hash => Some(hash),
-    };
-    let texts = mix(text(layout.code.name)?, text(layout.code.file)?.rotate_left(32));
-    Some(mix(texts, hash_of(line_table(memory, code, read)?)))
+    }
+}
+
+/// The addresses and the hashes of the files that one walk has met. Python seldom has a hash of a file's
+/// name, and neighbouring frames often share one.
+#[derive(Default)]
+struct Files([(u64, u64); 4]);
+
+impl Files {
+    #[inline(always)]
+    fn hash(&mut self, memory: &Memory, address: u64) -> Option<u64> {
+        let known = &mut self.0[mix(0, address) as usize % self.0.len()];
+        if known.0 != address {
+            *known = (address, hash_of_text(memory, address)?);
+        }
+        Some(known.1)
+    }
+}
+
+/// A hash of a code object's name, its file, and so many bytes of its table of lines.
+#[inline(always)]
+fn contents(memory: &Memory, code: Span<'_>, read: usize, files: &mut Files) -> Option<u64> {
+    let fields = &memory.interpreter.layout.code;
+    let name = hash_of_text(memory, code.word(fields.name))?;
+    let file = files.hash(memory, code.word(fields.file))?;
+    Some(mix(mix(name, file.rotate_left(32)), hash_of(line_table(memory, code, read)?)))
 }
 
 #[derive(Clone, Copy)]
@@ -130,6 +156,7 @@ struct Line {
 /// The lines that one thread has come to. All zeroes is none.
 pub struct Lines {
     walk: u32,
+    files: Files,
     lines: [Line; CACHED_LINES],
 }
 
@@ -137,7 +164,7 @@ impl Lines {
     /// Gives the number of a new walk, which is one more than the last's.
     #[inline(always)]
     pub fn begin_walk(&mut self) -> u32 {
-        self.walk = self.walk.wrapping_add(1);
+        (self.walk, self.files) = (self.walk.wrapping_add(1), Files::default());
         self.walk
     }
 
@@ -158,8 +185,8 @@ impl Lines {
             ^ mix(code.word(layout.name), code.word(layout.file).rotate_left(32));
         let line = &mut self.lines[place as usize % CACHED_LINES];
         let is_recent = self.walk.wrapping_sub(line.walk) <= age;
-        if line.fields != fields || !is_recent {
-            line.renew(memory, code, offset, fields)?;
+        if line.fields != fields || !is_recent && !line.holds(memory, code, &mut self.files)? {
+            *line = Line::new(memory, code, offset, fields, &mut self.files)?;
         }
         line.walk = self.walk;
         Some(Frame(line.frame))
@@ -167,11 +194,21 @@ impl Lines {
 }
 
 impl Line {
+    /// Whether the code object has the contents that it had.
     #[inline(never)]
-    fn renew(&mut self, memory: &Memory, code: Span<'_>, offset: usize, fields: u64) -> Option<()> {
-        if self.fields == fields && contents(memory, code, self.read as usize)? == self.contents {
-            return Some(());
-        }
+    fn holds(&self, memory: &Memory, code: Span<'_>, files: &mut Files) -> Option<bool> {
+        Some(contents(memory, code, self.read as usize, files)? == self.contents)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn new(
+        memory: &Memory,
+        code: Span<'_>,
+        offset: usize,
+        fields: u64,
+        files: &mut Files,
+    ) -> Option<Self> {
         let (layout, table) = (&memory.interpreter.layout, line_table(memory, code, usize::MAX)?);
         let lines::Place { lines, read } = match layout.chain {
             Chain::Objects => lines::in_pairs(table, offset),
@@ -179,13 +216,7 @@ impl Line {
         };
         let key = function_of(memory, code, &mut FunctionBuffer::new())?.key();
         let frame = Frame::python(key, code.int(layout.code.first_line).wrapping_add(lines)).0;
-        *self = Self {
-            fields,
-            contents: contents(memory, code, read)?,
-            read: read as u32,
-            walk: 0,
-            frame,
-        };
-        Some(())
+        let contents = contents(memory, code, read, files)?;
+        Some(Self { fields, contents, read: read as u32, walk: 0, frame })
     }
 }

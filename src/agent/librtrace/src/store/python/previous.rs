@@ -12,7 +12,7 @@ use super::frames;
 use super::memory::{Memory, Seen};
 
 /// How many frames may have returned, for the rest to be recognised.
-const MAX_RETURNS: usize = 6;
+const MAX_RETURNS: usize = 24;
 
 #[derive(Clone, Copy)]
 pub struct Known {
@@ -30,6 +30,25 @@ pub struct Known {
 impl Known {
     pub fn code(&self) -> u64 {
         frames::without_flags(self.words[1].value)
+    }
+
+    #[inline(always)]
+    fn hash_within(&self, outer: u64) -> u64 {
+        if self.line == 0 { outer } else { mix(outer, self.line) }
+    }
+
+    /// Reads the innermost frame again, unless it has another caller by now.
+    #[inline(never)]
+    fn advance(
+        &mut self,
+        caller: Option<&Self>,
+        memory: &Memory,
+        lines: &mut Lines,
+        walk: u32,
+    ) -> Option<()> {
+        let now = read(memory, lines, self.address, Some(self), walk)?;
+        let hash = now.hash_within(caller.map_or(0, |it| it.hash));
+        (now.words[0].value == self.words[0].value).then(|| *self = Self { hash, ..now })
     }
 }
 
@@ -53,8 +72,44 @@ impl Previous {
         let walk = lines.begin_walk();
         let is_usable =
             core::mem::take(&mut self.is_whole) && self.epoch == memory.epoch && follows;
+        match frames::innermost(memory, !follows) {
+            Some((_, address)) if is_usable && self.stays_in(address, memory, lines, walk) => {
+                self.is_whole = true
+            }
+            Some((_, address)) => self.walk_from(address, memory, lines, walk, is_usable),
+            None => self.depth = 0,
+        }
+    }
+
+    /// The walk for when no frame has come or gone. Tells whether that is so.
+    #[inline(always)]
+    fn stays_in(&mut self, address: u64, memory: &Memory, lines: &mut Lines, walk: u32) -> bool {
+        let Some([outer @ .., last]) = self.known.get_mut(..self.depth) else { return false };
+        // SAFETY: the words were seen in this epoch of the memory.
+        let is_same = |it: &Known| unsafe { memory.still_has(&it.words) };
+        if last.address != address
+            || !is_same(last) && last.advance(outer.last(), memory, lines, walk).is_none()
+        {
+            return false;
+        }
+        for frame in outer.iter().rev() {
+            if !is_same(frame) {
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn walk_from(
+        &mut self,
+        mut address: u64,
+        memory: &Memory,
+        lines: &mut Lines,
+        walk: u32,
+        is_usable: bool,
+    ) {
         let mut candidates = core::mem::take(&mut self.depth) * usize::from(is_usable);
-        let Some((_, mut address)) = frames::innermost(memory, !follows) else { return };
         let mut fresh = 0;
         let joined = loop {
             let known = self.known.get(..candidates).unwrap_or_default();
@@ -80,7 +135,7 @@ impl Previous {
         let mut hash = self.hash();
         let places = self.known.iter_mut().skip(self.depth);
         for (place, frame) in places.zip(self.fresh.iter().take(fresh).rev()) {
-            hash = if frame.line == 0 { hash } else { mix(hash, frame.line) };
+            hash = frame.hash_within(hash);
             *place = Known { hash, ..*frame };
         }
         (self.depth, self.is_whole, self.epoch) =

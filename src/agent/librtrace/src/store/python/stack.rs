@@ -35,8 +35,16 @@ pub struct PythonStack {
     /// A hash of each merged stack that the recorder knows by the index.
     numbered: [[u64; WAYS]; STACK_CACHE_SIZE / WAYS],
     insertions: usize,
-    /// For each native stack in the cache, whether it allows a walk.
-    may_ask: [bool; STACK_CACHE_SIZE],
+    natives: [Native; STACK_CACHE_SIZE],
+}
+
+/// What is known of a native stack in the cache.
+#[derive(Clone, Copy)]
+struct Native {
+    /// Whether it allows a walk.
+    may_ask: bool,
+    /// The number of the merged stack that it was last part of, which is tried first.
+    merged: u16,
 }
 
 // SAFETY: it is made of integers and of `bool`s.
@@ -158,17 +166,24 @@ impl PythonStack {
     /// The number of the merged stack, given the number and the hash of the native one in its cache.
     #[inline(never)]
     pub fn find(&mut self, native: usize, native_hash: u64, follows: bool) -> Option<usize> {
-        self.walk(self.may_ask[native % STACK_CACHE_SIZE], follows);
+        let Native { may_ask, merged } = self.natives[native % STACK_CACHE_SIZE];
+        let last = self.numbered.as_flattened()[usize::from(merged) % STACK_CACHE_SIZE];
+        self.walk(may_ask, follows);
         let hash = mix(native_hash, self.previous.hash()) | 1;
+        if hash == last {
+            return Some(merged.into());
+        }
         // One branch for all the ways, since which has the hash cannot be predicted.
         let ways = self.numbered[Self::set_of(hash)].iter().zip(1..);
         let way = ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
-        (way != 0).then(|| Self::set_of(hash) * WAYS + way - 1)
+        let number = Self::set_of(hash) * WAYS + usize::checked_sub(way, 1)?;
+        self.natives[native % STACK_CACHE_SIZE].merged = number as u16;
+        Some(number)
     }
 
     /// Gives the last merged stack a number, by which [`Self::find`] then finds it.
     pub fn number(&mut self, native: usize, native_hash: u64) -> usize {
-        self.may_ask[native % STACK_CACHE_SIZE] = self.was_asked;
+        self.natives[native % STACK_CACHE_SIZE].may_ask = self.was_asked;
         self.insertions += 1;
         let hash = mix(native_hash, self.previous.hash()) | 1;
         let ways = &mut self.numbered[Self::set_of(hash)];

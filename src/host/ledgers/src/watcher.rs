@@ -193,6 +193,14 @@ impl Watcher {
         mem::take(&mut self.ended)
     }
 
+    /// For a caller that is about to end, and has other work to do first. Closing an inotify descriptor
+    /// waits some ten milliseconds for the kernel to let go of its watch, which can then pass meanwhile.
+    pub fn stop_watching(&mut self) {
+        if let Some(inotify) = self.inotify.take() {
+            let _ = std::thread::Builder::new().spawn(move || drop(inotify));
+        }
+    }
+
     /// Has the next update list the directory and try every lock.
     pub fn rescan(&mut self) {
         self.next_scan = Instant::now();

@@ -380,6 +380,7 @@ impl Recorder {
 
     /// Completes the file.
     pub fn finish(mut self, watcher: &mut Watcher, end_of_root: End) -> Outcome {
+        watcher.stop_watching();
         for ledger in watcher.live() {
             if self.is_new(ledger) {
                 self.try_admit(ledger, false);

@@ -42,11 +42,17 @@ fn is_aligned(event: HeapEvent) -> bool {
 
 /// All that decides the form of an event within a lane, if its size is a multiple of 8.
 #[inline(always)]
-fn key(event: HeapEvent, stack: StackId) -> usize {
-    usize::from(event.function.0) * 8
-        + usize::from(event.is_release) * 4
-        + usize::from(stack != StackId::NONE) * 2
-        + usize::from(is_aligned(event))
+fn key(function: Function, is_release: bool, has_stack: bool, is_aligned: bool) -> usize {
+    usize::from(function.0) * 8
+        + usize::from(is_release) * 4
+        + usize::from(has_stack) * 2
+        + usize::from(is_aligned)
+}
+
+/// Only a closure that is an argument can have an attribute.
+#[inline(always)]
+fn inlined<F: FnMut(bool, bool, bool) -> Option<()>>(closure: F) -> F {
+    closure
 }
 
 /// One thread, in one set of contexts. It serves one writer.
@@ -83,9 +89,8 @@ impl Lane {
             self.epoch = encoder.epoch;
         }
         self.forms.resize(KEYS, 0);
-        if let Some(form) =
-            self.forms.get_mut(key(event, stack)).filter(|_| event.size.is_multiple_of(8))
-        {
+        let key = key(event.function, event.is_release, stack != StackId::NONE, is_aligned(event));
+        if let Some(form) = self.forms.get_mut(key).filter(|_| event.size.is_multiple_of(8)) {
             *form = encoder.last_form + 1;
         }
     }
@@ -170,27 +175,40 @@ impl Batch {
         let before = self.events();
         let (classes, unaligned_id) = encoder.ids(lane.thread);
         let [ops, sizes, slack, acquired, others, stack_ids] = &mut *self.0;
-        for stored in &events[..events.len().min(BATCH - before)] {
-            let event = F::read(stored);
+        for event in events.iter().take(BATCH - before).map(F::read) {
             let Some(&stack) = stacks.get(event.stack) else { break };
-            let form = forms.get(key(event, stack)).copied().unwrap_or(0);
-            if form == 0 || !event.size.is_multiple_of(8) {
-                break;
-            }
-            ops.byte(form - 1);
-            if stack != StackId::NONE {
-                stack_ids.number(stack.0.into());
-            }
-            sizes.short_number(event.size / 8);
-            let mut code = |acquires| match is_aligned(event) {
-                true => classes.get(event.size.into()).encode(event.id, acquires),
-                false => encode_unaligned(event.id, unaligned_id),
+            // The usual two are taken as constants, which halves the work for each.
+            let mut take = inlined(
+                #[inline(always)]
+                |is_release, has_stack, is_aligned| {
+                    let key = key(event.function, is_release, has_stack, is_aligned);
+                    let form =
+                        forms.get(key)?.checked_sub(1).filter(|_| event.size.is_multiple_of(8))?;
+                    ops.byte(form);
+                    if has_stack {
+                        stack_ids.number(stack.0.into());
+                    }
+                    sizes.short_number(event.size / 8);
+                    let code = match is_aligned {
+                        true => classes.get(event.size.into()).encode(event.id, !is_release),
+                        false => encode_unaligned(event.id, unaligned_id),
+                    };
+                    if is_release {
+                        others.number(code);
+                    } else {
+                        acquired.number(code);
+                        slack.short_number(event.slack);
+                    }
+                    Some(())
+                },
+            );
+            let taken = match (event.is_release, stack != StackId::NONE, is_aligned(event)) {
+                (true, false, true) => take(true, false, true),
+                (false, true, true) => take(false, true, true),
+                (is_release, has_stack, is_aligned) => take(is_release, has_stack, is_aligned),
             };
-            if event.is_release {
-                others.number(code(false));
-            } else {
-                acquired.number(code(true));
-                slack.short_number(event.slack);
+            if taken.is_none() {
+                break;
             }
         }
         self.events() - before

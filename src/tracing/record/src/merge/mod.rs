@@ -42,6 +42,8 @@ pub type ShortWords = [CopiedWord; Short::LENGTH];
 /// Short records that lie within so many units of a stamp get one time. That is at most 16 µs, and a
 /// trace keeps times to 100.
 const SAME_TIME: u64 = 1 << 14;
+/// Runs are searched for their end in steps of so many records.
+const GROUP: usize = 8;
 
 /// Takes the merged records. A method returns `None` for a record that makes no sense.
 pub trait Sink {
@@ -212,11 +214,19 @@ impl<S: Source, T: Default> Merge<S, T> {
 #[inline(always)]
 fn short_run<'a>(words: &'a [CopiedWord], stamp: &mut u64, until: u64) -> &'a [ShortWords] {
     let records = words.as_chunks().0;
-    let run = records.iter().map_while(|record: &ShortWords| {
-        let next = stamp.wrapping_add(Short::decode(record)?.delay);
-        (next <= until).then(|| *stamp = next)
+    let done = take_groups::<GROUP>(records, stamp, until);
+    &records[..done + take_groups::<1>(&records[done..], stamp, until)]
+}
+
+/// How many records lie in the whole groups of `N` with which such a run begins. A group takes one branch.
+#[inline(always)]
+fn take_groups<const N: usize>(records: &[ShortWords], stamp: &mut u64, until: u64) -> usize {
+    let groups = records.as_chunks::<N>().0.iter().map_while(|group| {
+        let are_short = group.iter().fold(true, |all, it| all & Short::decode(it).is_some());
+        let next = stamp.wrapping_add(group.iter().map(|it| Short::of(it).delay).sum());
+        (are_short && next <= until).then(|| *stamp = next)
     });
-    &records[..run.count()]
+    N * groups.count()
 }
 
 impl<S: Source, T> Ring<S, T> {

@@ -94,12 +94,18 @@ impl Bench {
     /// machine changes. Cachegrind slows a program down, so the mean between samples is held at that
     /// of a busy one.
     pub fn instructions(&self, cmd: &Cmd) -> f64 {
-        let flags = [
-            "--tool=cachegrind",
-            "--cache-sim=no",
-            "--trace-children=yes",
-            "--cachegrind-out-file=/dev/null",
-        ];
+        self.cachegrind(cmd, "--trace-children=yes")
+    }
+
+    /// The same without its children. Under Valgrind an agent cannot map its rings, so of a recording
+    /// only the recorder can be counted.
+    pub fn own_instructions(&self, cmd: &Cmd) -> f64 {
+        self.cachegrind(cmd, "--trace-children=no")
+    }
+
+    fn cachegrind(&self, cmd: &Cmd, children: &str) -> f64 {
+        let flags =
+            ["--tool=cachegrind", "--cache-sim=no", children, "--cachegrind-out-file=/dev/null"];
         let mean = resource::env::DEFAULT_SAMPLE_BYTES.to_string();
         let counted = cmd
             .under(self.scratch.command("valgrind").args(flags))

@@ -13,7 +13,7 @@ use crate::overhead::{churn, real};
 
 const ROUNDS: usize = 5;
 /// For each workload, the most added time, as a fraction of heaptrack's.
-const TARGETS: [f64; 5] = [1.0 / 6.0, 1.0 / 8.0, 1.0 / 8.0, 1.0 / 6.0, 0.4];
+const TARGETS: [f64; 6] = [1.0 / 6.0, 1.0 / 8.0, 1.0 / 8.0, 1.0 / 6.0, 0.4, 1.0 / 8.0];
 /// The recorder's processor time for an event.
 const NANOSECONDS: f64 = 25.0;
 /// The largest file, as a multiple of heaptrack's.
@@ -33,7 +33,10 @@ pub fn record(bench: &Bench) {
     let scratch = &bench.scratch;
     let (rtrace, heaptrack) = (recorder(bench), heaptrack(bench));
     println!("workload           figure        bare    rtrace  heaptrack  fraction  target");
-    let workloads = churn(bench).into_iter().chain(real(bench));
+    // heaptrack takes only the native frames.
+    let cmd = workload::python(scratch, 20).env(resource::env::PYTHON_FRAMES, "off");
+    let native = Workload { name: "python, native".into(), cmd, rounds: ROUNDS, operations: None };
+    let workloads = churn(bench).into_iter().chain(real(bench)).chain([native]);
     for (workload, most_added) in workloads.zip(TARGETS) {
         let cmd = workload.cmd;
         let commands = [cmd.clone(), cmd.under(rtrace.clone()), cmd.under(heaptrack.clone())];
@@ -70,12 +73,14 @@ pub fn per_event(bench: &Bench) {
         let seconds =
             (0..bench.rounds.unwrap_or(ROUNDS)).map(|_| own_seconds(&cmd.under(recorder(bench))));
         let seconds = seconds.fold(f64::MAX, f64::min);
+        let instructions = bench.own_instructions(&cmd.under(recorder(bench)));
         let report = bench.scratch.report(&["report", "ours.rtrace"], None);
         let process = report.complete().only();
         let events = process.metric("memory.alloc.count") + process.metric("memory.free.count");
         let each = seconds * 1e9 / events as f64;
         println!(
-            "{name:8} {each:5.1} ns  {}",
+            "{name:8} {each:5.1} ns, {:.0} instructions  {}",
+            instructions / events as f64,
             verdict(&format!("{NANOSECONDS} ns"), each <= NANOSECONDS)
         );
     }

@@ -9,6 +9,8 @@
 
 #![forbid(unsafe_code)]
 
+use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
 use crate::arch::Registers;
 
 const GUESSES: usize = 4096;
@@ -147,9 +149,12 @@ impl<const STACKS: usize> Guesses<STACKS> {
 
     /// Forgets the words of every stack.
     pub fn clear(&mut self) {
-        if core::mem::take(&mut self.used) != 0 {
+        if self.used != 0 {
             self.guesses.fill(0);
             self.copies.fill(0);
+            // A signal handler may jump out of this, and the next call must then do it again.
+            compiler_fence(SeqCst);
+            self.used = 0;
         }
     }
 

@@ -39,6 +39,15 @@ static void launch(void) {
         if (variables == 0 || variables > 380)
             spawn("true");
     }
+    for (int is_at = 0; is_at < 2; is_at++) {
+        char *words[] = {"/bin/true", NULL};
+        pid_t child = fork();
+        if (child == 0 && is_at)
+            _exit(syscall(SYS_execveat, AT_FDCWD, *words, words, environ, 0));
+        if (child == 0)
+            _exit(syscall(SYS_execve, *words, words, environ));
+        reap(child);
+    }
     CHECK(system("grep -q libanl /proc/$$/maps") == 0);
     CHECK(pclose(popen("true", "r")) == 0);
 }

@@ -49,7 +49,7 @@ unsafe fn launch<T: Copy>(
 ///
 /// # Safety
 /// As for [`launch`].
-unsafe fn replace(
+pub unsafe fn replace(
     path: *const c_char,
     environment: Strings,
     call: impl FnOnce(Strings) -> c_int,

@@ -4,7 +4,8 @@ use core::ffi::{c_int, c_long};
 
 use preload::{intercept, next};
 
-use super::{exit_pause, memory_lock, seccomp, wait};
+use super::{exec, exit_pause, memory_lock, seccomp, wait};
+use crate::base::strings::Strings;
 use crate::event::descriptors::closing;
 use crate::image::types::function;
 use crate::image::{current, ending};
@@ -57,7 +58,16 @@ unsafe extern "C" fn wrapped(
                 seccomp::install(has_filter.then_some(third as *const _), call)
             }
             libc::SYS_prctl => seccomp::control(first as c_int, second, third, call),
-            libc::SYS_execve | libc::SYS_execveat => ending::unless_it_returns(call),
+            libc::SYS_execve => {
+                let call = |environment: Strings| real(number, first, second, environment) as c_int;
+                exec::replace(first as _, third as _, call).into()
+            }
+            libc::SYS_execveat => {
+                let call = |environment: Strings| {
+                    real(number, first, second, third, environment, fifth) as c_int
+                };
+                exec::replace(second as _, fourth as _, call).into()
+            }
             libc::SYS_mlockall => {
                 memory_lock::lock_all(first as c_int, &|flags| real(number, flags) as c_int).into()
             }

@@ -35,6 +35,18 @@ fn stacks_are_those_of_traceback_in_debians_python() {
 }
 
 #[test]
+#[ignore = "needs Python"]
+fn code_that_another_thread_compiles_at_an_old_address_has_its_own_line() {
+    let scratch = Scratch::new();
+    let record = scratch.rtrace(&["record", "-q", "-o", "t", "--"]);
+    script(&scratch, PYTHON, "handover.py").under(record).succeed();
+    let report = scratch.report(&["report", "t"], None);
+    let lines = names(&report, "valloc").into_iter().map(|it| it.split(", in ").next().unwrap());
+    let expected = (1..=20).map(|line| format!("<module> job.py:{line}"));
+    assert_eq!(BTreeSet::from_iter(lines.map(str::to_owned)), BTreeSet::from_iter(expected));
+}
+
+#[test]
 #[ignore = "fetches Python"]
 fn stacks_are_those_of_traceback_in_the_newest_python() {
     let scratch = Scratch::new();

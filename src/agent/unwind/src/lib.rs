@@ -5,7 +5,7 @@
 //! each code address's row of the unwind table is reduced once to a rule of one word
 //! (`rule_cache`), and the outer frames of the thread's previous stack are checked rather than
 //! unwound again (`previous`). A thread that captures all the time can also cache whole stacks,
-//! which are then only recognised (`stack_cache`).
+//! which are then only recognised (`stack_guess`, `stack_cache`).
 //!
 //! The caller gives each thread a [`Stack`], keeps a signal handler from using one that is in
 //! use, and calls [`forget_rules`] when a library has been unloaded.
@@ -47,4 +47,4 @@ pub use object_table::set_probe;
 pub use previous::{Capture, MAX_FRAMES};
 pub use segments::Library;
 pub use stack::{Here, Stack, forget_rules};
-pub use stack_cache::{STACK_CACHE_SIZE, StackCache};
+pub use stack_cache::{Hashes, STACK_CACHE_SIZE, StackCache};

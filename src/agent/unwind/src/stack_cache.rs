@@ -69,8 +69,8 @@ impl Shape {
     }
 }
 
-/// Hashes, each with a number. 0 is none.
-struct Hashes([[u64; WAYS]; STACK_CACHE_SIZE / WAYS]);
+/// Hashes, each with a number below [`STACK_CACHE_SIZE`]. 0 is no hash, so all zeroes is empty.
+pub struct Hashes([[u64; WAYS]; STACK_CACHE_SIZE / WAYS]);
 
 impl Hashes {
     #[inline(always)]
@@ -79,7 +79,12 @@ impl Hashes {
     }
 
     #[inline(always)]
-    fn find(&self, hash: u64) -> Option<usize> {
+    pub fn get(&self, number: usize) -> u64 {
+        self.0.as_flattened()[number % STACK_CACHE_SIZE]
+    }
+
+    #[inline(always)]
+    pub fn find(&self, hash: u64) -> Option<usize> {
         // One branch for all the ways, since which has the hash cannot be predicted.
         let ways = self.0[Self::set_of(hash)].iter().zip(1..);
         let way = ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
@@ -87,11 +92,15 @@ impl Hashes {
     }
 
     /// `turn` chooses which hash gives way in a full set.
-    fn insert(&mut self, hash: u64, turn: usize) -> usize {
+    pub fn insert(&mut self, hash: u64, turn: usize) -> usize {
         let ways = &mut self.0[Self::set_of(hash)];
         let way = ways.iter().position(|&known| known == 0 || known == hash).unwrap_or(turn) % WAYS;
         ways[way] = hash;
         Self::set_of(hash) * WAYS + way
+    }
+
+    pub fn clear(&mut self) {
+        self.0.fill([0; WAYS]);
     }
 }
 
@@ -156,8 +165,8 @@ impl StackCache {
     /// Forgets every stack.
     pub fn clear(&mut self) {
         if self.used != 0 {
-            self.stacks.0.fill([0; WAYS]);
-            self.beginnings.0.fill([0; WAYS]);
+            self.stacks.clear();
+            self.beginnings.clear();
             self.shapes.fill([Shape::default(); WAYS]);
             self.guesses.clear();
         }
@@ -167,7 +176,7 @@ impl StackCache {
     /// Tells the stack that has this number from every other that the thread has had.
     #[inline(always)]
     pub fn hash(&self, number: usize) -> u64 {
-        self.stacks.0.as_flattened()[number % STACK_CACHE_SIZE] ^ self.epoch.wrapping_mul(FACTOR)
+        self.stacks.get(number) ^ self.epoch.wrapping_mul(FACTOR)
     }
 
     /// The number of the stack that a walk from `frame` would give. `read` takes a distance from the

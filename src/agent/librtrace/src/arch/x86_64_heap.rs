@@ -2,8 +2,8 @@
 //!
 //! They are in assembly because each instruction is half a percent of a busy program's time, and
 //! the compiler's version has two thirds more. If the event needs more than counting, a piece
-//! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to label 9. The
-//! registers are:
+//! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to
+//! label 9. The registers are:
 //!
 //! | `rax`, `rdi` | the new block, or the old one |
 //! | `rsi` | the size that was requested |

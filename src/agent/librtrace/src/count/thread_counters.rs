@@ -33,7 +33,7 @@ pub struct ThreadCounters {
     /// The amount acquired at which to flush or to sample.
     due: Pair,
     /// Up to this much, what was acquired and not released is no new peak. Only a flush raises it, so
-    /// while the heap grows the fast path takes one branch, and not each in turn.
+    /// the fast path's test of it stays predictable while the heap grows.
     ceiling: Pair,
     /// The amount released at which to flush.
     free_due: Pair,

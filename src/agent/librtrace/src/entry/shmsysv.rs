@@ -20,7 +20,7 @@ use crate::lifecycle;
 use crate::store::live::segments;
 
 fn counting() -> Option<&'static LedgerMemory> {
-    lifecycle::ledger().filter(|_| lifecycle::counts(Module::ShmSysv))
+    lifecycle::counting(Module::ShmSysv)
 }
 
 /// Reports a segment if this call created it.

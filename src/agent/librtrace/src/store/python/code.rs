@@ -3,6 +3,8 @@
 //! A new code object often gets the address of one that has just been freed, and so do its parts. So
 //! what is cached is checked against their contents.
 
+use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
 use cpython::layout::Chain;
 use cpython::lines;
 use ledger::hash::mix;
@@ -186,7 +188,7 @@ impl Lines {
         let line = &mut self.lines[place as usize % CACHED_LINES];
         let is_recent = self.walk.wrapping_sub(line.walk) <= age;
         if line.fields != fields || !is_recent && !line.holds(memory, code, &mut self.files)? {
-            *line = Line::new(memory, code, offset, fields, &mut self.files)?;
+            line.renew(memory, code, offset, fields, &mut self.files)?;
         }
         line.walk = self.walk;
         Some(Frame(line.frame))
@@ -202,13 +204,14 @@ impl Line {
 
     #[cold]
     #[inline(never)]
-    fn new(
+    fn renew(
+        &mut self,
         memory: &Memory,
         code: Span<'_>,
         offset: usize,
         fields: u64,
         files: &mut Files,
-    ) -> Option<Self> {
+    ) -> Option<()> {
         let (layout, table) = (&memory.interpreter.layout, line_table(memory, code, usize::MAX)?);
         let lines::Place { lines, read } = match layout.chain {
             Chain::Objects => lines::in_pairs(table, offset),
@@ -217,6 +220,12 @@ impl Line {
         let key = function_of(memory, code, &mut FunctionBuffer::new())?.key();
         let frame = Frame::python(key, code.int(layout.code.first_line).wrapping_add(lines)).0;
         let contents = contents(memory, code, read, files)?;
-        Some(Self { fields, contents, read: read as u32, walk: 0, frame })
+        // A signal handler may jump out of this, so the key is right only while the rest is.
+        self.fields = 0;
+        compiler_fence(SeqCst);
+        *self = Self { fields: 0, contents, read: read as u32, walk: 0, frame };
+        compiler_fence(SeqCst);
+        self.fields = fields;
+        Some(())
     }
 }

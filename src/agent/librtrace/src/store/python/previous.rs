@@ -2,7 +2,9 @@
 //!
 //! From one heap event of a trace to the next, mostly only the innermost frames have moved. The others
 //! are known by the few words that led to them. Their code objects are still the same ones, since
-//! compiling would have been such an event itself.
+//! compiling would have been such an event itself, on this thread or on another.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ledger::hash::mix;
 use unwind::MAX_FRAMES;
@@ -13,6 +15,10 @@ use super::memory::{Memory, Seen};
 
 /// How many frames may have returned, for the rest to be recognised.
 const MAX_RETURNS: usize = 24;
+
+/// The address of the [`Previous`] that walked last, in a Python whose code objects have no version.
+/// The GIL orders a thread that compiles and one that runs the code.
+static LAST_WALKER: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy)]
 pub struct Known {
@@ -72,6 +78,8 @@ impl Previous {
         let walk = lines.begin_walk();
         let is_usable =
             core::mem::take(&mut self.is_whole) && self.epoch == memory.epoch && follows;
+        let is_usable =
+            is_usable & (memory.interpreter.layout.code.version != 0 || self.was_last());
         match frames::innermost(memory, !follows) {
             Some((_, address)) if is_usable && self.stays_in(address, memory, lines, walk) => {
                 self.is_whole = true
@@ -79,6 +87,17 @@ impl Previous {
             Some((_, address)) => self.walk_from(address, memory, lines, walk, is_usable),
             None => self.depth = 0,
         }
+    }
+
+    /// Whether no other thread has walked since this one's last call.
+    #[inline(always)]
+    fn was_last(&self) -> bool {
+        let own = (&raw const *self).addr();
+        let was_last = LAST_WALKER.load(Relaxed) == own;
+        if !was_last {
+            LAST_WALKER.store(own, Relaxed);
+        }
+        was_last
     }
 
     /// The walk for when no frame has come or gone. Tells whether that is so.

@@ -4,7 +4,7 @@ use core::cell::Cell;
 
 use ledger::hash::mix;
 use ledger::layout::PythonFunction;
-use unwind::{Capture, MAX_FRAMES, STACK_CACHE_SIZE};
+use unwind::{Capture, Hashes, MAX_FRAMES, STACK_CACHE_SIZE};
 
 use super::code::{self, FunctionBuffer, Lines};
 use super::memory::Memory;
@@ -13,8 +13,6 @@ use super::{frames, interpreter};
 use crate::base::arena::Zeroed;
 
 const SENT_FUNCTIONS: usize = 1024;
-/// A stack can have this many of the numbers.
-const WAYS: usize = 4;
 
 /// A thread's last merged stack, and what it keeps from one capture to the next.
 pub struct PythonStack {
@@ -33,7 +31,7 @@ pub struct PythonStack {
     /// The functions whose names a recorder has.
     sent: [Cell<u64>; SENT_FUNCTIONS],
     /// A hash of each merged stack that the recorder knows by the index.
-    numbered: [[u64; WAYS]; STACK_CACHE_SIZE / WAYS],
+    numbered: Hashes,
     insertions: usize,
     natives: [Native; STACK_CACHE_SIZE],
 }
@@ -159,24 +157,17 @@ impl PythonStack {
         Some(())
     }
 
-    fn set_of(hash: u64) -> usize {
-        (hash >> 32) as usize % (STACK_CACHE_SIZE / WAYS)
-    }
-
     /// The number of the merged stack, given the number and the hash of the native one in its cache.
     #[inline(never)]
     pub fn find(&mut self, native: usize, native_hash: u64, follows: bool) -> Option<usize> {
         let Native { may_ask, merged } = self.natives[native % STACK_CACHE_SIZE];
-        let last = self.numbered.as_flattened()[usize::from(merged) % STACK_CACHE_SIZE];
+        let last = self.numbered.get(merged.into());
         self.walk(may_ask, follows);
         let hash = mix(native_hash, self.previous.hash()) | 1;
         if hash == last {
             return Some(merged.into());
         }
-        // One branch for all the ways, since which has the hash cannot be predicted.
-        let ways = self.numbered[Self::set_of(hash)].iter().zip(1..);
-        let way = ways.fold(0, |found, (&known, way)| if known == hash { way } else { found });
-        let number = Self::set_of(hash) * WAYS + usize::checked_sub(way, 1)?;
+        let number = self.numbered.find(hash)?;
         self.natives[native % STACK_CACHE_SIZE].merged = number as u16;
         Some(number)
     }
@@ -186,14 +177,10 @@ impl PythonStack {
         self.natives[native % STACK_CACHE_SIZE].may_ask = self.was_asked;
         self.insertions += 1;
         let hash = mix(native_hash, self.previous.hash()) | 1;
-        let ways = &mut self.numbered[Self::set_of(hash)];
-        let way = ways.iter().position(|&known| known == 0 || known == hash);
-        let way = way.unwrap_or(self.insertions) % WAYS;
-        ways[way] = hash;
-        Self::set_of(hash) * WAYS + way
+        self.numbered.insert(hash, self.insertions)
     }
 
     pub fn forget_numbers(&mut self) {
-        self.numbered.fill([0; WAYS]);
+        self.numbered.clear();
     }
 }

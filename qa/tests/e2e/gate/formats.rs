@@ -48,6 +48,18 @@ fn read(scratch: &Scratch) -> Value {
 }
 
 #[test]
+fn a_program_passes_in_junit_only_if_each_of_its_processes_was_checked() {
+    let scratch = Scratch::new();
+    scratch.compile("leak.c", "leak", &[]);
+    for (second, passes) in [("./leak 0", true), ("./leak 0 kill", false)] {
+        gate(&scratch, &scratch.shell(&format!("./leak 0; {second}; true")));
+        let junit = std::fs::read_to_string(scratch.path("leaks.xml")).unwrap();
+        assert_eq!(junit.contains(r#"classname="leak""#), passes, "{junit}");
+        assert_eq!(junit.contains("<error"), !passes, "{junit}");
+    }
+}
+
+#[test]
 #[ignore = "needs clang, parsers and Chromium"]
 fn each_leaking_line_is_one_entry_whatever_its_names() {
     let scratch = Scratch::new();

@@ -58,6 +58,20 @@ pub enum Doubt {
     Suppressions(ImageId, suppressions::Fault),
 }
 
+impl Doubt {
+    /// Whether a leak of this image may have gone unseen for it.
+    pub fn concerns(&self, image: ImageId) -> bool {
+        match *self {
+            Self::Trace(Warning::Gap(id, _) | Warning::Lost(id, _))
+            | Self::NoExit(id)
+            | Self::Obstacle(id, _)
+            | Self::Suppressions(id, _) => id == image,
+            Self::Trace(Warning::Ending(_)) => true,
+            Self::Trace(_) | Self::NoProgram(_) | Self::NotCounted(_) => false,
+        }
+    }
+}
+
 /// What the gate says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {

@@ -15,12 +15,13 @@ impl View<'_> {
     pub fn write_junit(&self, out: &mut dyn Write) -> io::Result<()> {
         let (entries, doubts) = (self.entries(), self.doubts());
         let name = |image| &self.catalog.image(image).start.name;
-        let failed: BTreeSet<_> =
-            self.check.excesses.iter().map(|excess| name(excess.image)).collect();
-        let scanned =
-            self.check.report.images.iter().filter(|it| self.catalog.image(it.image).is_scanned());
-        let passed: BTreeSet<_> =
-            scanned.map(|it| name(it.image)).filter(|it| !failed.contains(it)).collect();
+        let images = || self.check.report.images.iter().map(|it| it.image);
+        let unchecked =
+            images().filter(|&it| self.check.doubts.iter().any(|doubt| doubt.concerns(it)));
+        let failed = self.check.excesses.iter().map(|excess| excess.image);
+        let others: BTreeSet<_> = failed.chain(unchecked).map(name).collect();
+        let scanned = images().filter(|&it| self.catalog.image(it).is_scanned());
+        let passed: BTreeSet<_> = scanned.map(name).filter(|it| !others.contains(it)).collect();
         let totals = format!(
             r#"name="rtrace check" tests="{}" failures="{}" errors="{}" time="{:.3}""#,
             entries.len() + doubts.len() + passed.len(),

@@ -25,9 +25,15 @@ fn streams_and_status_pass_through() {
 fn a_command_that_cannot_start_gives_the_shells_status() {
     let scratch = Scratch::new();
     scratch.write("text", "not a program");
-    for (name, status) in [("./absent", 127), ("absent-from-path", 127), ("./text", 126)] {
+    scratch.shell("echo '#!/absent' > script; chmod +x script").succeed();
+    for (name, status, cause) in [
+        ("./absent", 127, "command not found"),
+        ("absent-from-path", 127, "command not found"),
+        ("./script", 127, "its interpreter"),
+        ("./text", 126, "Permission denied"),
+    ] {
         for cmd in launched(&scratch, &scratch.command(name)) {
-            assert_eq!(cmd.output().says(name).status.code(), Some(status), "{cmd}");
+            assert_eq!(cmd.output().says(name).says(cause).status.code(), Some(status), "{cmd}");
         }
     }
 }

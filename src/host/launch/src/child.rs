@@ -78,15 +78,28 @@ fn restore_on_exec(command: &mut Command, mask: Option<sigset_t>) {
 
 /// A command could not be started.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot run {program}: {}", if self.status() == 127 { "command not found".into() } else { cause.to_string() })]
+#[error("cannot run {program}: {}", self.reason())]
 pub struct StartError {
     program: String,
+    exists: bool,
     cause: io::Error,
 }
 
 impl StartError {
     fn new(command: &Command, cause: io::Error) -> Self {
-        Self { program: command.get_program().display().to_string(), cause }
+        let program = command.get_program();
+        let exists = crate::inspect::search_path(program).is_some_and(|path| path.is_file());
+        Self { program: program.display().to_string(), exists, cause }
+    }
+
+    fn reason(&self) -> String {
+        match self.cause.kind() {
+            io::ErrorKind::NotFound if self.exists => {
+                "its interpreter or loader is not found".into()
+            }
+            io::ErrorKind::NotFound => "command not found".into(),
+            _ => self.cause.to_string(),
+        }
     }
 
     /// The status that a shell would give: 127 if there is no such command, else 126.

@@ -57,7 +57,7 @@ impl Obstacle {
 }
 
 /// The file that `execvp` would run for `command`. Unlike a shell it expands no `~` in `PATH`.
-fn search_path(command: &OsStr) -> Option<PathBuf> {
+pub(crate) fn search_path(command: &OsStr) -> Option<PathBuf> {
     if command.as_bytes().contains(&b'/') {
         return Some(command.into());
     }

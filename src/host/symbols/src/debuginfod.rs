@@ -75,7 +75,8 @@ impl Debuginfod {
             return None;
         }
         fs::create_dir_all(&dir).ok()?;
-        let mut all_answered = true;
+        // Other clients would take the mark of a miss for the answer of their servers.
+        let mut all_answered = !self.servers.is_empty();
         for server in self.servers.iter() {
             let download = tempfile::NamedTempFile::new_in(&dir).ok()?;
             match server.download(build_id, download.path()) {

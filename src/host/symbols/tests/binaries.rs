@@ -222,6 +222,17 @@ fn debuginfod_is_asked_once_and_its_answer_is_checked() {
 }
 
 #[test]
+fn no_miss_is_cached_if_no_server_may_be_asked() {
+    let library = Library::build(SOURCE, "");
+    library.split();
+    let cache = library.dir.path().join("cache");
+    let debuginfod = Some(Debuginfod::new("ima:enforcing file:///signed", cache.clone()));
+    assert_ne!(library.names(&Options { debuginfod, ..Options::default() }), WITH_LINES);
+    let place = cache.join(symbols::hex(&library.build_id));
+    assert!(place.exists() && !place.join("debuginfo").exists());
+}
+
+#[test]
 fn limits_leave_the_symbol_table() {
     let library = Library::build(SOURCE, "-g3 -include stdio.h -include math.h");
     let plain = ["exported:0", "exported:0", "hidden:0"];

@@ -69,11 +69,7 @@ impl Leak {
                 line.fault(format!("{} is not a known leak; write {form}", quote(line.text)))
             );
         };
-        let resource = if resource.starts_with(Resource::CUSTOM_PREFIX) {
-            resource.clone()
-        } else {
-            resource.to_lowercase()
-        };
+        let resource = lines::resource_name(resource);
         if !Resource::could_be_named(&resource) {
             return Err(line.fault(format!(
                 "{} is not a resource, such as memory or file.fd",

@@ -73,7 +73,7 @@ fn parse_line(text: &str) -> Result<(String, Vec<u8>), String> {
         return Err(format!("{} has no type; write leak:PATTERN or RESOURCE:PATTERN", quote(text)));
     };
     let (given, pattern) = (kind.trim(), pattern.trim());
-    let kind = if given.starts_with("custom.") { given.into() } else { given.to_lowercase() };
+    let kind = lines::resource_name(given);
     if kind != LEAK && !Resource::could_be_named(&kind) {
         Err(format!("{} is not a type; write leak, or a resource such as file.fd", quote(given)))
     } else if pattern.is_empty() {
@@ -101,7 +101,10 @@ impl Suppression {
                 only = entry.map(|text| Leak::parse(Line { text, ..line })).transpose()?;
                 continue;
             } else if line.text.starts_with('{') {
-                let Some(entry) = valgrind::Entry::parse(line, &mut lines)? else { continue };
+                let Some(entry) = valgrind::Entry::parse(line, &mut lines)? else {
+                    only = None;
+                    continue;
+                };
                 (LEAK.into(), Rule::Valgrind(entry))
             } else {
                 line.check()?;
@@ -194,6 +197,15 @@ mod tests {
         );
         assert_eq!(read(b"# caf\xe9\r\nleak:a::b(int, int)\r\nfd:c\r\n\x1a"), clean);
         assert_eq!(read("leak:\u{a0}a::b(int,\u{a0}int)\nfd:\u{200b}c\x1a".as_bytes()), clean);
+    }
+
+    #[test]
+    fn a_narrowing_comment_goes_with_the_entry_that_is_skipped() {
+        let only = "# only: memory | a.c:1 | f | malloc | 1\n";
+        for (between, is_narrowed) in [("", true), ("{\nn\nMemcheck:Cond\nfun:f\n}\n", false)] {
+            let read = Suppression::parse("s", format!("{only}{between}leak:a").as_bytes());
+            assert_eq!(read.unwrap()[0].only.is_some(), is_narrowed);
+        }
     }
 
     #[test]

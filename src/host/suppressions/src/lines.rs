@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use resource::Resource;
 use text::file;
 
 /// The largest file to read.
@@ -60,6 +61,11 @@ impl Line<'_> {
 pub fn quote(text: &str) -> String {
     let cut = text.char_indices().nth(80).map(|(end, _)| &text[..end]);
     cut.map_or_else(|| format!("{text:?}"), |start| format!("{start:?}..."))
+}
+
+/// A resource's name as it was typed. Only that of a custom one keeps its case.
+pub fn resource_name(given: &str) -> String {
+    if given.starts_with(Resource::CUSTOM_PREFIX) { given.into() } else { given.to_lowercase() }
 }
 
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String, Fault> {

@@ -94,7 +94,7 @@ fn overview(command: &Command) -> String {
         ),
         (
             "RTRACE_INTERPRETER_FRAMES",
-            "If set, text shows CPython's own native frames among the Python ones.",
+            "With on, text shows CPython's own native frames among the Python ones.",
         ),
         (env::SUPPRESSIONS, "The suppression files of pmdartrace, separated by colons."),
         (env::OFF, "If set, the agent only forwards calls."),

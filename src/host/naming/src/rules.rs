@@ -62,7 +62,8 @@ impl Marks {
             not_mine: with("RTRACE_NOT_MINE", &self.not_mine),
             shims: with("RTRACE_SHIMS", &self.shims),
             interpreter_frames: self.interpreter_frames
-                || std::env::var_os("RTRACE_INTERPRETER_FRAMES").is_some_and(|it| !it.is_empty()),
+                || std::env::var_os("RTRACE_INTERPRETER_FRAMES")
+                    .is_some_and(|it| !it.is_empty() && it != "off"),
         })
     }
 }

@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(value_name = "TRACE", num_args = 2.., required = true)]
     traces: Vec<PathBuf>,
     /// What to compare: what was never released, held at the peak, or acquired, by size or by number
-    #[arg(long, value_name = "FIGURE", default_value = "live", value_parser = flags::choice(Measure::ALL, Measure::name))]
+    #[arg(long, value_name = "MEASURE", default_value = "live", value_parser = flags::choice(Measure::ALL, Measure::name))]
     by: Measure,
     /// How often the use case ran in each trace, such as 1,4,16
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]

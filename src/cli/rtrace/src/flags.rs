@@ -82,7 +82,7 @@ pub struct Sites {
     pub marks: Marks,
 }
 
-/// With the modules that a scan needs: it finds blocks through one, and roots through the other.
+/// With the modules that a scan needs: it finds blocks through the first, and roots through the others.
 pub fn for_scan(mut selection: Selection) -> Selection {
     selection.modules =
         selection.modules.with(Module::Memory).with(Module::ShmPosix).with(Module::Thread);

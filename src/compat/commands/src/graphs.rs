@@ -77,7 +77,12 @@ fn prepare(trace: &str, job: &Postproc, text: &str) -> anyhow::Result<bool> {
     let listing = listing.with_context(|| format!("cannot make {text}"))?;
     fs::rename(&draft, text)?;
     print_line(format_args!("wrote {text}"))?;
-    Ok(report_notices(trace.as_ref(), &listing, false))
+    let is_intact = report_notices(trace.as_ref(), &listing, false);
+    // The next run must meet the damage too.
+    if !is_intact {
+        fs::File::open(text)?.set_modified(std::time::UNIX_EPOCH)?;
+    }
+    Ok(is_intact)
 }
 
 fn show_if_interactive(picture: &Path) {

@@ -14,7 +14,7 @@ use crate::watch::State;
 use crate::{Watch, now};
 
 /// Its last byte is the version, which changes with any type that is stored.
-const MAGIC: &[u8; 16] = b"rtrace history\0\x02";
+const MAGIC: &[u8; 16] = b"rtrace history\0\x03";
 /// The most bytes, and the largest share of the room that its file system has left.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_SHARE: u64 = 8;

@@ -227,12 +227,12 @@ fn check(args: Args) -> anyhow::Result<ExitCode> {
     view.remarks(args.top).iter().for_each(output::say);
     let written = outputs.into_iter().map(|(file, format)| file.write(|out| format(&view, out)));
     let written = written.chain(page.map(|page| write_page(page, &view, &trace, args.source)));
-    let mut errors = written.filter_map(Result::err).collect::<Vec<_>>().into_iter();
-    let error = errors.find(|error| !output::is_closed_pipe(error));
-    error.iter().for_each(|error| output::say(format_args!("{error:#}")));
+    let errors = written.filter_map(Result::err).filter(|error| !output::is_closed_pipe(error));
+    let errors: Vec<_> = errors.collect();
+    errors.iter().for_each(|error| output::say(format_args!("{error:#}")));
     Ok(match check.outcome() {
         Outcome::Failed => ExitCode::from(LEAKS_STATUS),
-        Outcome::Passed if error.is_none() => ending.exit_like_child(),
+        Outcome::Passed if errors.is_empty() => ending.exit_like_child(),
         Outcome::Passed | Outcome::Unchecked => ExitCode::from(UNCHECKED_STATUS),
     })
 }

@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use pcp::pmda::Values;
 use pcp::{Code, Instance};
+use processes::background::STACK_BYTES;
 use profile::{Kind, Module, Profile, Profiler, Target, UNKNOWN};
-use serde::Serialize;
 
+use crate::labels::Labels;
 use crate::model::names::{Ids, escape};
 
 /// How often the tables are made anew.
@@ -24,8 +25,6 @@ const MAX_NAME_BYTES: usize = 256;
 const MAX_FILE_BYTES: u64 = 128 << 20;
 /// A user can stop the helper that reads their file, and samples are lost while it is awaited.
 const SYMBOLIZE_TIMEOUT: Duration = Duration::from_secs(5);
-/// As much as a main thread has, for demangling.
-const STACK_BYTES: usize = 8 << 20;
 
 /// An instance domain of ticks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,13 +40,6 @@ pub enum Aspect {
     Frequency,
     Lost,
     Warnings,
-}
-
-#[derive(Serialize)]
-struct Labels<'a> {
-    module: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    function: Option<&'a str>,
 }
 
 struct Row {
@@ -223,8 +215,12 @@ impl Numbering {
     fn rows(&mut self, entries: impl Iterator<Item = Ticks>) -> Vec<Row> {
         let mut before = std::mem::take(&mut self.given);
         let row = |(module, function, ticks): Ticks| {
-            let labels = Labels { module: &module, function: function.as_deref() };
-            let labels = serde_json::to_string(&labels).unwrap_or_default();
+            let labels = Labels {
+                module: Some(&module),
+                function: function.as_deref(),
+                ..Labels::default()
+            }
+            .to_json();
             let name = function.map_or(module.clone(), |function| format!("{module}/{function}"));
             let id = before.remove(&name).or_else(|| self.given.get(&name).copied());
             let id = id.unwrap_or_else(|| self.ids.take(&name));

@@ -6,7 +6,7 @@ use resource::Resource;
 
 use super::Fact::{Absent, Number, Signed, Text};
 use super::Source::{Control, EachProgram, Heap, Host, Kernel, Ledger, Profile, Survey, Together};
-use super::{Asks, Entry, Measure, Scope, Setting};
+use super::{Asks, Entry, Measure, NUMBER, Scope, Setting, TEXT};
 use crate::model::Process;
 use crate::model::Topic::{Children, Descriptors, Limits, Watches};
 use crate::profile::{Aspect, Part};
@@ -16,8 +16,6 @@ const TIME: Measure = Measure(Type::U64, Semantics::COUNTER, Units::MICROSECONDS
 const GAUGE: Measure = Measure(Type::U32, Semantics::INSTANT, Units::COUNT);
 const BYTES: Measure = Measure(Type::U64, Semantics::INSTANT, Units::BYTES);
 const DIFFERENCE: Measure = Measure(Type::I64, Semantics::INSTANT, Units::COUNT);
-const NUMBER: Measure = Measure(Type::U32, Semantics::INSTANT, Units::NONE);
-const TEXT: Measure = Measure(Type::STRING, Semantics::INSTANT, Units::NONE);
 const FIXED_TEXT: Measure = Measure(Type::STRING, Semantics::DISCRETE, Units::NONE);
 
 /// The group of the facts in a scope whose other groups are resources.

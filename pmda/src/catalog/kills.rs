@@ -1,8 +1,8 @@
 //! The metrics of the kills that deserve an alert.
 
-use pcp::{Semantics, Type, Units};
+use pcp::Units;
 
-use super::{Entry, Measure, Scope, Source};
+use super::{Entry, Measure, NUMBER, Scope, Source, TEXT, real, whole};
 
 /// What a metric tells of a kill.
 #[derive(Clone, Copy)]
@@ -15,23 +15,20 @@ pub enum Aspect {
     Alert,
 }
 
-const FLAG: Measure = Measure(Type::U32, Semantics::INSTANT, Units::NONE);
-const TEXT: Measure = Measure(Type::STRING, Semantics::INSTANT, Units::NONE);
-
 /// An item's number, name, measure, aspect and two help texts.
 #[rustfmt::skip]
 const ROWS: [(u32, &str, Measure, Aspect, &str, &str); 6] = [
-    (0, "age", Measure(Type::DOUBLE, Semantics::INSTANT, Units::SECONDS), Aspect::Age,
+    (0, "age", real(Units::SECONDS), Aspect::Age,
         "time since each kill",
         "Since the PMDA noticed it, which is at once unless the PMDA was not running."),
-    (1, "out_of_memory", FLAG, Aspect::OutOfMemory,
+    (1, "out_of_memory", NUMBER, Aspect::OutOfMemory,
         "1 for a kill by the kernel for lack of memory, or else 0",
         "On the host or in a cgroup, by the kernel's log. A PMDA that may not read that goes by a \
          rise of oom_kill in /proc/vmstat in the five seconds before."),
-    (2, "leaking", FLAG, Aspect::Leaking,
+    (2, "leaking", NUMBER, Aspect::Leaking,
         "1 for a kill while a verdict held on the program, or else 0",
         "Any end with no exit counts, such as by SIGTERM."),
-    (3, "heap.bytes", Measure(Type::U64, Semantics::INSTANT, Units::BYTES), Aspect::Heap,
+    (3, "heap.bytes", whole(Units::BYTES), Aspect::Heap,
         "live heap of each killed process at its end",
         "From its ledger, so it is right however fast the heap grew."),
     (16, "summary", TEXT, Aspect::Summary,

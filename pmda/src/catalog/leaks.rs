@@ -1,11 +1,11 @@
 //! The metrics of verdicts, and of the trends behind them.
 
-use pcp::{Semantics, Type, Units};
+use pcp::Units;
 use resource::Rule;
 
 use super::counts::families;
 use super::facts::BESIDE_RESOURCES;
-use super::{Entry, Measure, Scope, Source};
+use super::{Entry, Measure, NUMBER, Scope, Source, TEXT, real, whole};
 
 /// What a metric tells of a verdict.
 #[derive(Clone, Copy)]
@@ -24,16 +24,6 @@ pub enum Aspect {
     Summary,
     Alert,
 }
-
-const fn real(units: Units) -> Measure {
-    Measure(Type::DOUBLE, Semantics::INSTANT, units)
-}
-
-const fn whole(units: Units) -> Measure {
-    Measure(Type::U64, Semantics::INSTANT, units)
-}
-
-const TEXT: Measure = Measure(Type::STRING, Semantics::INSTANT, Units::NONE);
 
 /// An item's number, name, measure, aspect and two help texts.
 #[rustfmt::skip]
@@ -57,7 +47,7 @@ const ROWS: [(u32, &str, Measure, Aspect, &str, &str); 13] = [
     (5, "time_left", real(Units::SECONDS), Aspect::TimeLeft,
         "time until each leak meets the nearest limit",
         "At the present growth of its resource in its program. It is infinite if no limit applies."),
-    (6, "secondary", Measure(Type::U32, Semantics::INSTANT, Units::NONE), Aspect::Secondary,
+    (6, "secondary", NUMBER, Aspect::Secondary,
         "1 for a verdict that is a by-product of another, or else 0",
         "A leaked fopen leaks a descriptor, a stream and a heap block. The verdict on the \
          descriptor has 0, so an alert that skips the others comes once."),

@@ -269,6 +269,17 @@ pub enum Source {
 #[derive(Clone, Copy)]
 struct Measure(Type, Semantics, Units);
 
+const NUMBER: Measure = Measure(Type::U32, Semantics::INSTANT, Units::NONE);
+const TEXT: Measure = Measure(Type::STRING, Semantics::INSTANT, Units::NONE);
+
+const fn real(units: Units) -> Measure {
+    Measure(Type::DOUBLE, Semantics::INSTANT, units)
+}
+
+const fn whole(units: Units) -> Measure {
+    Measure(Type::U64, Semantics::INSTANT, units)
+}
+
 /// A metric before it has a domain.
 struct Entry {
     scope: Scope,

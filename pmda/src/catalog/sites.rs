@@ -5,7 +5,7 @@ use pcp::{Semantics, Type, Units};
 use resource::{Leaf, Resource, Rule, Stage};
 
 use super::counts::{Family, families};
-use super::{Entry, Measure, Scope, Source, wrap};
+use super::{Entry, Measure, Scope, Source, TEXT, real, whole, wrap};
 use crate::model::{Group, Owners};
 
 /// What a metric tells of a site.
@@ -109,7 +109,6 @@ fn growth(family: &Family) -> impl Iterator<Item = Row> {
     const SCORE: &str = "The lasting rise of the live figure, as a multiple of what the site's \
         own sampling and turnover could explain. From 1 on, the site is held to grow. It stays \
         below 1 while the total of its program does not rise.";
-    let real = |units| Measure(Type::DOUBLE, Semantics::INSTANT, units);
     let unit = family.unit;
     let count = format!("{unit} a site gains per second");
     let bytes = format!("bytes of {count}");
@@ -127,7 +126,6 @@ fn growth(family: &Family) -> impl Iterator<Item = Row> {
 fn line(family: &Family) -> impl Iterator<Item = Row> {
     const FULL: &str = "The sum over every stack that has the site's line, also those that are not \
         instances. Sites of one line have the same value, so do not add them up.";
-    let whole = |units| Measure(Type::U64, Semantics::INSTANT, units);
     let count = format!("{} held from each site's line", family.unit);
     let bytes = format!("bytes of {count}");
     let stacks = format!("stacks through which a site's line holds {}", family.unit);
@@ -188,13 +186,6 @@ fn texts(family: &Family) -> impl Iterator<Item = Row> {
     ];
     rows.into_iter().filter(|row| row.3).map(|(item, name, detail, _, what, full)| {
         let brief = format!("{what} of each call site of {}", family.unit);
-        (
-            item,
-            name,
-            Measure(Type::STRING, Semantics::INSTANT, Units::NONE),
-            detail,
-            brief,
-            full.into(),
-        )
+        (item, name, TEXT, detail, brief, full.into())
     })
 }

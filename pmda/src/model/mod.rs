@@ -4,7 +4,8 @@
 //! verdicts. It reads them afresh, and asks the kernel about their owners, when a client wants to know.
 //!
 //! Of `/proc`, this thread reads only what no process can hold up: `locks`, and a process's `status`,
-//! `limits` and number of descriptors. All else goes through [`processes::background`].
+//! `limits` and number of descriptors. It also reads a process's `cgroup` once, which waits only for
+//! changes of control groups. All else goes through [`processes::background`].
 
 mod eviction;
 mod exported;

@@ -14,11 +14,20 @@ use crate::{open, report_notices};
 
 /// Converts the file that was opened at `path`, and says what was wrong with it.
 pub fn import(path: &Path, file: Foreign, filter: &Filter) -> anyhow::Result<(Input, Listing)> {
-    let Imported { trace, listing } = Source::from_foreign(file)
+    let imported = Source::from_foreign(file)
         .and_then(|mut source| {
             sprtrace::import(&mut source, Some(&Resolver::default()), &|_, _| true)
         })
         .with_context(|| cannot_read(path))?;
+    to_input(path, imported, filter)
+}
+
+/// Readies a converted trace for the analyses, and says what was wrong with it.
+pub(crate) fn to_input(
+    path: &Path,
+    Imported { trace, listing }: Imported,
+    filter: &Filter,
+) -> anyhow::Result<(Input, Listing)> {
     let is_damaged = !report_notices(path, &listing, false);
     let mut input = Input::new(path, trace, filter)?;
     input.is_damaged |= is_damaged;

@@ -12,11 +12,11 @@ use pipeline::Input;
 use pipeline::plot::{self, Kind};
 use render::chart::Sheet;
 use render::scene::Format;
-use sprtrace::{Call, Consumer, Imported, Listing, Selection};
+use sprtrace::{Call, Consumer, DAY_MS, Imported, Listing, Selection};
 
-use crate::{mask, open, print, report_notices, status};
+use crate::convert::to_input;
+use crate::{mask, open, print, status};
 
-const DAY_MS: u64 = 86_400_000;
 const DEFAULT_WINDOW_MS: u32 = 200;
 
 /// Draw charts of a trace, each to PREFIX-NAME.png
@@ -94,25 +94,23 @@ struct Time {
     is_relative: bool,
 }
 
-fn ends<T>(text: &str, parse: fn(&str) -> Option<T>) -> Result<[Option<T>; 2], String> {
+fn ends<T>(text: &str, what: &str, parse: fn(&str) -> Option<T>) -> Result<[Option<T>; 2], String> {
     let (from, to) = text.split_once('-').ok_or("a range is MIN-MAX, MIN- or -MAX")?;
     let end = |text: &str| {
-        (!text.is_empty())
-            .then(|| parse(text).ok_or(format!("'{text}' makes no sense")))
-            .transpose()
+        (!text.is_empty()).then(|| parse(text).ok_or(format!("'{text}' is not {what}"))).transpose()
     };
     Ok([end(from)?, end(to)?])
 }
 
 fn indexes(text: &str) -> Result<RangeInclusive<u64>, String> {
-    let [from, to] = ends(text, |text| {
+    let [from, to] = ends(text, "an index, such as 1500 or 2k", |text| {
         text.to_lowercase().replace('k', "000").replace('m', "000000").parse().ok()
     })?;
     Ok(from.unwrap_or(0)..=to.unwrap_or(u64::MAX))
 }
 
 fn times(text: &str) -> Result<[Option<Time>; 2], String> {
-    ends(text, |text| {
+    ends(text, "a time of the form [+][HH:][MM:]SS[.mmm]", |text| {
         let mut parts = text.trim_start_matches('+').split(':');
         let milliseconds = parts.try_fold(0_u64, |sum, part| {
             sum.checked_mul(60)?.checked_add(text::range::time(part).ok()? / 1_000_000)
@@ -203,9 +201,7 @@ impl Charts {
     }
 
     fn new(path: &Path, imported: Imported, filter: Filter) -> anyhow::Result<Self> {
-        let is_damaged = !report_notices(path, &imported.listing, false);
-        let mut input = Input::new(path, imported.trace, &filter)?;
-        input.is_damaged |= is_damaged;
+        let (input, _) = to_input(path, imported, &filter)?;
         Ok(Self { input, filter, format: Format::Png, window_ms: DEFAULT_WINDOW_MS })
     }
 

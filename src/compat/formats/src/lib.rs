@@ -27,7 +27,9 @@ mod write;
 pub use export::{has_several_types, type_names};
 pub use import::{Imported, import, import_to};
 pub use leaks::Leaks;
-pub use listing::{Backtrace, Call, Frame, Header, Heap, Listing, Mapping, Notice, Severity, Type};
+pub use listing::{
+    Backtrace, Call, DAY_MS, Frame, Header, Heap, Listing, Mapping, Notice, Severity, Type,
+};
 pub use postproc::{CodeRange, Order, Postproc, Selection};
 pub use resolve::{Method, Resolver};
 pub use source::{Consumer, Error, Source};

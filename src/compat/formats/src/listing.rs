@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 /// The name that this converter gives itself in headers.
 pub(crate) const ORIGIN: &str = concat!("rtrace ", env!("CARGO_PKG_VERSION"));
 /// Times wrap after this many milliseconds.
-pub(crate) const DAY_MS: u64 = 86_400_000;
+pub const DAY_MS: u64 = 86_400_000;
 /// Each type has one bit of a mask.
 pub(crate) const MAX_TYPES: usize = 64;
 const MAX_NOTICES: usize = 20;

@@ -69,8 +69,6 @@ pub enum Refusal {
     Recorded,
     #[error("it does not answer")]
     Stuck,
-    #[error(transparent)]
-    Library(#[from] launch::LibraryError),
     #[error("tracing it failed: {0}")]
     Failed(#[from] io::Error),
 }
@@ -105,7 +103,7 @@ impl Refusal {
             Self::Preloaded => "lower its cost with the level count, or restart it without the agent",
             Self::Recorded => "end the recording first",
             Self::Stuck => "a thread that has begun to load the agent goes back to its work by itself",
-            Self::Library(_) | Self::Failed(_) => "`rtrace doctor` may say more",
+            Self::Failed(_) => "`rtrace doctor` may say more",
             Self::Musl | Self::ShadowStack | Self::Strict | Self::Load(_) => RESTART,
         }
         .into()

@@ -11,13 +11,8 @@ const MIN_FRACTION: u64 = 5;
 
 impl Usage {
     /// Whether so much of `resident` bytes is retained that a user may take it for a leak.
-    pub fn retains_much(&self, resident: u64) -> bool {
+    fn retains_much(&self, resident: u64) -> bool {
         self.retained >= MIN_BYTES.max(resident / MIN_FRACTION)
-    }
-
-    /// Such as `glibc's malloc`.
-    pub fn allocator_name(&self) -> &'static str {
-        self.allocator.name()
     }
 
     /// A sentence on how much of `resident` bytes is retained, if that is much. A heap that is known
@@ -34,7 +29,7 @@ impl Usage {
                     true => "free, but may share its pages with the leak",
                     false => "no leak: it is free",
                 },
-                self.allocator_name(),
+                self.allocator.name(),
                 arenas.unwrap_or_default(),
             )
         })

@@ -17,8 +17,8 @@ use rustix::time::{ClockId, clock_gettime};
 const SHARE: u32 = 10;
 /// The processor time that jobs may take at full speed after a rest.
 const BURST: Duration = Duration::from_secs(1);
-/// As much as a main thread has. Demangling recurses deeply.
-const STACK_BYTES: usize = 8 << 20;
+/// For a thread that may demangle, which recurses deeply: as much as a main thread has.
+pub const STACK_BYTES: usize = 8 << 20;
 
 thread_local!(static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) });
 

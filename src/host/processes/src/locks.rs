@@ -6,6 +6,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 
 use crate::HostPid;
+use crate::maps::parse_device;
 
 /// For each inode number, devices and holders.
 ///
@@ -52,10 +53,9 @@ impl Flocks {
 fn parse_lock(line: &str) -> Option<(u64, u64, HostPid)> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let [_, "FLOCK", _, "WRITE", pid, file, ..] = words[..] else { return None };
-    let [major, minor, inode] = file.split(':').collect::<Vec<_>>()[..] else { return None };
-    let hex = |digits| u32::from_str_radix(digits, 16).ok();
+    let (device, inode) = file.rsplit_once(':')?;
     let holder = pid.parse().ok().filter(|pid: &HostPid| pid.get() > 0)?;
-    Some((inode.parse().ok()?, rustix::fs::makedev(hex(major)?, hex(minor)?), holder))
+    Some((inode.parse().ok()?, parse_device(device)?, holder))
 }
 
 #[cfg(test)]

@@ -8,14 +8,13 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use processes::HostPid;
 use processes::background::{Background, Limits};
+use processes::{HostPid, Rights};
 use symbols::{Library, Options, Symbol};
 
 use crate::Credentials;
 use crate::library_file::Access;
 use crate::stack::{FrameNames, Loaded, Stack};
-use processes::Rights;
 
 /// A user can stop a helper, or lead it to a hung file system.
 const HELPERS: Limits = Limits {

@@ -13,7 +13,7 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use processes::background::is_background_thread;
-use processes::{FileHandle, OwnDescriptors};
+use processes::{FileHandle, OwnDescriptors, Rights};
 use rustix::process::{self, Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 use symbols::{Files, Location, Options, Symbol};
@@ -21,7 +21,6 @@ use symbols::{Files, Location, Options, Symbol};
 use crate::channel::Channel;
 use crate::source::{Layout, Source};
 use crate::tree::Tree;
-use processes::Rights;
 
 /// The first argument of a helper.
 pub const FLAG: &str = "--name-frames";

@@ -8,18 +8,16 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Instant;
 
+use processes::background::STACK_BYTES;
 use processes::timeouts::{self, Call, QUICK_TIMEOUT};
 use processes::{FileHandle, FileVersion, HostPid, Inode, MappedFile, OwnDescriptors};
+use processes::{NOBODY, Rights};
 use symbols::{Files, Library, Options, Symbol};
 
 use crate::helper::{Helper, Setup};
 use crate::source::{Identity, Layout, Source};
 use crate::tree::Tree;
 use crate::{Credentials, copies};
-use processes::{NOBODY, Rights};
-
-/// As much as a main thread has. Demangling recurses deeply.
-const STACK_BYTES: usize = 8 << 20;
 
 /// A program or library that a process has mapped.
 ///
@@ -327,7 +325,7 @@ impl Access {
     fn pin_tree(parser: Parser, rights: &Rights, mut source: Source, options: &Options) -> Self {
         source.ask_kernel();
         let foreign = source.pid.filter(|_| !rights.shares_view());
-        let root = foreign.and_then(|pid| FileHandle::at(&pid.reach(Path::new("/"))));
+        let root = foreign.and_then(|pid| FileHandle::at(&pid.root_link()));
         // A profiler keeps its files for long, and must not keep a container's mounts busy.
         let is_ledgers = matches!(source.identity, Identity::BuildId(_));
         let mounts = foreign.filter(|_| is_ledgers).and_then(HostPid::mount_namespace);

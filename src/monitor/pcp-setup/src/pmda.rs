@@ -74,5 +74,9 @@ fn namespace(program: &Path) -> Result<String, String> {
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     let output = Command::new(program).args(["--print", "pmns"]).output();
     let output = output.map_err(|cause: io::Error| cause.to_string())?;
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    match output.status {
+        status if status.success() => Ok(text(output.stdout)),
+        status if output.stderr.is_empty() => Err(format!("it ended with {status}")),
+        _ => Err(text(output.stderr)),
+    }
 }

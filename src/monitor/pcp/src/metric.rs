@@ -158,6 +158,8 @@ constants! {
         INST = -12360,
         /// A PDU could not be decoded.
         IPC = -12366,
+        /// The archive has no more records.
+        END_OF_ARCHIVE = -12370,
         /// The client may not do this.
         PERMISSION = -12387,
         /// The client has left.

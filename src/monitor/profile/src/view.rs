@@ -1,4 +1,4 @@
-//! CPU ticks by module and function.
+//! A profile as a table and as JSON.
 
 use std::io::{self, Write};
 

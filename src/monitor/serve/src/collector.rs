@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use ledgers::{Ledger, Watcher};
-use sites::Namers;
+use sites::Namer;
 use symbolizer::{Credentials, Symbolizer};
 use tokio::sync::oneshot;
 
@@ -100,9 +100,8 @@ struct Collector {
 
 /// Those of a running process, unless it has changed them or is slow to tell.
 fn credentials(ledger: &Ledger) -> Option<Credentials> {
-    let pid = ledger.owner()?;
-    let namer = Namers::default().of(ledger, pid.get().cast_signed())?;
-    pid.call()?.run(move || namer.credentials())?
+    let namer = Namer::of(ledger)?;
+    ledger.owner()?.call()?.run(move || namer.credentials())?
 }
 
 impl Collector {

@@ -24,6 +24,11 @@ impl Namer {
         Some(Self { serial, pid, uid, gid, capabilities: status.effective_capabilities })
     }
 
+    /// That of a ledger's process, if the process is known and still there.
+    pub fn of(ledger: &Ledger) -> Option<Self> {
+        Self::new(ledger.serial(), ledger.owner()?)
+    }
+
     /// Can hang. By the time that it runs, the process may have executed a setuid program, whose
     /// rights must not be used for the paths of the image before.
     pub fn credentials(self) -> Option<Credentials> {

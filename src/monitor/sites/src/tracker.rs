@@ -39,7 +39,7 @@ impl Figures {
         if leaf.in_bytes() { amount.bytes } else { amount.count }
     }
 
-    /// Adds those of the same site in another process.
+    /// Adds those of another site of its group, or of the same site in another process.
     pub fn add(&mut self, other: &Self) {
         self.live += other.live;
         self.alloc += other.alloc;

@@ -1,4 +1,4 @@
-//! The counts and sites that ledgers keep, as `rtrace stat` shows them.
+//! A report as tables and as JSON.
 
 use std::io::{self, Write};
 

@@ -13,9 +13,6 @@ use text::escape;
 
 use crate::source::{Process, Site, Source, hides_heap};
 
-/// `PM_ERR_EOL`.
-const END_OF_ARCHIVE: pcp::Code = pcp::Code(-12370);
-
 /// Every process has it. Like the names that follow, it is below `rtrace`.
 const COMMAND: &str = "process.command";
 const GAPS: &str = "process.gaps";
@@ -237,7 +234,7 @@ impl Source for Remote {
             match self.read() {
                 Ok(reading) if self.is_archive && reading.pids().next().is_none() => continue,
                 Ok(reading) => self.last = reading,
-                Err(client::Error::Pcp { code: END_OF_ARCHIVE, .. }) => {}
+                Err(client::Error::Pcp { code: pcp::Code::END_OF_ARCHIVE, .. }) => {}
                 Err(error) => return Err(error.into()),
             }
             return Ok(self.last.pids().map(|pid| self.last.process(pid)).collect());

@@ -7,7 +7,7 @@ use ledgers::{Ledger, Site};
 use naming::{Grouping, Naming};
 use processes::background::{Background, Limits};
 use resource::Resource;
-use sites::{Description, Lines, Namer, Namers, Reader};
+use sites::{Description, Lines, Namer, Reader};
 use suppressions::Suppression;
 use symbolizer::{Credentials, Symbolizer};
 
@@ -30,10 +30,6 @@ pub struct Names {
     /// Finding a process's rights can hang.
     searches: Background<Namer, Option<Credentials>>,
     credentials: HashMap<Namer, Credentials>,
-}
-
-fn namer(ledger: &Ledger) -> Option<Namer> {
-    Namers::default().of(ledger, ledger.owner()?.get().cast_signed())
 }
 
 fn is_about(suppression: &Suppression, resource: &str) -> bool {
@@ -63,7 +59,7 @@ impl Names {
     /// Has the lines of these sites looked up, unless they are known.
     pub fn want<'a>(&mut self, ledger: &Ledger, sites: impl Iterator<Item = &'a Site>) {
         let mut found = None;
-        let namer = || *found.get_or_insert_with(|| namer(ledger));
+        let namer = || *found.get_or_insert_with(|| Namer::of(ledger));
         self.lines.read(ledger, sites, namer, Instant::now() + READ_TIMEOUT);
     }
 
@@ -118,7 +114,7 @@ impl Names {
 
     /// A site in words, once its names are known.
     pub fn place(&mut self, ledger: &Ledger, hash: u64) -> Option<Place> {
-        let namer = namer(ledger)?;
+        let namer = Namer::of(ledger)?;
         let Some(credentials) = self.credentials.get(&namer) else {
             self.search(namer);
             return None;

@@ -43,7 +43,6 @@ pub struct Place {
     /// Whether the heap's allocator made the call for itself.
     pub is_by_allocator: bool,
     /// Whether CPython made it, for an arena of its own allocator.
-    #[serde(default)]
     pub is_arena: bool,
 }
 
@@ -81,7 +80,6 @@ pub struct Verdict {
     /// a stream is of its descriptor.
     pub follows: Option<(String, u64)>,
     /// What would give a better answer.
-    #[serde(default)]
     pub advice: Option<String>,
 }
 

@@ -115,7 +115,7 @@ impl LiveBlocks {
                 self.keep_args(event.id, event.args);
             }
         }
-        let is_peak = self.totals.acquire(block.weight(), self.shape, time);
+        let is_peak = self.totals.acquire(block.weight(), self.shape);
         self.tell(event, Change::Acquired(&block), is_peak, shared);
     }
 
@@ -244,8 +244,7 @@ impl LiveBlocks {
     /// Returns whether this makes a new peak, as a split can where only counts matter.
     fn count_trim(&mut self, event: &Event, requested: u64, splits: bool) -> bool {
         self.totals.release(Weight { count: 0, bytes: event.size, requested });
-        splits
-            && self.totals.acquire(Weight { count: 1, ..Weight::default() }, self.shape, event.time)
+        splits && self.totals.acquire(Weight { count: 1, ..Weight::default() }, self.shape)
     }
 
     #[inline(never)]

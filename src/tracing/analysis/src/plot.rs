@@ -43,11 +43,8 @@ impl<'a> Source<'a> {
     ) -> Outcome<T> {
         let (report, fold, replayed) = Report::along(self.trace, self.filter, fold, self.progress)?;
         let mut resource_types = ResourceTypes::new(self.trace.catalog()).acquired(&replayed);
-        let left_out = resource_types.split_off(resource_types.len().min(if self.every_subject {
-            usize::MAX
-        } else {
-            1
-        }));
+        let drawn = if self.every_subject { usize::MAX } else { 1 };
+        let left_out = resource_types.split_off(resource_types.len().min(drawn));
         Ok(Plot {
             figures: finish(fold, &resource_types, &report, &replayed),
             report,

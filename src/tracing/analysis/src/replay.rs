@@ -153,7 +153,7 @@ const LEFT_OUT: u32 = u32::MAX - 1;
 struct Replay<'a, F> {
     catalog: &'a Catalog,
     until: u64,
-    /// The place in `books` of each image and resource.
+    /// The place in `live_blocks` of each image and resource.
     indexes: Vec<[u32; Resource::LIMIT]>,
     live_blocks: Vec<LiveBlocks>,
     shared: Shared<'a, F>,
@@ -161,7 +161,7 @@ struct Replay<'a, F> {
 
 impl<F> Replay<'_, F> {
     #[cold]
-    fn open_book(&mut self, id: ImageId, resource: Resource) -> u32 {
+    fn add_live_blocks(&mut self, id: ImageId, resource: Resource) -> u32 {
         let (filter, image) = (self.shared.selector.filter, self.catalog.image(id));
         let mut index = LEFT_OUT;
         if filter.has_image(image) && filter.has_resource(self.catalog, image, resource) {
@@ -181,7 +181,7 @@ impl<F: Fold> Sink for Replay<'_, F> {
             return;
         }
         let index = match self.indexes[event.image.index()][event.resource.index()] {
-            UNSEEN => self.open_book(event.image, event.resource),
+            UNSEEN => self.add_live_blocks(event.image, event.resource),
             index => index,
         };
         if let Some(blocks) = self.live_blocks.get_mut(index as usize) {

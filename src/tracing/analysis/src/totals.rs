@@ -59,8 +59,6 @@ pub struct Totals {
     pub requested: Requested,
     /// How often the [leading figure](Weight::lead) of what is live reached a new height.
     pub peaks: u64,
-    /// When it last did.
-    pub peak_time: u64,
     /// Releases of objects that are older than the trace.
     pub older: u64,
     /// Objects whose id was acquired again with no release between. They count as live.
@@ -98,13 +96,13 @@ impl Totals {
 
     /// Returns whether this makes a new peak.
     #[inline(always)]
-    pub(crate) fn acquire(&mut self, weight: Weight, shape: Shape, time: u64) -> bool {
+    pub(crate) fn acquire(&mut self, weight: Weight, shape: Shape) -> bool {
         self.counts.alloc += weight.amount();
         self.requested.alloc = self.requested.alloc.wrapping_add(weight.requested);
         self.update_live();
         let is_peak = self.live().lead(shape) > self.peak().lead(shape);
         if is_peak {
-            (self.peaks, self.peak_time) = (self.peaks + 1, time);
+            self.peaks += 1;
         }
         self.counts.peak = self.counts.peak.max(self.counts.live());
         self.requested.peak = self.requested.peak.max(self.requested.live);

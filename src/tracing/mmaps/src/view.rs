@@ -129,9 +129,9 @@ pub fn write_calls(out: &mut dyn Write, recording: &Recording) -> io::Result<()>
 /// Writes a table by file and purpose for each address space.
 pub fn write_summary(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
     for (index, image) in recording.images.iter().enumerate() {
-        let (gap, fork) = (if index > 0 { "\n" } else { "" }, ", forked");
-        let fork = if image.forked { fork } else { "" };
-        writeln!(out, "{gap}address space of {}{fork}", ProcessName::new(&image.name, image.pid))?;
+        let gap = if index > 0 { "\n" } else { "" };
+        let fork = if image.forked { ", forked" } else { "" };
+        writeln!(out, "{gap}address space of {}{fork}", image.process_name())?;
         let figures = ["maps", "sum of lengths", "at peak", "at end", "resident"];
         let columns = figures.map(|heading| (heading, Align::Right)).into_iter();
         let mut table =

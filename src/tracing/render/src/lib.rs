@@ -13,5 +13,5 @@ pub mod pages;
 pub mod report;
 mod scan;
 pub mod scene;
-pub mod stack;
+mod stack;
 pub mod warning;

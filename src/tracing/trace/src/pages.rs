@@ -85,11 +85,6 @@ impl Area {
         self.permissions().contains(&b'w')
     }
 
-    /// The inode of its file, or 0.
-    pub fn inode(&self) -> u64 {
-        str::from_utf8(self.fields_from(4).0).ok().and_then(|text| text.parse().ok()).unwrap_or(0)
-    }
-
     /// Its file, a name such as `[heap]`, or nothing.
     pub fn path(&self) -> &[u8] {
         self.fields_from(5).1

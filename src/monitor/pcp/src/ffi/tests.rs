@@ -58,7 +58,7 @@ fn facts() -> Vec<(String, i64)> {
         ("PM_ERR_TEXT", Code::TEXT.0), ("PM_ERR_PMID", Code::PMID.0),
         ("PM_ERR_INDOM", Code::INDOM.0), ("PM_ERR_INST", Code::INST.0), ("PM_ERR_IPC", Code::IPC.0),
         ("PM_ERR_PERMISSION", Code::PERMISSION.0), ("PM_ERR_NOTCONN", Code::NOT_CONNECTED.0),
-        ("PM_ERR_BADSTORE", Code::BAD_STORE.0),
+        ("PM_ERR_BADSTORE", Code::BAD_STORE.0), ("PM_ERR_EOL", Code::END_OF_ARCHIVE.0),
     ];
     let unsigned = [
         ("PM_ID_NULL", Pmid::NULL.0), ("PM_INDOM_NULL", InDom::NULL.0),
@@ -68,6 +68,10 @@ fn facts() -> Vec<(String, i64)> {
         ("WORD(pmUnits, .dimSpace = 1, .scaleSpace = PM_SPACE_BYTE)", Units::BYTES.0),
         ("WORD(pmUnits, .dimTime = 1, .scaleTime = PM_TIME_USEC)", Units::MICROSECONDS.0),
         ("WORD(pmUnits, .dimTime = 1, .scaleTime = PM_TIME_SEC)", Units::SECONDS.0),
+        ("WORD(pmUnits, .dimCount = 1, .dimTime = -1, .scaleTime = PM_TIME_SEC)",
+            Units::COUNT_A_SECOND.0),
+        ("WORD(pmUnits, .dimSpace = 1, .dimTime = -1, .scaleTime = PM_TIME_SEC)",
+            Units::BYTES_A_SECOND.0),
         ("WORD(pmValueBlock, .vtype = PM_TYPE_U64, .vlen = PM_VAL_HDR_SIZE + 8)",
             block_header(Type::U64, 8)),
     ];

@@ -6,7 +6,7 @@ use symbols::SourceFrame;
 use crate::{Site, SiteNames};
 
 /// Parts of the names of the functions that call each test: in GoogleTest, Rust, GLib, Catch2,
-/// doctest, Boost.Test, CMocka, Check and Unity.
+/// doctest, Boost.Test, CMocka, Check, Unity and Qt Test.
 const RUNNERS: [&str; 10] = [
     "testing::Test::Run",
     "test::__rust_begin_short_backtrace",

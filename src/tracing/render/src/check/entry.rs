@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use analysis::check::{Finding, Stage};
 use symbols::SourceFrame;
-use text::{escape, shorten};
+use text::escape;
 
 use super::{View, state};
 use crate::report;
@@ -60,10 +60,8 @@ impl<'a> View<'a> {
             message += &format!("{} of ", listed(tests.iter().cloned()));
         }
         message += &listed(pooled.images.iter().map(|&image| self.title(image)));
-        let commands = pooled.images.iter().take(MAX_NAMES).map(|&image| {
-            let words: Vec<_> = report::command(self.catalog.image(image)).collect();
-            format!("command: {}", shorten(words.join(" "), 400))
-        });
+        let commands = pooled.images.iter().take(MAX_NAMES);
+        let commands = commands.map(|&image| report::command_line(self.catalog.image(image)));
         let stack = calls.lines(MAX_CALLS, self.catalog.is_truncated(site.stack));
         let (rule, meaning) = match stage {
             Stage::Lost => ("lost", "Heap blocks that no pointer leads to".into()),

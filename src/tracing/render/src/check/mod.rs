@@ -143,11 +143,7 @@ impl View<'_> {
                 )
             })
             .collect());
-        add(check
-            .doubts
-            .iter()
-            .map(|doubt| format!("could not check: {}", self.doubt(doubt)))
-            .collect());
+        add(self.doubts());
         let excesses = check.excesses.iter().map(|excess| {
             let figure = if excess.limit.is_size() { size } else { count };
             let (process, metric) = (self.title(excess.image), self.metric(excess));

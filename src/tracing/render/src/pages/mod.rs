@@ -146,7 +146,7 @@ impl View<'_> {
     }
 
     /// Writes blocks with their stacks, under a heading that begins with `which`.
-    pub fn write_blocks<'a>(
+    fn write_blocks<'a>(
         &self,
         out: &mut dyn Write,
         which: &str,

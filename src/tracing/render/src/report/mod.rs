@@ -87,8 +87,7 @@ impl<'a> View<'a> {
             let image = self.catalog.image(figures.image);
             writeln!(out, "\n{}: {}", process.title(), self.life(image))?;
             if !image.start.command.is_empty() {
-                let words: Vec<_> = command(image).collect();
-                writeln!(out, "  command: {}", shorten(words.join(" "), 400))?;
+                writeln!(out, "  {}", command_line(image))?;
             }
             // The gaps are among the warnings.
             Process { gaps: Gaps::default(), ..process }.write_figures(out)?;
@@ -248,9 +247,15 @@ pub(crate) fn amount(weight: Weight, shape: Shape) -> String {
     if shape.sized { format!("{} in {number}", size(weight.requested)) } else { number }
 }
 
-pub(crate) fn command(image: &Image) -> impl Iterator<Item = String> {
+fn command(image: &Image) -> impl Iterator<Item = String> {
     let words = image.start.command.split_inclusive(|&byte| byte == 0);
     words.map(|word| escape(word.strip_suffix(&[0]).unwrap_or(word)))
+}
+
+/// Such as `command: make -j4`, cut if it is long.
+pub(crate) fn command_line(image: &Image) -> String {
+    let words: Vec<_> = command(image).collect();
+    format!("command: {}", shorten(words.join(" "), 400))
 }
 
 /// Such as `path=/etc/hosts, flags=0x0`.

@@ -38,7 +38,7 @@ fn draw(scene: &Scene, scale: f64) -> io::Result<Pixmap> {
     let fits = width * height <= MAX_PIXELS;
     let Some(mut pixels) = fits.then(|| Pixmap::new(width as u32, height as u32)).flatten() else {
         return Err(io::Error::other(format!(
-            "{width} by {height} pixels are too many for a PNG; write SVG, or lower the scale"
+            "{width} by {height} pixels are too many to draw; write SVG, or lower the scale"
         )));
     };
     pixels.fill(Color::WHITE);

@@ -47,11 +47,14 @@ pub struct LibraryFile {
     access: Arc<Access>,
     /// The thread that has read the file ahead, and waits for addresses.
     reader: Option<Sender<Request>>,
+    /// Each request holds one of these until it has been served.
+    pending: Arc<()>,
 }
 
 struct Request {
     addresses: Vec<u64>,
     reply: Option<Sender<Vec<Symbol>>>,
+    pending: Arc<()>,
 }
 
 /// Who parses a file.
@@ -81,7 +84,7 @@ type Lookup<'a> = &'a mut dyn FnMut(&[u64]) -> Option<Vec<Symbol>>;
 /// Serves requests until a look-up fails. Each address is looked up once.
 fn answer(requests: &Receiver<Request>, lookup: Lookup) -> Option<()> {
     let mut known = HashMap::new();
-    for Request { addresses, reply } in requests {
+    for Request { addresses, reply, pending: _pending } in requests {
         let new = Vec::from_iter(addresses.iter().copied().filter(|it| !known.contains_key(it)));
         if !new.is_empty() {
             known.extend(new.iter().copied().zip(lookup(&new)?));
@@ -164,7 +167,7 @@ impl LibraryFile {
     }
 
     fn new(access: Access) -> Self {
-        Self { access: Arc::new(access), reader: None }
+        Self { access: Arc::new(access), reader: None, pending: Arc::default() }
     }
 
     /// Closes its descriptors, for a caller that has too many. The file is then found by its path.
@@ -213,7 +216,12 @@ impl LibraryFile {
                 .spawn(move || access.read(&access.options, |_, lookup| answer(&requests, lookup)));
             sender
         });
-        let _ = reader.send(Request { addresses, reply: None });
+        let _ = reader.send(Request { addresses, reply: None, pending: Arc::clone(&self.pending) });
+    }
+
+    /// Whether work that [`Self::read_ahead`] began is still going on.
+    pub fn is_reading(&self) -> bool {
+        Arc::strong_count(&self.pending) > 1
     }
 
     /// Its build id and segments, unless it cannot be read.
@@ -232,7 +240,13 @@ impl LibraryFile {
     pub fn symbolize(&self, addresses: &[u64]) -> Option<Vec<Symbol>> {
         let read_ahead = self.reader.as_ref().and_then(|reader| {
             let (reply, answer) = channel();
-            reader.send(Request { addresses: addresses.into(), reply: Some(reply) }).ok()?;
+            reader
+                .send(Request {
+                    addresses: addresses.into(),
+                    reply: Some(reply),
+                    pending: Arc::clone(&self.pending),
+                })
+                .ok()?;
             answer.recv().ok()
         });
         read_ahead

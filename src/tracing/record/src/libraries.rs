@@ -27,6 +27,7 @@ pub struct Libraries {
     entries: HashMap<Library, Entry>,
     descriptors: usize,
     read_ahead: usize,
+    processors: usize,
 }
 
 struct Entry {
@@ -48,6 +49,7 @@ impl Libraries {
             entries: HashMap::default(),
             descriptors: 0,
             read_ahead: 0,
+            processors: std::thread::available_parallelism().map_or(1, usize::from),
         }
     }
 
@@ -90,10 +92,15 @@ impl Libraries {
         }
     }
 
-    /// Begins to read the libraries that frames have been seen in.
+    /// Begins to read the libraries that frames have been seen in. That leaves a processor to the program.
     pub fn read_ahead(&mut self, writer: &Writer) {
+        let mut reading = self.entries.values().filter(|entry| entry.file.is_reading()).count();
         for (library, frames) in writer.unnamed() {
-            let Some(entry) = self.entries.get_mut(library) else { continue };
+            if reading >= self.processors.max(2) - 1 {
+                break;
+            }
+            let entry = self.entries.get_mut(library).filter(|entry| !entry.file.is_reading());
+            let Some(entry) = entry else { continue };
             // A look-up passes over the whole table of symbols, so they come at growing intervals.
             let is_due = frames.len() > entry.ahead + entry.ahead / 16;
             let is_small =
@@ -106,7 +113,7 @@ impl Libraries {
                 let is_final = !symbols::perf_map::is_path(&library.path);
                 let new = frames[entry.ahead..].iter().map(|it| it.1).filter(|_| is_final);
                 entry.file.read_ahead(new.collect());
-                entry.ahead = frames.len();
+                (entry.ahead, reading) = (frames.len(), reading + 1);
             }
         }
     }
@@ -115,8 +122,7 @@ impl Libraries {
     /// reader of the trace to try.
     pub fn symbolize(&self, writer: &mut Writer) {
         let jobs = writer.take_unnamed();
-        let processors = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = processors.min(MAX_THREADS).min(jobs.len());
+        let threads = self.processors.min(MAX_THREADS).min(jobs.len());
         let jobs = Mutex::new(jobs.into_iter());
         let work = || -> Symbolized {
             let jobs = std::iter::from_fn(|| jobs.lock().ok()?.next());

@@ -32,7 +32,7 @@ fn has_no_file(call: &SourceFrame) -> bool {
 
 /// The installed package that a file is in.
 fn package<'a>(call: &SourceFrame<'a>) -> Option<&'a [u8]> {
-    let (_, rest) = call.location.file.rsplit_once_str("-packages/").filter(|_| is_python(call))?;
+    let (_, rest) = is_python(call).then(|| call.location.file.rsplit_once_str("-packages/"))??;
     rest.split_str("/").next()
 }
 
@@ -42,12 +42,16 @@ fn interpreter<'a>(calls: &[Judged<'a>]) -> Option<&'a Library> {
 }
 
 /// A program that has CPython linked in has its own code in the same file.
-fn is_interpreters(call: &SourceFrame, interpreter: &Library) -> bool {
-    let (file, name) = (&call.location.file, base_name(&interpreter.path));
-    call.library == Some(interpreter)
-        && (name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python")
-            || file.is_empty()
-            || INTERPRETER_SOURCES.iter().any(|it| file.contains_str(it)))
+fn is_interpreters(interpreter: &Library) -> impl Fn(&SourceFrame) -> bool {
+    let name = base_name(&interpreter.path);
+    let is_alone = name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python");
+    move |call| {
+        let file = &call.location.file;
+        call.library.is_some_and(|it| std::ptr::eq(it, interpreter) || it == interpreter)
+            && (is_alone
+                || file.is_empty()
+                || INTERPRETER_SOURCES.iter().any(|it| file.contains_str(it)))
+    }
 }
 
 /// Whether the outermost frame only starts the others: a script such as pip puts beside an installed
@@ -76,7 +80,7 @@ pub fn weigh(calls: &mut [Judged]) {
     if calls.iter().all(|(call, _)| call.kind == FrameKind::Native) {
         return;
     }
-    let interpreter = interpreter(calls);
+    let is_interpreters = interpreter(calls).map(is_interpreters);
     let outermost = calls.iter().rposition(|(call, _)| is_python(call));
     let is_from_string = outermost.is_some_and(|index| has_no_file(&calls[index].0));
     let launcher = outermost.filter(|&index| is_launcher(&calls[index].0, &calls[..index]));
@@ -87,7 +91,7 @@ pub fn weigh(calls: &mut [Judged]) {
     for (index, (call, evidence)) in calls.iter_mut().enumerate().filter(|(_, it)| !it.1.is_marked)
     {
         evidence.origin = match evidence.origin {
-            _ if interpreter.is_some_and(|it| is_interpreters(call, it)) => Origin::Interpreter,
+            _ if is_interpreters.as_ref().is_some_and(|test| test(call)) => Origin::Interpreter,
             _ if Some(index) == launcher => Origin::Runtime,
             _ if is_python(call) && has_no_file(call) && is_from_string => Origin::Unknown,
             Origin::Unknown | Origin::OtherCrate | Origin::Installed if has_names => {

@@ -177,7 +177,7 @@ impl Batch {
         let [ops, sizes, slack, acquired, others, stack_ids] = &mut *self.0;
         for event in events.iter().take(BATCH - before).map(F::read) {
             let Some(&stack) = stacks.get(event.stack) else { break };
-            // The usual two are taken as constants, which halves the work for each.
+            // The usual two are taken as constants, which spares each the tests of the others.
             let mut take = inlined(
                 #[inline(always)]
                 |is_release, has_stack, is_aligned| {

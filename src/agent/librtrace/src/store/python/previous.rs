@@ -78,6 +78,7 @@ impl Previous {
         let walk = lines.begin_walk();
         let is_usable =
             core::mem::take(&mut self.is_whole) && self.epoch == memory.epoch && follows;
+        // Every walk must leave its mark, also one that has no use for the answer.
         let is_usable =
             is_usable & (memory.interpreter.layout.code.version != 0 || self.was_last());
         match frames::innermost(memory, !follows) {

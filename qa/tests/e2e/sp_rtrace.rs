@@ -203,15 +203,15 @@ fn a_toggle_begins_and_ends_each_trace() {
 fn a_toggle_follows_forks() {
     let scratch = Scratch::new();
     scratch.compile("puppet.c", "puppet", &[]);
-    let script = "exec sp-rtrace -m -e memory -x sh -c './puppet; true'";
+    let script = "mkdir old new; exec sp-rtrace -m -o old -e memory -x sh -c './puppet; true'";
     let mut shell = typed(&scratch, script).spawn();
     shell.expect_line("ready");
-    let toggle = typed(&scratch, &format!("sp-rtrace -f -t {}", shell.pid()));
+    let toggle = typed(&scratch, &format!("sp-rtrace -f -o new -t {}", shell.pid()));
     assert_eq!(toggle.succeed().stdout.matches("INFO: Created").count(), 2);
     shell.send_line("leak 3 77");
     shell.expect_line("done");
     toggle.succeed();
-    let script = "for trace in *.rtrace; do sp-rtrace-postproc -l -o . -i $trace; done
+    let script = "cd new; for trace in *.rtrace; do sp-rtrace-postproc -l -o . -i $trace; done
         rtrace-rename --binary; cat puppet-*.rtrace.txt";
     says(&scratch, script, &["# 3 block(s) leaked with total size of 231 bytes"]);
     shell.finish();

@@ -48,6 +48,35 @@ pub struct Flags {
     manage_preproc: bool,
 }
 
+impl Flags {
+    /// Those that were given: each one's long name, its variable, and its value if it takes one.
+    fn given(&self) -> impl Iterator<Item = (&str, &str, Option<OsString>)> {
+        let on = |is_on: bool| is_on.then_some(None);
+        let valued = |value: &Option<OsString>| value.clone().map(Some);
+        let all = [
+            ("preload", "PRELOAD", valued(&self.preload)),
+            ("start", "START", on(self.start)),
+            ("output-dir", "OUTPUT_DIR", valued(&self.output_dir)),
+            ("backtrace-depth", "BACKTRACE_DEPTH", valued(&self.backtrace_depth)),
+            ("backtrace-all", "BACKTRACE_ALL", on(self.backtrace_all)),
+            ("monitor", "MONITOR_SIZE", valued(&self.monitor)),
+            ("disable-timestamps", "DISABLE_TIMESTAMPS", on(self.disable_timestamps)),
+            ("postproc", "POSTPROC", valued(&self.postproc)),
+            ("manage-preproc", "MANAGE_PREPROC", on(self.manage_preproc)),
+        ];
+        all.into_iter().filter_map(|(flag, variable, value)| Some((flag, variable, value?)))
+    }
+
+    /// The same flags for another command. Unlike variables, they override a traced process's own.
+    pub fn arguments(&self) -> impl Iterator<Item = OsString> {
+        self.given().map(|(flag, _, value)| {
+            let mut word = OsString::from(format!("--{flag}"));
+            word.extend(value.into_iter().flat_map(|value| ["=".into(), value]));
+            word
+        })
+    }
+}
+
 /// The variables that begin with `SP_RTRACE_`, by the rest of their names.
 pub struct Settings(BTreeMap<String, OsString>);
 
@@ -81,19 +110,9 @@ impl Settings {
 
     /// Overridden by the flags.
     pub fn with(mut self, flags: &Flags) -> Self {
-        let on = |is_on: bool| is_on.then(|| "1".into());
-        let given = [
-            ("PRELOAD", flags.preload.clone()),
-            ("START", on(flags.start)),
-            ("OUTPUT_DIR", flags.output_dir.clone()),
-            ("BACKTRACE_DEPTH", flags.backtrace_depth.clone()),
-            ("BACKTRACE_ALL", on(flags.backtrace_all)),
-            ("MONITOR_SIZE", flags.monitor.clone()),
-            ("DISABLE_TIMESTAMPS", on(flags.disable_timestamps)),
-            ("POSTPROC", flags.postproc.clone()),
-            ("MANAGE_PREPROC", on(flags.manage_preproc)),
-        ];
-        self.0.extend(given.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        let given =
+            flags.given().map(|(_, name, value)| (name.into(), value.unwrap_or("1".into())));
+        self.0.extend(given);
         self
     }
 

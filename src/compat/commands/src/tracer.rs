@@ -152,7 +152,8 @@ impl Args {
         let mut settings = Settings::from_env().with_process(pid).with(&self.flags);
         settings.set("START", "0");
         let toggle = |other: &u32| {
-            self.respawn(&["-t", &other.to_string()])?.envs(settings.variables()).spawn()
+            let mut command = self.respawn(&["-t", &other.to_string()])?;
+            command.args(self.flags.arguments()).envs(settings.variables()).spawn()
         };
         let toggles = others.iter().map(toggle).collect::<io::Result<Vec<_>>>()?;
         let result = if settings.is_on("MANAGE_PREPROC") {

@@ -17,6 +17,13 @@ const MISS_LIFETIME: Duration = Duration::from_secs(600);
 const CURL_HTTP_ERROR: i32 = 22;
 const CURL_NO_FILE: i32 = 37;
 
+enum Answer {
+    File,
+    NoSuchFile,
+    /// Any other error of HTTP, which says nothing of the file.
+    Error,
+}
+
 /// Some servers and a cache. A server that cannot be reached is asked only once.
 #[derive(Clone, Debug)]
 pub struct Debuginfod {
@@ -80,14 +87,15 @@ impl Debuginfod {
         for server in self.servers.iter() {
             let download = tempfile::NamedTempFile::new_in(&dir).ok()?;
             match server.download(build_id, download.path()) {
-                Some(0) => {
+                Some(Answer::File) => {
                     if let Some(found) = accept(download.path()) {
                         let _ = download.persist(&path);
                         return Some(found);
                     }
                 }
-                Some(CURL_HTTP_ERROR | CURL_NO_FILE) => {}
-                _ => {
+                Some(Answer::NoSuchFile) => {}
+                Some(Answer::Error) => all_answered = false,
+                None => {
                     server.is_down.store(true, Ordering::Relaxed);
                     all_answered = false;
                 }
@@ -107,8 +115,8 @@ fn is_recent_miss(path: &Path) -> bool {
 }
 
 impl Server {
-    /// curl's exit status, if it ran.
-    fn download(&self, build_id: &str, to: &Path) -> Option<i32> {
+    /// `None` if the server cannot be reached.
+    fn download(&self, build_id: &str, to: &Path) -> Option<Answer> {
         if self.is_down.load(Ordering::Relaxed) {
             return None;
         }
@@ -116,8 +124,15 @@ impl Server {
         curl.args(["--disable", "--silent", "--fail", "--location", "--globoff"])
             .args(["--proto", "=http,https,file", "--connect-timeout", "10", "--max-time", "600"])
             .args(["--speed-limit", "1024", "--speed-time", "30", "--max-filesize", "4G"])
+            .args(["--write-out", "%{http_code}"])
             .args(["--url", &format!("{}/buildid/{build_id}/debuginfo", self.url), "--output"])
             .arg(to);
-        curl.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().ok()?.code()
+        let output = curl.stdin(Stdio::null()).output().ok()?;
+        match (output.status.code()?, &output.stdout[..]) {
+            (0, _) => Some(Answer::File),
+            (CURL_NO_FILE, _) | (CURL_HTTP_ERROR, b"404") => Some(Answer::NoSuchFile),
+            (CURL_HTTP_ERROR, _) => Some(Answer::Error),
+            _ => None,
+        }
     }
 }

@@ -190,6 +190,36 @@ fn a_replaced_library_is_named_only_from_its_own_debug_file() {
     assert_eq!(library.names(&options), WITH_LINES);
 }
 
+/// Gives these answers in turn, and then the first lines of the requests.
+fn serve(listener: TcpListener, answers: Vec<(u16, Vec<u8>)>) -> thread::JoinHandle<Vec<String>> {
+    let answer = move |(status, body): (u16, Vec<u8>)| {
+        let (mut stream, _) = listener.accept().unwrap();
+        let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+        let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        write!(stream, "HTTP/1.0 {status} -\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+        stream.write_all(&body).unwrap();
+        request[0].clone()
+    };
+    thread::spawn(move || answers.into_iter().map(answer).collect())
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn only_a_404_is_cached_as_a_miss() {
+    let library = Library::build(SOURCE, "");
+    library.split();
+    let (listener, cache) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), library.dir.path().join("cache"));
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    serve(listener, vec![(503, Vec::new()), (404, Vec::new())]);
+    let mark = cache.join(symbols::hex(&library.build_id)).join("debuginfo");
+    let options = Options { debuginfod: Some(Debuginfod::new(&url, cache)), ..Options::default() };
+    for is_cached in [false, true] {
+        assert_ne!(library.names(&options), WITH_LINES);
+        assert_eq!(mark.exists(), is_cached);
+    }
+}
+
 #[test]
 #[ignore = "needs curl"]
 fn debuginfod_is_asked_once_and_its_answer_is_checked() {
@@ -200,17 +230,7 @@ fn debuginfod_is_asked_once_and_its_answer_is_checked() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let urls =
         ["a", "b/", "c"].map(|path| format!("http://{}/{path}", listener.local_addr().unwrap()));
-    let server = thread::spawn(move || {
-        [(404, Vec::new()), (200, wrong), (200, right)].map(|(status, body)| {
-            let (mut stream, _) = listener.accept().unwrap();
-            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            write!(stream, "HTTP/1.0 {status} -\r\nContent-Length: {}\r\n\r\n", body.len())
-                .unwrap();
-            stream.write_all(&body).unwrap();
-            request[0].clone()
-        })
-    });
+    let server = serve(listener, vec![(404, Vec::new()), (200, wrong), (200, right)]);
     // A server whose files need a signature is not asked.
     let urls = format!("ima:enforcing {}/signed ima:ignore {}", urls[0], urls.join(" "));
     let debuginfod = Some(Debuginfod::new(&urls, library.dir.path().join("cache")));

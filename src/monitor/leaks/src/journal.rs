@@ -10,7 +10,7 @@ use verdicts::{Verdict, Watch, now};
 use crate::retention::Retentions;
 
 /// The most ended verdicts, programs and warnings that are kept. A watch may last for months.
-const MAX_KEPT: usize = 1000;
+pub(crate) const MAX_KEPT: usize = 1000;
 
 /// Something to tell. A number is the index of a verdict among the journal's entries.
 #[derive(Clone, Copy)]
@@ -82,9 +82,19 @@ impl Journal {
 
     pub(crate) fn note_gaps(&mut self, ledger: &Ledger) {
         let warning = |gap: Gap| format!("{}: {}", escape(&ledger.image().program), gap.meaning());
-        if self.warnings.len() < MAX_KEPT {
-            self.warnings.extend(ledger.snapshot().gaps.iter().map(warning));
+        ledger.snapshot().gaps.iter().for_each(|gap| self.warn(warning(gap)));
+    }
+
+    fn warn(&mut self, warning: String) {
+        match self.warnings.len() < MAX_KEPT || self.warnings.contains(&warning) {
+            true => _ = self.warnings.insert(warning),
+            false => self.note_full("warnings"),
         }
+    }
+
+    fn note_full(&mut self, things: &str) {
+        self.warnings
+            .insert(format!("there were more than {MAX_KEPT} {things}; some are left out"));
     }
 
     pub(crate) fn close(&mut self) {
@@ -95,9 +105,11 @@ impl Journal {
     pub(crate) fn update(&mut self, watch: &Watch) -> Vec<Event> {
         self.close();
         self.note_programs(watch);
-        if self.entries.len() > MAX_KEPT {
-            let oldest = self.entries.iter().position(|entry| entry.ended.is_some());
-            oldest.into_iter().for_each(|index| _ = self.entries.remove(index));
+        while self.entries.len() > MAX_KEPT
+            && let Some(oldest) = self.entries.iter().position(|entry| entry.ended.is_some())
+        {
+            self.entries.remove(oldest);
+            self.note_full("verdicts");
         }
         let (verdicts, time, mut events) = (watch.verdicts(), self.seconds, Vec::new());
         for (index, entry) in self.entries.iter_mut().enumerate() {
@@ -151,6 +163,8 @@ impl Journal {
                 let (seconds, processes) = (program.watched(), program.processes());
                 self.programs
                     .insert(key, Watched { seconds, processes, slowest: slowest.collect() });
+            } else if known.is_none() {
+                self.note_full("programs");
             }
         }
     }
@@ -159,5 +173,21 @@ impl Journal {
 impl Watched {
     pub fn slowest(&self, resource: Resource) -> Option<f64> {
         self.slowest.get(resource.info()?.name).copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_list_of_warnings_says_so() {
+        let mut journal = Journal::new();
+        (0..1000).chain(0..1000).for_each(|number| journal.warn(number.to_string()));
+        assert_eq!(journal.warnings().count(), 1000);
+        (1000..2000).for_each(|number| journal.warn(number.to_string()));
+        let others = Vec::from_iter(journal.warnings().filter(|it| it.parse::<u32>().is_err()));
+        assert_eq!(others, ["there were more than 1000 warnings; some are left out"]);
+        assert_eq!(journal.warnings().count(), 1001);
     }
 }

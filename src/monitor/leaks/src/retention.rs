@@ -7,8 +7,9 @@ use heap::Usage;
 use ledgers::Ledger;
 use sites::{HeapMeter, Status};
 
+use crate::journal::MAX_KEPT;
+
 const INTERVAL: Duration = Duration::from_secs(2);
-const MAX_PROGRAMS: usize = 1000;
 
 /// The sums over a program's processes. The allocator and its arenas are those of the largest.
 #[derive(Clone, Copy)]
@@ -52,7 +53,8 @@ impl Retentions {
             sums.entry(key).and_modify(add).or_insert(part);
         }
         self.last = (!sums.is_empty()).then(Instant::now);
-        if self.programs.len() > MAX_PROGRAMS {
+        // The journal has warned of so many programs. Those that still run come back.
+        if self.programs.len() > MAX_KEPT {
             self.programs.clear();
         }
         self.programs.append(&mut sums);

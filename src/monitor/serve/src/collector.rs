@@ -48,15 +48,18 @@ pub struct Handle {
 }
 
 impl Handle {
-    pub fn start(watcher: Watcher) -> io::Result<Self> {
+    /// Also gives what is ready once the thread has ended.
+    pub fn start(watcher: Watcher) -> io::Result<(Self, impl Future)> {
+        let (running, ended) = oneshot::channel::<()>();
         let ((requests, receiver), (wakeup, alarm)) = (mpsc::channel(), UnixStream::pair()?);
         [&wakeup, &alarm].into_iter().try_for_each(|end| end.set_nonblocking(true))?;
         std::thread::Builder::new().name("collector".into()).spawn(move || {
+            let _running = running;
             processes::timeouts::enable();
             let (symbolizer, programs, pulls) = Default::default();
             Collector { watcher, symbolizer, programs, pulls }.run(&receiver, &alarm);
         })?;
-        Ok(Self { requests, wakeup })
+        Ok((Self { requests, wakeup }, ended))
     }
 
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {

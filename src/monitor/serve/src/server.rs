@@ -90,7 +90,8 @@ pub fn serve(
     ready: impl FnOnce(),
 ) -> io::Result<()> {
     let is_local = matches!(listener.address, Address::Tcp(address) if address.ip().is_loopback());
-    let routes = Routes::new(Handle::start(watcher)?, naming, is_local);
+    let (collector, failed) = Handle::start(watcher)?;
+    let routes = Routes::new(collector, naming, is_local);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let (mut interrupt, mut terminate) =
@@ -98,6 +99,7 @@ pub fn serve(
         ready();
         tokio::select! {
             result = listen(&listener.socket, routes) => result,
+            _ = failed => Err(io::Error::other("the thread that reads the ledgers has failed")),
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }

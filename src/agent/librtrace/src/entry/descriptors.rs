@@ -171,7 +171,7 @@ wrap! {
     fn openpty(master: *mut c_int, slave: *mut c_int, name: Any, modes: Any, size: Any) -> c_int =
         |real| opened_two(function!("openpty"), real(master, slave, name, modes, size), [master, slave], &[PTY]);
     fn forkpty(master: *mut c_int, name: Any, modes: Any, size: Any) -> c_int = |real| {
-        let pid = forked(function!("forkpty"), Moment::now(), real(master, name, modes, size));
+        let pid = forked(function!("forkpty"), Moment::now(), super::fork::counted(|| real(master, name, modes, size)));
         match succeeded(function!("forkpty"), pid >= 0) {
             true if pid == 0 => became_terminal(function!("forkpty"), -1),
             true => opened(function!("forkpty"), *master, &[PTY]),

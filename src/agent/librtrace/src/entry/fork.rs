@@ -1,7 +1,8 @@
 //! The calls that fork, as the parent sees them.
 //!
-//! Forks are counted since a child that is killed before it has a ledger leaves no other sign. The fork handlers cannot do
-//! this, since libc runs them for a fork that fails too.
+//! Forks are counted since a child that is killed before it has a ledger leaves no other sign. The
+//! fork handlers cannot do this, since libc runs them for a fork that fails too. Those that run no
+//! handlers are left out: their child makes no ledger until it needs one.
 
 use core::ffi::c_int;
 use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
@@ -19,7 +20,7 @@ use crate::lifecycle;
 use crate::store::live::children::Moment;
 
 /// The count comes before the call, since `daemon` never returns in the parent.
-fn counted(fork: impl FnOnce() -> c_int) -> c_int {
+pub(super) fn counted(fork: impl FnOnce() -> c_int) -> c_int {
     let Some(header) = lifecycle::ledger().map(|ledger| &ledger.header) else { return fork() };
     let parent = header.identity.id.get();
     header.status.forks.add(1);

@@ -16,12 +16,8 @@ use crate::base::sys;
 use crate::event::{by_id, report};
 use crate::image::current;
 use crate::image::types::{Event, function};
-use crate::lifecycle;
+use crate::lifecycle::counting;
 use crate::store::live::segments;
-
-fn counting() -> Option<&'static LedgerMemory> {
-    lifecycle::counting(Module::ShmSysv)
-}
 
 /// Reports a segment if this call created it.
 fn report_if_created(ledger: &LedgerMemory, id: c_int, key: c_int, size: usize, flags: c_int) {
@@ -66,7 +62,7 @@ fn release_if_gone(ledger: &LedgerMemory, function: Function, id: c_int, known: 
 wrap! {
     fn shmget(key: c_int, size: usize, flags: c_int) -> c_int = |real| {
         let id = real(key, size, flags);
-        match counting() {
+        match counting(Module::ShmSysv) {
             Some(ledger) if id >= 0 => report_if_created(ledger, id, key, size, flags),
             Some(_) => report::fail(Resource::SEGMENT, function!("shmget"), size as u64, errno()),
             None => {}
@@ -76,7 +72,7 @@ wrap! {
 
     fn shmctl(id: c_int, command: c_int, status: *mut c_void) -> c_int = |real| {
         let result = real(id, command, status);
-        match counting().filter(|_| command == libc::IPC_RMID) {
+        match counting(Module::ShmSysv).filter(|_| command == libc::IPC_RMID) {
             Some(ledger) if result == 0 => release_if_gone(ledger, function!("shmctl"), id, false),
             Some(_) => report::fail(Resource::SEGMENT, function!("shmctl"), 0, errno()),
             None => {}
@@ -86,7 +82,7 @@ wrap! {
 
     fn shmat(id: c_int, hint: *const c_void, flags: c_int) -> *mut c_void, fails MinusOne = |real| {
         let (function, address) = (function!("shmat"), real(id, hint, flags));
-        match counting() {
+        match counting(Module::ShmSysv) {
             Some(_) if address as isize == -1 => report::fail(Resource::ATTACHMENT, function, 0, errno()),
             Some(_) => {
                 let (size, creator) = sys::segment_status(id).map_or((0, 0), |status| (status.shm_segsz, status.shm_cpid));
@@ -101,7 +97,7 @@ wrap! {
     // Detaching what is attached cannot fail, so that is reported first.
     fn shmdt(address: *const c_void) -> c_int = |real| {
         let function = function!("shmdt");
-        let Some(ledger) = counting() else { return real(address) };
+        let Some(ledger) = counting(Module::ShmSysv) else { return real(address) };
         let attachment = by_id::release(Resource::ATTACHMENT, function, address as u64, &[]);
         let result = real(address);
         match attachment {

@@ -2,8 +2,8 @@
 
 use core::mem::offset_of;
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use ledger::private::samples::{self, SHARDS};
 use resource::Resource;
@@ -13,6 +13,15 @@ use crate::base::lock::{Guard, Lock};
 use crate::image::types::Site;
 
 const FIRST_BUCKETS: usize = 8;
+
+/// How many shards are moving their nodes to more buckets.
+static GROWING: AtomicUsize = AtomicUsize::new(0);
+
+/// In a forked child, whether a table may have lost ids, which is told once.
+pub fn was_growing_at_fork() -> bool {
+    // A store would cost every fork a page fault.
+    GROWING.load(Relaxed) != 0 && GROWING.swap(0, Relaxed) != 0
+}
 
 /// What is known of one id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -183,6 +192,7 @@ impl Shard {
     #[cold]
     fn grow(&mut self, count: usize) {
         let Some(larger) = arena::many::<Link>(count) else { return };
+        GROWING.fetch_add(1, AcqRel);
         for chain in self.buckets.get() {
             while let Some(node) = pop(chain) {
                 if let Some(chain) = bucket(larger, node.id) {
@@ -191,6 +201,8 @@ impl Shard {
             }
         }
         self.buckets.set(larger);
+        // It is zero in the child of a signal handler that forked here.
+        let _ = GROWING.fetch_update(AcqRel, Relaxed, |count| count.checked_sub(1));
     }
 
     fn recycle(&mut self, node: &mut Node) -> IdInfo {
@@ -319,5 +331,39 @@ mod tests {
             let expected = (id % 2 == 0).then(|| info(id));
             assert_eq!(table.remove(Resource::MEMORY, id * 16), Ok(expected));
         }
+    }
+
+    #[test]
+    fn a_forked_child_has_every_id_or_is_told() {
+        let table: &Table = Box::leak(Box::new(Table::new()));
+        let added = AtomicUsize::new(0);
+        let is_right_in_child = || {
+            table.after_fork();
+            let has = |id| table.update(Resource::MEMORY, id as u64 * 16, |_| {}) != Ok(None);
+            was_growing_at_fork() || (0..added.load(Acquire)).all(has)
+        };
+        std::thread::scope(|scope| {
+            let adder = scope.spawn(|| {
+                for id in 0..300_000 {
+                    table.insert(Resource::MEMORY, id * 16, IdInfo::default()).unwrap();
+                    added.fetch_add(1, AcqRel);
+                }
+            });
+            let mut children = Vec::new();
+            while !adder.is_finished() && children.len() < 200 {
+                // SAFETY: the child calls nothing that another thread could have locked.
+                match unsafe { libc::fork() } {
+                    // SAFETY: it ends the child and runs nothing else.
+                    0 => unsafe { libc::_exit(i32::from(!is_right_in_child())) },
+                    child => children.push(child),
+                }
+            }
+            for child in children {
+                let mut status = -1;
+                // SAFETY: `status` is an int.
+                unsafe { libc::waitpid(child, &mut status, 0) };
+                assert_eq!(status, 0);
+            }
+        });
     }
 }

@@ -88,11 +88,7 @@ fn export(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
     written(match usize::from(variant % 8) {
         at @ ..4 => Some(folded::write(
             out,
-            &Flame::new(
-                &analysis::SiteNames::new(catalog, &Naming::default()),
-                &sites,
-                Measure::ALL[at],
-            ),
+            &Flame::new(&analysis::SiteNames::new(catalog, &NAMING), &sites, Measure::ALL[at]),
         )),
         4 => Some(pprof::write(out, trace, &sites)),
         5 => Some(csv::write(out, catalog, &report.sites, &NAMING)),
@@ -102,7 +98,7 @@ fn export(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
 }
 
 fn plot(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
-    let (mut sheet, progress, naming) = (Sheet::new(Sheet::SIZE), &mut |_| {}, Naming::default());
+    let (mut sheet, progress) = (Sheet::new(Sheet::SIZE), &mut |_| {});
     let source = source(trace, filter, progress);
     let slice = source.slice(40);
     match usize::from(variant % 6) {
@@ -110,7 +106,7 @@ fn plot(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
             let split = [Split::Site, Split::Context, Split::Process][at];
             chart::totals(
                 &mut sheet,
-                &source.timeline(slice, Some((split, &naming)))?.figures,
+                &source.timeline(slice, Some((split, &NAMING)))?.figures,
                 true,
             );
         }
@@ -120,7 +116,7 @@ fn plot(trace: &Trace, filter: &Filter, variant: u8) -> Result<(), Error> {
             chart::histogram(&mut sheet, sizes, variant >= 128);
         }),
         _ => {
-            let plot = source.flame(Measure::Live, &Naming::default())?;
+            let plot = source.flame(Measure::Live, &NAMING)?;
             let title = chart::caption(trace.catalog(), &plot.report);
             (plot.figures.total > 0).then(|| chart::flame(&mut sheet, &plot.figures, &title));
         }

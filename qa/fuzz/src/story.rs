@@ -1,5 +1,6 @@
 //! Well-formed traces of senseless things.
 
+use ledger::layout::FrameKind;
 use resource::{Amount, Arg, Counts, Function, Gaps, Modules, Resource, Rule, Shape};
 use trace::*;
 
@@ -72,7 +73,8 @@ impl Story<'_> {
             writer.note(self.image, self.time, &Note::Load(Load { library, start, end, bias }));
             library
         });
-        let frame = writer.frame(Frame::native(library, script.number()));
+        let kind = script.pick(&[FrameKind::Native, FrameKind::Python, FrameKind::Jit]);
+        let frame = writer.frame(Frame { kind, library, address: script.number() });
         let names = (0..script.byte() % 3).map(|_| Location {
             function: script.text().into(),
             file: script.text().into(),
@@ -84,7 +86,7 @@ impl Story<'_> {
 
     fn note(&mut self) {
         let script = &mut self.script;
-        let note = match script.byte() % 9 {
+        let note = match script.byte() % 12 {
             0 => Note::Resource(Custom {
                 resource: resource(script),
                 name: script.text().into(),
@@ -105,6 +107,9 @@ impl Story<'_> {
                 length: script.number(),
                 verdict: script.pick(&[Verdict::Reachable, Verdict::Direct, Verdict::Indirect]),
             }]),
+            8 => Note::Unload(script.number()),
+            9 => Note::Links(vec![Link { from: script.number(), to: script.number() }]),
+            10 => Note::Suppressions(script.text().into()),
             _ => Note::Scan(Scan {
                 obstacle: script.pick(&[None, Some(Obstacle::Threads)]),
                 nanoseconds: script.number(),

@@ -201,7 +201,8 @@ thread_local!(static READERS: Cell<Option<Readers>> = const { Cell::new(None) })
 fn run(bytes: &[u8]) {
     let mut readers = READERS.take().unwrap_or_else(Readers::new);
     readers.follow(Script(bytes));
-    if readers.served < INPUTS_PER_RECORDING {
+    // An input that is replayed alone has its trace checked too.
+    if readers.served < INPUTS_PER_RECORDING && std::env::var_os("FUZZ_CORPUS").is_some() {
         READERS.set(Some(readers))
     } else {
         readers.finish()

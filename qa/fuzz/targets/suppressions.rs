@@ -22,15 +22,14 @@ fn read(bytes: &[u8]) {
     let mut pieces = pieces(bytes);
     let Ok(mut suppressions) = Suppression::parse("s", pieces.next().unwrap()) else { return };
     let trace = leak::trace(std::array::from_fn(|_| pieces.next().unwrap_or_default().into()));
-    let uncovered = |suppressions: &[Suppression]| {
+    let check = |suppressions: &[Suppression]| {
         let rules = Rules { suppressions: suppressions.into(), ..Rules::default() };
-        commands::check(&trace, &rules).unwrap().suppressions
+        commands::check(&trace, &rules).unwrap()
     };
     // What `--print-suppressions` gives must be read back, and leave nothing uncovered.
-    let printed = uncovered(&suppressions);
+    let printed = check(&suppressions).suppressions;
     suppressions.extend(Suppression::parse("printed", &printed).unwrap());
-    let left = Suppression::parse("left", &uncovered(&suppressions)).unwrap();
-    assert!(left.is_empty(), "{} does not cover its leak", printed.escape_ascii());
+    assert!(check(&suppressions).blamed == 0, "{} does not cover its leak", printed.escape_ascii());
 }
 
 libfuzzer_sys::fuzz_target!(init: fuzz::sow(seeds()), |bytes: &[u8]| read(bytes));

@@ -92,7 +92,7 @@ impl Largest {
                 candidates.push(Candidate {
                     program: exported.program.clone(),
                     hash: entry.hash,
-                    line: label.split(", in ").next().unwrap_or(label).to_owned(),
+                    line: naming::without_callee(label).to_owned(),
                     uid: entry.uid,
                     held: if resource == Resource::MEMORY { live.bytes } else { live.count },
                 });

@@ -120,7 +120,7 @@ fn run(options: Options) -> anyhow::Result<()> {
     if let Err(error) = logger::redirect(&options.log) {
         log::warn!("cannot log to {}: {error}", options.log.display());
     }
-    ledgers::raise_descriptor_limit();
+    processes::raise_descriptor_limit();
 
     let directory = options.directory.unwrap_or_else(ledgers::directory_from_env);
     let version = env!("CARGO_PKG_VERSION");

@@ -111,6 +111,18 @@ fn a_letter_stands_for_one_flag_in_every_command() {
 }
 
 #[test]
+fn each_help_lists_the_default_modules() {
+    let names = Vec::from_iter(resource::Modules::DEFAULT.iter().map(resource::Module::name));
+    let helps = helps(&Scratch::new(), &[]);
+    let flags = Vec::from_iter(helps.iter().filter_map(|help| help.split_once("--modules <")));
+    assert!(flags.len() >= 6, "{helps:?}");
+    for (_, text) in flags {
+        let (_, default) = text.split_once("[default:").unwrap();
+        assert_eq!(default.split(']').next().unwrap().trim(), names.join(","));
+    }
+}
+
+#[test]
 fn flags_that_do_not_go_together_are_a_usage_error() {
     let scratch = Scratch::new();
     for line in [

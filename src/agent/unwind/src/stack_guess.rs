@@ -12,10 +12,10 @@
 use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use crate::arch::Registers;
+use crate::stack_cache::FACTOR;
 
 const GUESSES: usize = 4096;
 const ROWS: usize = 4096;
-const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 /// Set in a guess that was right the last time. It then outlives one miss.
 const WAS_RIGHT: u16 = 1 << 15;
 /// In place of a copy: a search has found the stack once. Most that come only once get no copy.

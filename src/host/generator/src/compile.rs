@@ -78,7 +78,7 @@ impl Compiler<'_> {
         let name = source.strip_prefix(MARK.as_bytes())?.split(|&byte| byte == b' ').next()?;
         let name = str::from_utf8(name).ok()?;
         crate::description::check_module_name(name).ok()?;
-        Some(self.compile(&source, &format!("librtrace-{name}.so"), origin, directory))
+        Some(self.compile(&source, &crate::description::library_name(name), origin, directory))
     }
 
     fn compile(

@@ -141,10 +141,14 @@ impl Action {
     }
 }
 
+pub(crate) fn library_name(module: &str) -> String {
+    format!("librtrace-{module}.so")
+}
+
 impl Description {
     /// The file name of its library.
     pub fn library_name(&self) -> String {
-        format!("librtrace-{}.so", self.name)
+        library_name(&self.name)
     }
 
     pub fn set_name(&mut self, name: &str) -> Result<(), String> {

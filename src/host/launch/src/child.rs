@@ -88,7 +88,7 @@ pub struct StartError {
 impl StartError {
     fn new(command: &Command, cause: io::Error) -> Self {
         let program = command.get_program();
-        let exists = crate::inspect::search_path(program).is_some_and(|path| path.is_file());
+        let exists = crate::inspect::search_path(program).is_some();
         Self { program: program.display().to_string(), exists, cause }
     }
 

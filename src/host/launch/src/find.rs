@@ -1,5 +1,7 @@
 //! Finding the ledger of a running process.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ledgers::{Ledger, Watcher};
@@ -71,11 +73,18 @@ pub fn is_agent(mapping: &Mapping) -> bool {
     name.strip_prefix(b"memfd:").unwrap_or(name) == AGENT.as_bytes()
 }
 
+/// The agent's path in a process's `LD_PRELOAD`.
+pub fn preloaded_agent(pid: HostPid) -> Option<PathBuf> {
+    let list = pid.variable("LD_PRELOAD")?;
+    let mut paths = list.as_bytes().split(|byte| b" :".contains(byte));
+    paths
+        .find(|path| base_name(path) == AGENT.as_bytes())
+        .map(|path| OsStr::from_bytes(path).into())
+}
+
 /// Whether a process was started with the agent, as far as its environment still tells.
 pub fn is_preloaded(pid: HostPid) -> bool {
-    let list = pid.variable("LD_PRELOAD").unwrap_or_default();
-    let mut paths = list.as_encoded_bytes().split(|byte| b" :".contains(byte));
-    paths.any(|path| base_name(path) == AGENT.as_bytes())
+    preloaded_agent(pid).is_some()
         && pid
             .maps()
             .unwrap_or_default()

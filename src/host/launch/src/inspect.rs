@@ -59,7 +59,7 @@ impl Obstacle {
 /// The file that `execvp` would run for `command`. Unlike a shell it expands no `~` in `PATH`.
 pub(crate) fn search_path(command: &OsStr) -> Option<PathBuf> {
     if command.as_bytes().contains(&b'/') {
-        return Some(command.into());
+        return Some(PathBuf::from(command)).filter(|path| path.is_file());
     }
     let search = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
     let mut candidates = std::env::split_paths(&search).map(|dir| dir.join(command));
@@ -68,7 +68,7 @@ pub(crate) fn search_path(command: &OsStr) -> Option<PathBuf> {
 
 /// What keeps the agent out of `command`, and the file at fault: for a script, its interpreter.
 pub fn obstacle(command: &OsStr) -> Option<(PathBuf, Obstacle)> {
-    let mut path = search_path(command).filter(|path| path.is_file())?;
+    let mut path = search_path(command)?;
     for _ in 0..MAX_INTERPRETERS {
         let Some(next) = interpreter(&path).filter(|path| path.is_file()) else { break };
         path = next;

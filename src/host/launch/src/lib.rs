@@ -14,7 +14,7 @@ mod warning;
 
 pub use census::{Absence, Missing};
 pub use child::{Child, Ending, StartError, exec};
-pub use find::{NotFound, find, has_lock, is_agent, is_ledger, is_preloaded};
+pub use find::{NotFound, find, has_lock, is_agent, is_ledger, is_preloaded, preloaded_agent};
 pub use inspect::{Obstacle, obstacle};
 pub use killed::{Killed, age};
 pub use libraries::{

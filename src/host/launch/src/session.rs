@@ -94,7 +94,7 @@ impl Session {
         watcher.update();
         let misses_before = watcher.misses();
         let child = Child::start(command.env(env::SESSION, id.to_string()))?;
-        ledgers::raise_descriptor_limit();
+        processes::raise_descriptor_limit();
         let name = text::base_name(command.get_program().as_bytes());
         let census = Census::new(NamespacePid::new(child.pid()), name, ancestors());
         Ok(Self {

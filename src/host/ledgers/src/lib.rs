@@ -38,4 +38,4 @@ pub use rings::{
 };
 pub use sites::{Example, Site};
 pub use snapshot::{CustomResource, FullTable, HeapTables, Image, PythonLimit, Row, Snapshot};
-pub use watcher::{Misses, Watcher, raise_descriptor_limit};
+pub use watcher::{Misses, Watcher};

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use processes::{FileHandle, Flocks, HostPid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 
 use crate::containers::{Containers, Found, is_on_tmpfs, private_directory};
 use crate::directory::{is_byte_locked, lock_byte, names, open_as_reader};
@@ -33,13 +33,6 @@ const POLL: Duration = Duration::from_millis(250);
 const CLOSING: Duration = Duration::from_millis(100);
 /// Descriptors that are left to the rest of the reader.
 const SPARE_DESCRIPTORS: u64 = 256;
-
-/// Lets watchers keep as many ledgers open as they may, which makes reading faster. A command that
-/// is started later would inherit the limit.
-pub fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
 
 /// Signs that a watcher has not seen every ledger. They may be those of any process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -135,6 +128,15 @@ impl Watcher {
     /// Why the directory cannot be read, if it cannot.
     pub fn problem(&self) -> Option<&io::Error> {
         self.directory.as_ref().err()
+    }
+
+    /// The same, for a command that cannot do without the directory.
+    pub fn check(&self) -> io::Result<()> {
+        let Some(problem) = self.problem() else { return Ok(()) };
+        let path = self.path.display();
+        let message =
+            format!("cannot read the directory of the ledgers (RTRACE_DIR), {path}: {problem}");
+        Err(io::Error::new(problem.kind(), message))
     }
 
     /// A descriptor that is readable when there is something to update. It can change.

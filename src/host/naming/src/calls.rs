@@ -10,6 +10,7 @@ use crate::choice::{Judged, choose};
 use crate::managed;
 use crate::origin::Origin;
 use crate::role::Role;
+use crate::width::BEFORE_CALLEE;
 
 /// With fewer callers of the user's line in view, the frames inside it give way.
 const MIN_CALLERS: usize = 3;
@@ -119,7 +120,7 @@ impl<'a> Calls<'a> {
 
     /// Its name for people, such as `load_rows db.cpp:17, in vector::push_back`.
     pub fn name(&self) -> Option<String> {
-        let callee = self.callee().map(|call| format!(", in {}", call.short_function()));
+        let callee = self.callee().map(|call| format!("{BEFORE_CALLEE}{}", call.short_function()));
         Some(self.line()?.label() + &callee.unwrap_or_default())
     }
 

@@ -17,6 +17,7 @@ pub mod width;
 pub use calls::{Calls, Excerpt};
 pub use group::{GroupKey, Grouping};
 pub use rules::{Evidence, Marks, Naming};
+pub use width::without_callee;
 
 #[cfg(test)]
 mod tests;

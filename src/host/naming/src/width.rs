@@ -1,5 +1,13 @@
 //! Fitting a site's name into a column.
 
+/// What stands between the line of a name and the library function that it called.
+pub(crate) const BEFORE_CALLEE: &str = ", in ";
+
+/// A name from [`crate::Calls::name`], up to its line.
+pub fn without_callee(name: &str) -> &str {
+    name.split_once(BEFORE_CALLEE).map_or(name, |(line, _)| line)
+}
+
 /// A name from [`crate::Calls::name`] with as few of its function's outer scopes left out as make it
 /// fit. The function keeps its class, so the result may still be too wide.
 pub fn abbreviate(name: &str, width: usize) -> &str {
@@ -14,12 +22,12 @@ pub fn abbreviate(name: &str, width: usize) -> &str {
 /// As [`abbreviate`], where nothing can stand out. The file and the line are the last to go.
 pub fn cut(name: &str, width: usize) -> String {
     let fits = |text: &str| text.chars().count() <= width;
-    let line = abbreviate(name.split(", in ").next().unwrap_or(name), width);
+    let line = abbreviate(without_callee(name), width);
     match abbreviate(name, width) {
         name if fits(name) => name.into(),
         name if name
-            .rfind(", in ")
-            .is_some_and(|end| fits(&format!("{}, in x…", &name[..end]))) =>
+            .rfind(BEFORE_CALLEE)
+            .is_some_and(|end| fits(&format!("{}{BEFORE_CALLEE}x…", &name[..end]))) =>
         {
             name.chars().take(width - 1).chain(['…']).collect()
         }

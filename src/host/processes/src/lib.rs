@@ -30,7 +30,7 @@ mod watches;
 pub use cgroup::CgroupLimit;
 pub use children::{ChildCounter, Children};
 pub use identity::Namespace;
-pub use limits::{HostLimits, Limits};
+pub use limits::{HostLimits, Limits, raise_descriptor_limit};
 pub use locks::Flocks;
 pub use mapped_file::{FileHandle, FileVersion, Inode, MappedFile, OwnDescriptors};
 pub use maps::{Mapping, without_deleted};

@@ -1,4 +1,6 @@
-//! How many threads, children and inotify watches the kernel allows a process.
+//! How many threads, children, inotify watches and descriptors the kernel allows a process.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::system::setting;
 use crate::{CgroupLimit, HostPid, Status};
@@ -7,6 +9,13 @@ const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_SYS_RESOURCE: u64 = 1 << 24;
 /// A thread's stack and its guard, which stay until it is joined.
 const MAPPINGS_PER_THREAD: u64 = 2;
+
+/// Lets the caller keep as many descriptors open as it may. A command that is started later would
+/// inherit the limit.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
 
 /// The least limit on each. All but that on mappings are shared with other processes, so a process
 /// can be refused sooner.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use launch::{AGENT, NotFound, Obstacle};
+use launch::{NotFound, Obstacle};
 use ledgers::{FullTable, Snapshot, Watcher};
 use processes::{HostPid, Mapping};
 use resource::{Gap, Gaps, Level, env};
@@ -99,9 +99,7 @@ fn why_no_agent(process: HostPid) -> Finding {
             format!("{change}; {FROM_OUTSIDE}"),
         );
     }
-    let preloads = process.variable("LD_PRELOAD").unwrap_or_default();
-    let mut preloads = preloads.as_bytes().split(|byte| b" :".contains(byte)).map(as_path);
-    if let Some(agent) = preloads.find(|path| path.ends_with(AGENT)) {
+    if let Some(agent) = &launch::preloaded_agent(process) {
         let (cause, remedy) = match process.reach(agent).exists() {
             false => ("does not exist in its file system", "correct the path, or mount it there"),
             true => (

@@ -103,14 +103,9 @@ pub fn follow(
     if matches!(subject, Subject::Everything) {
         watcher = watcher.with_containers();
     }
-    if let Some(problem) = watcher.problem() {
-        anyhow::bail!(
-            "cannot read the directory of the ledgers, {}: {problem}",
-            directory.display()
-        );
-    }
+    watcher.check()?;
     let mut running = Running::start(subject, &mut watcher, &directory)?;
-    ledgers::raise_descriptor_limit();
+    processes::raise_descriptor_limit();
 
     let (mut journal, mut included) = (Journal::new(), HashMap::new());
     let (mut due, mut is_interrupted) = (Instant::now(), false);

@@ -7,7 +7,6 @@ use std::time::Duration;
 use processes::HostPid;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::event::{Event, Request, Ring, processors};
@@ -138,8 +137,7 @@ impl Sampler {
 
     /// The threads are listed once: a later one inherits its events, and would count twice.
     fn attach_process(&mut self, pid: HostPid) -> Result<(), Error> {
-        let max = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: max, maximum: max });
+        processes::raise_descriptor_limit();
         let mut outcome = Err(Error::NoProcess(pid));
         for tid in pid.threads() {
             match self.attach(tid.get().cast_signed()) {

@@ -162,12 +162,7 @@ impl StatReport {
         // This applies the bounds to those that nobody has come across yet.
         let mut watcher = Watcher::new(&directory);
         watcher.update();
-        if let Some(problem) = watcher.problem() {
-            anyhow::bail!(
-                "cannot read the directory of the ledgers, {}: {problem}",
-                directory.display()
-            );
-        }
+        watcher.check()?;
         drop(watcher);
         let Some(pid) = pid else {
             return Ok(Self::of_killed(&Killed::all(&directory, |_| true), wanted));

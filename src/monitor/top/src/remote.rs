@@ -57,7 +57,12 @@ fn label(instance: &pcp::Instance) -> &str {
 
 /// That without the library call.
 fn line_of(instance: &pcp::Instance) -> &str {
-    label(instance).split(", in ").next().unwrap_or_default()
+    naming::without_callee(label(instance))
+}
+
+/// A text of the PMDA's, which has escaped it. Nothing that another sends may reach the terminal either.
+fn shown(text: &str) -> String {
+    Vec::from_iter(text.split('\\').map(|part| escape(part.as_bytes()))).join("\\")
 }
 
 /// The calls of a stack, from near the one that it is named after.
@@ -95,7 +100,7 @@ impl Reading {
 
     fn text(&self, metric: &str, id: i32) -> String {
         match self.get(metric, id) {
-            Some(Value::Text(text)) => escape(text.as_bytes()),
+            Some(Value::Text(text)) => shown(text),
             _ => String::new(),
         }
     }
@@ -163,7 +168,7 @@ impl Reading {
             shape: Shape { sized: self.get(&leaf("alloc.bytes"), id).is_some(), ..Shape::FULL },
             figures,
             stacks: 1,
-            name: escape(label(instance).as_bytes()),
+            name: shown(label(instance)),
             example: format!("{kind} {example}"),
             stack: from_line(&stack, line_of(instance)),
         }
@@ -266,5 +271,16 @@ impl Source for Remote {
         }
         sites.sort_by(|a, b| a.figures.by_interest(&b.figures));
         sites
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_is_escaped_once() {
+        assert_eq!(shown(r"a\\b\xff"), r"a\\b\xff");
+        assert_eq!(shown("\x1b[2J"), r"\x1b[2J");
     }
 }

@@ -115,9 +115,7 @@ impl Source for Local {
             self.heaps.end(&ended);
             self.trackers.remove(&ended.serial());
         }
-        if let Some(problem) = self.watcher.problem() {
-            anyhow::bail!("cannot read the directory of the ledgers (RTRACE_DIR): {problem}");
-        }
+        self.watcher.check()?;
         self.watcher.identify();
         self.symbolizer.trim();
         for ledger in self.watcher.live_mut() {

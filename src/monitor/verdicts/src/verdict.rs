@@ -174,7 +174,7 @@ impl Verdict {
                 || self.may_be_arenas() && theirs == Some(Resource::PYTHON);
         }
         // The line is the same, and the library function after the comma need not be.
-        let line = |it: &Self| Some(it.place.as_ref()?.name.split(", in ").next()?.to_owned());
+        let line = |it: &Self| Some(naming::without_callee(&it.place.as_ref()?.name).to_owned());
         let is_block = |resource| matches!(resource, Some(Resource::MEMORY | Resource::PYTHON));
         let is_part = match own {
             // A list of small objects grows with them, and a large array has a small object for its head.

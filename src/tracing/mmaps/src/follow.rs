@@ -1,11 +1,8 @@
 //! The loops that answer each stop of the traced threads.
 
-use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::ExitStatus;
 
 use processes::ptrace::{self, Stop, SyscallStop, Tracee};
-use trace::End;
 
 use crate::arch;
 use crate::tree::Tree;
@@ -29,7 +26,7 @@ pub fn follow(command: Tracee, filtered: bool, tree: &mut Tree) -> bool {
 fn answer(tracee: Tracee, stop: Stop, is_command: bool, filtered: bool, tree: &mut Tree) {
     let tid = tracee.0;
     match stop {
-        Stop::Gone(status) => tree.gone(tid, end_of(status)),
+        Stop::Gone(status) => tree.gone(tid, status.into()),
         Stop::Syscall => match tracee.syscall_stop() {
             Some(SyscallStop::Entry(entry)) => {
                 arch::fix_up(tracee, &entry);
@@ -58,13 +55,6 @@ fn answer(tracee: Tracee, stop: Stop, is_command: bool, filtered: bool, tree: &m
         Stop::Ready | Stop::Suspended | Stop::Signal(_) => {}
     }
     tracee.resume(stop, !filtered || tree.is_in_call(tid));
-}
-
-fn end_of(status: ExitStatus) -> End {
-    match status.signal() {
-        Some(signal) => End::Signal(signal as u8),
-        None => status.code().map_or(End::Unknown, |code| End::Exit(code as u8)),
-    }
 }
 
 /// Lets every call through, until no traced thread is left.

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use launch::{Child, Ending, Prepared, Session, Signals};
@@ -115,7 +114,7 @@ impl Recording {
                 self.follow(Subject::Process(pid, signals), or, show)?
             }
         };
-        Ok(Outcome { ending, ..self.finish(ending.as_ref().map_or(End::Unknown, end_of)) })
+        Ok(Outcome { ending, ..self.finish(ending.map_or(End::Unknown, |it| it.0.into())) })
     }
 
     /// The launcher's session must see every ledger that ends, so its loop calls the rounds.
@@ -140,7 +139,7 @@ impl Recording {
                 recorder.note_missing(missing);
             }
         }
-        let mut outcome = recorder.finish(session.watcher(), end_of(&ending));
+        let mut outcome = recorder.finish(session.watcher(), ending.0.into());
         outcome.warnings.extend(warnings.into_iter().map(Warning::Launch));
         Ok(Outcome { ending: Some(ending), ..outcome })
     }
@@ -196,12 +195,4 @@ impl Recording {
 enum Subject<'a> {
     Child(&'a mut Child),
     Process(HostPid, &'a Signals),
-}
-
-/// How a command's end is noted in its trace.
-fn end_of(ending: &Ending) -> End {
-    match (ending.0.code(), ending.0.signal()) {
-        (Some(status), _) => End::Exit(status as u8),
-        (None, signal) => End::Signal(signal.unwrap_or(0) as u8),
-    }
 }

@@ -29,7 +29,10 @@ pub fn reachability(
         _ => Obstacle::Gone,
     })?;
     let stack = process.threads.first().map_or(0, |thread| thread.registers.stack_pointer);
-    memory.word(stack).ok_or(Obstacle::Denied)?;
+    memory.word(stack).ok_or_else(|| match target.maps() {
+        Ok(maps) if !maps.is_empty() => Obstacle::Denied,
+        _ => Obstacle::Gone,
+    })?;
     // A mapping that holds heap blocks is an allocator's arena, and would keep all of them alive.
     process.mappings.retain(|mapping| !heap.has_own_block_in(mapping));
     let objects = objects::all(&memory, &process.landmarks);

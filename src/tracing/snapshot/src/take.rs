@@ -142,7 +142,11 @@ impl Snapshot {
             }
         };
         processes.sort_by_key(|process| process.image.began);
-        (!processes.is_empty()).then_some(Self { header, processes }).ok_or(Error::NotKilled)
+        match (processes.is_empty(), subject) {
+            (false, _) => Ok(Self { header, processes }),
+            (true, &Subject::Process(pid)) => Err(NotFound::Gone(pid).into()),
+            (true, _) => Err(Error::NotKilled),
+        }
     }
 
     /// Names the frames, and tells whether that was done within `timeout`.

@@ -1,5 +1,8 @@
 //! What happens to a process image, other than events.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use std::ops::Range;
 
 use resource::{Amount, Function, Gaps, MAX_CONTEXTS, Modules, Resource, Rule, Shape};
@@ -80,6 +83,15 @@ pub enum End {
     Exec,
     /// It ran on, untraced.
     Detach,
+}
+
+impl From<ExitStatus> for End {
+    fn from(status: ExitStatus) -> Self {
+        match status.signal() {
+            Some(signal) => Self::Signal(signal as u8),
+            None => status.code().map_or(Self::Unknown, |code| Self::Exit(code as u8)),
+        }
+    }
 }
 
 /// Something that happens to an image. A declaration may follow the events that need it.

@@ -115,8 +115,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         span: times[0].abs_diff(times[times.len() - 1]),
     };
     if let Some(page) = page {
-        let by_stack = Diff::new(&named, repeats, Grouping::Stack, args.by);
-        let comparison = Comparison::new(&by_stack, &Vec::from_iter(named.iter().map(|it| it.0)));
+        let by_stack = (grouping != Grouping::Stack)
+            .then(|| Diff::new(&named, repeats, Grouping::Stack, args.by));
+        let comparison = Comparison::new(
+            by_stack.as_ref().unwrap_or(&diff),
+            &Vec::from_iter(named.iter().map(|it| it.0)),
+        );
         page.write(|out| render::html::write_comparison(out, &view, &comparison, &warnings))?;
     }
     let written = out.write(|out| match args.json {

@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     )?;
     let listener = Listener::bind(args.listen.clone(), args.mode.unwrap_or(0o600))
         .with_context(|| format!("cannot listen on {}", args.listen))?;
-    ledgers::raise_descriptor_limit();
+    processes::raise_descriptor_limit();
     let directory = ledgers::directory_from_env();
     let watcher = Watcher::new(&directory).with_containers();
     if let Some(problem) = watcher.problem() {

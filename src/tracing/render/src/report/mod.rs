@@ -192,7 +192,8 @@ impl<'a> View<'a> {
                 width::abbreviate(name, room - if is_crowded { 0 } else { by.len().min(room) })
             )?;
         }
-        let comma = if name.is_some_and(|name| name.contains(", in ")) { "," } else { "" };
+        let comma =
+            if name.is_some_and(|name| naming::without_callee(&name) != name) { "," } else { "" };
         match pooled.images.len() as u64 {
             2.. => write!(out, "{comma} in {}", counted(pooled.images.len() as u64, "process"))?,
             _ if self.report.images.len() > 1 => write!(out, "{comma} in {}", image.title())?,

@@ -4,6 +4,14 @@
 #include "../check.h"
 
 #ifdef USER
+#ifdef PACKED
+/* A reference that is not aligned, and comes before the others. */
+struct __attribute__((packed)) {
+    char kind;
+    void (*give)(void *);
+} packed = {1, pool_give};
+#endif
+
 int main(void) {
     void *blocks[4];
     for (int i = 0; i < 4; i++)
@@ -12,6 +20,9 @@ int main(void) {
     return 0;
 }
 #else
+#ifdef MOVED
+__asm__(".text\n.fill 32, 1, 0x90");
+#endif
 int pool_take(void **block, int size) { return size && (*block = malloc(size)) ? 0 : -1; }
 void pool_give(void *block) { free(block); }
 #endif

@@ -1,4 +1,5 @@
-/* Loads a plugin, calls its `main` and unloads it again, three times. */
+/* Loads a plugin, calls its `main` and unloads it again, three times. After the first, it renames
+ * any second argument to the third. */
 #include <dlfcn.h>
 
 #include "../check.h"
@@ -9,5 +10,6 @@ int main(int argc, char **argv) {
         CHECK(plugin);
         int (*run)(void) = dlsym(plugin, "main");
         CHECK(run && run() == 0 && dlclose(plugin) == 0);
+        CHECK(round > 0 || argc < 4 || rename(argv[2], argv[3]) == 0);
     }
 }

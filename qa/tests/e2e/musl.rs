@@ -91,3 +91,15 @@ fn a_function_that_musl_lacks_is_not_found() {
         "0\n"
     );
 }
+
+#[test]
+#[ignore = "needs musl"]
+fn a_module_wraps_a_linked_library() {
+    let scratch = Scratch::new();
+    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+    let _ = program(&scratch, "modules/pool.c", &["-shared", "-fPIC"]);
+    std::fs::rename(scratch.path("app"), scratch.path("libpool.so")).unwrap();
+    let user = program(&scratch, "modules/pool.c", &["-DUSER", "./libpool.so"]);
+    let stat = scratch.report(&["stat", "-e", "pool"], Some(&user));
+    stat.complete().only().has("custom.block", &[("alloc.count", 3), ("live.count", 2)]);
+}

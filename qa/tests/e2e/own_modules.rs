@@ -108,6 +108,30 @@ fn sp_rtraces_configuration_builds_and_its_module_survives_reloading() {
 }
 
 #[test]
+fn a_library_that_is_rebuilt_between_loads_is_wrapped_again() {
+    let scratch = Scratch::new();
+    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+    let library = scratch.compile("modules/pool.c", "libpool.so", &[]);
+    let rebuilt = scratch.compile("modules/pool.c", "new.so", &["-DMOVED"]);
+    let plugin =
+        scratch.compile("modules/pool.c", "user.so", &["-DUSER", library.to_str().unwrap()]);
+    let host = scratch.program("modules/reload.c", &[]).args([plugin, rebuilt, library]);
+    let stat = scratch.report(&["stat", "-e", "pool"], Some(&host));
+    stat.complete().only().has("custom.block", &[("alloc.count", 9), ("live.count", 6)]);
+}
+
+#[test]
+fn a_reference_that_cannot_be_changed_holds_up_no_other() {
+    let scratch = Scratch::new();
+    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+    let library = scratch.compile("modules/pool.c", "libpool.so", &[]);
+    let flags = ["-DUSER", "-DPACKED", "-Wl,-z,now", library.to_str().unwrap()];
+    let user = scratch.program("modules/pool.c", &flags);
+    let stat = scratch.report(&["stat", "-e", "pool"], Some(&user));
+    stat.complete().only().has("custom.block", &[("alloc.count", 3), ("live.count", 2)]);
+}
+
+#[test]
 fn a_faulty_description_gets_its_line_and_keeps_the_old_library() {
     let scratch = Scratch::new();
     build_starter(&scratch, "m");

@@ -49,7 +49,8 @@ impl Patcher {
     }
 
     /// Changes the references that the loader has made in `object`. `choose` is given the address
-    /// that each holds and a way to get its symbol's name, and answers with any new address.
+    /// that each holds and a way to get its symbol's name, and answers with any new address. It
+    /// changes all that it can, even if it fails.
     ///
     /// # Safety
     /// Each new address must be of a function that behaves as the one that it replaces.
@@ -58,6 +59,7 @@ impl Patcher {
         object: Object<'a>,
         choose: impl Fn(usize, &dyn Fn() -> &'a [u8]) -> Option<usize>,
     ) -> Result<(), Refused> {
+        let mut result = Ok(());
         for relocation in object.relocations().filter(|entry| holds_address(entry.r_info as u32)) {
             let word = object.bias().wrapping_add(relocation.r_offset as usize);
             // SAFETY: the loader has written this word, and the index is one of the object's.
@@ -66,11 +68,11 @@ impl Patcher {
                 let bound = (word as *const usize).read_unaligned();
                 let name = || object.symbol_name((relocation.r_info >> 32) as usize);
                 if let Some(wrapper) = (bound != 0).then(|| choose(bound, &name)).flatten() {
-                    self.replace(word, bound, wrapper)?;
+                    result = result.and(self.replace(word, bound, wrapper));
                 }
             }
         }
-        Ok(())
+        result
     }
 
     /// Makes null again each weak reference in `object` whose address is `among` some, and `is_unwanted`.
@@ -83,6 +85,7 @@ impl Patcher {
         among: &Range<usize>,
         is_unwanted: impl Fn(usize) -> bool,
     ) -> Result<(), Refused> {
+        let mut result = Ok(());
         for relocation in object.relocations().filter(|entry| holds_address(entry.r_info as u32)) {
             let word = object.bias().wrapping_add(relocation.r_offset as usize);
             // SAFETY: the loader has written this word, and the index is one of the object's. Code
@@ -93,11 +96,11 @@ impl Patcher {
                     && object.is_weak((relocation.r_info >> 32) as usize)
                     && is_unwanted(bound)
                 {
-                    self.replace(word, bound, 0)?;
+                    result = result.and(self.replace(word, bound, 0));
                 }
             }
         }
-        Ok(())
+        result
     }
 
     /// Changes a word, unless another thread has just done so.

@@ -12,8 +12,8 @@ mod load;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use ledger::layout::is_own_library;
 pub use load::{LoaderLock, pass_on, when_loaded};
-use preload::object::Object;
 use preload::page;
 use preload::patch::Patcher;
 
@@ -72,13 +72,15 @@ impl Hook {
             return false;
         };
         let address = found.address();
-        // A library that is loaded again at its old place has its own address in the symbol again.
+        let extent = load::extent(found.symbol().addr());
+        // A library that is loaded again at its old place, rebuilt or not, has its own address in
+        // the symbol again. Any other is a module's wrapper.
         let is_known = self.symbol.swap(found.symbol().addr(), Relaxed) == found.symbol().addr();
-        if is_known && self.real() != 0 && address != self.real() {
+        let is_own = address == self.real() || (extent[0]..=extent[1]).contains(&address);
+        if is_known && self.real() != 0 && !is_own {
             return false;
         }
         self.real.store(address, Relaxed);
-        let extent = load::extent(found.symbol().addr());
         self.library.iter().zip(extent).for_each(|(end, address)| end.store(address, Relaxed));
         // SAFETY: `Hook::new` requires the wrapper to behave as the function, and the loader is locked.
         let changed = !found.is_indirect()
@@ -107,16 +109,11 @@ pub fn attach<'a>(loader: &'a LoaderLock, hooks: &[Hook]) {
         found.map(|hook| hook.wrapper.addr()).filter(|&wrapper| wrapper != bound)
     };
     // What rtrace's own libraries call is not the program's doing.
-    for object in loader.objects().filter(|&object| !is_rtrace(object)) {
-        // SAFETY: `Hook::new` requires each wrapper to behave as its function. A reference in a page
-        // of code is refused, and stays as it is.
+    for object in loader.objects().filter(|&object| !is_own_library(object.path().to_bytes())) {
+        // SAFETY: `Hook::new` requires each wrapper to behave as its function. A reference that is
+        // in a page of code, or not aligned, stays as it is.
         let _ = unsafe { patcher.point_references(object, choose) };
     }
-}
-
-fn is_rtrace(object: Object<'_>) -> bool {
-    let name = object.path().to_bytes().rsplit(|&byte| byte == b'/').next();
-    name.is_some_and(|name| name.starts_with(b"librtrace"))
 }
 
 /// Defines a table of hooks with their wrappers. In each, `$real` is the wrapped function.

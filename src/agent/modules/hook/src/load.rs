@@ -1,6 +1,6 @@
 //! Learning that libraries have been loaded, before their constructors run.
 //!
-//! The start-up code that the compiler links into every library calls `__gmon_start__` if anyone
+//! The start-up code that the compiler links into a library for glibc calls `__gmon_start__` if anyone
 //! defines it. By then the loader has relocated all that it is loading. A wrapper of `dlopen`
 //! would hear of a library only after its constructors, and would change whose search path is used.
 
@@ -24,7 +24,8 @@ impl LoaderLock {
 
 /// Calls `scan` if libraries have been loaded since it last answered true.
 pub fn when_loaded(mut scan: impl FnMut(&LoaderLock) -> bool) {
-    static SEEN: AtomicU64 = AtomicU64::new(0);
+    // musl counts no load until the first `dlopen`.
+    static SEEN: AtomicU64 = AtomicU64::new(u64::MAX);
     unsafe extern "C" fn visit(
         info: *mut libc::dl_phdr_info,
         _: usize,

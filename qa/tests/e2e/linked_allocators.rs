@@ -315,3 +315,20 @@ fn an_arena_that_is_freed_whole_is_a_gap() {
         }
     }
 }
+
+#[test]
+fn a_program_that_takes_the_address_of_malloc_still_uses_libcs() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("hazards/own_pages.c", &["-s", "-DHEAP"]));
+    stat.complete().only().has("memory", &[("live.count", 1)]);
+}
+
+#[test]
+fn the_imports_of_an_unreadable_program_show_its_allocator() {
+    qa::require!(rustix::process::geteuid().is_root(), "needs root, to be another user");
+    let scratch = Scratch::new();
+    let program = scratch.program("hazards/own_pages.c", &["-s"]);
+    scratch.shell("chmod 711 own_pages").succeed();
+    let stat = scratch.stat(&program.user(qa::NOBODY));
+    assert!(stat.named("own_pages")[0].gaps().contains(&"own-allocator"), "{stat}");
+}

@@ -103,6 +103,12 @@ impl Object<'static> {
         Self::own().is_some_and(|own| own.path().to_bytes().starts_with(mark))
     }
 
+    /// How many of the first objects stay loaded, as long as the program has loaded none or this
+    /// library is attached.
+    pub fn staying() -> usize {
+        if Self::is_own_attached() { Self::lasting().count() } else { usize::MAX }
+    }
+
     /// The objects up to libc and the loader. They were loaded with the program, and so stay. Once the
     /// program has run, nothing tells that of any later one.
     pub fn lasting() -> impl Iterator<Item = Self> {
@@ -153,6 +159,8 @@ impl<'a> Object<'a> {
         unsafe { Self::all() }.find_map(|object| object.define(name))
     }
 
+    /// # Safety
+    /// `first` must be null or the loader's, and each object that is given must stay loaded for `'a`.
     unsafe fn walk(first: *mut LinkMap) -> impl Iterator<Item = Self> {
         let mut last = None::<Self>;
         // An entry is read only when it is asked for, so a search touches none after its match.
@@ -265,7 +273,7 @@ impl<'a> Object<'a> {
     }
 
     /// Whether the object leaves a symbol of this name for another to define. Unlike
-    /// [`Self::refers_to`], this reads no more than the loader has.
+    /// [`Self::refers_to`], this touches no page of the relocations, most of which the loader has not read.
     pub fn imports(self, name: &CStr) -> bool {
         let (gnu, sysv) = (self.table::<u32>(DT_GNU_HASH), self.table::<u32>(DT_HASH));
         let (symbols, strings) = (self.table::<Elf64_Sym>(DT_SYMTAB), self.table::<u8>(DT_STRTAB));
@@ -278,10 +286,15 @@ impl<'a> Object<'a> {
             if count <= 1 {
                 return self.imports_any(&|it| it == name.to_bytes());
             }
-            (0..count).map(|index| &*symbols.add(index)).any(|symbol| {
+            let is_it = |index| {
+                let symbol = &*symbols.add(index);
                 let mut letters = name.to_bytes_with_nul().iter().zip(symbol.st_name as usize..);
                 symbol.st_shndx == 0 && letters.all(|(&letter, at)| *strings.add(at) == letter)
-            })
+            };
+            // GNU ld hashes a function whose address is taken, although it is undefined.
+            let mut is_hashed = false;
+            self.candidates(name.to_bytes(), &mut |index| is_hashed |= is_it(index));
+            is_hashed || (0..count).any(is_it)
         }
     }
 

@@ -91,9 +91,8 @@ fn append(index: usize, object: Object<'_>, is_trusted: bool) -> Option<()> {
 /// # Safety
 /// The program must not have loaded a library yet, unless this one has been attached.
 pub unsafe fn start() {
-    let staying = if Object::is_own_attached() { Object::lasting().count() } else { usize::MAX };
     // SAFETY: the objects were loaded with the program.
-    let objects = unsafe { Object::all() }.take(staying).enumerate();
+    let objects = unsafe { Object::all() }.take(Object::staying()).enumerate();
     STAYING
         .store(objects.map_while(|(index, object)| append(index, object, true)).count(), Relaxed);
 }

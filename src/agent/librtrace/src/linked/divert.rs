@@ -111,6 +111,8 @@ pub unsafe fn all(object: Object<'static>, survey: Survey) -> Result<(), Gap> {
     Ok(())
 }
 
+/// # Safety
+/// No other thread may be running, and the survey must be of this object.
 unsafe fn write(object: Object<'static>, survey: &Survey, slots: &mut [Slot]) -> Result<(), Gap> {
     let mut headers = object.program_headers().unwrap_or_default().iter();
     // What its code may do afterwards is what it may do now.

@@ -83,7 +83,6 @@ pub struct ObjectFile {
 }
 
 impl ObjectFile {
-    /// For the program, this must be the start of the process.
     pub fn of(object: Object<'_>, is_program: bool) -> Option<Self> {
         let open = |name: &[u8]| {
             let mut path = Path::new();
@@ -92,6 +91,10 @@ impl ObjectFile {
         };
         if !is_program {
             return open(object.path().to_bytes());
+        }
+        // A program that has run may have overwritten the other two.
+        if Object::is_own_attached() {
+            return open(b"/proc/self/exe");
         }
         // There may be no /proc, and the kernel takes the loader for the program if it was the command.
         // SAFETY: the kernel put both strings on the first stack, and the program has not begun.

@@ -67,7 +67,8 @@ pub unsafe fn is_new_mapper(caller: usize) -> bool {
 pub unsafe fn is_any_loaded_now() -> bool {
     // SAFETY: that is the caller's promise.
     let mut later = unsafe { Object::all() }.skip(EXAMINED.load(Relaxed));
-    EXAMINED.load(Relaxed) != 0 && later.any(|it| is_suspect_library(it) && has_heap(it))
+    // SAFETY: no library is being unloaded.
+    EXAMINED.load(Relaxed) != 0 && later.any(|it| unsafe { is_suspect_library(it) } && has_heap(it))
 }
 
 /// The same, under the loader's lock.

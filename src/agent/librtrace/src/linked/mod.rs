@@ -40,7 +40,7 @@ pub struct Outcome {
 /// No library may be being unloaded, and to patch, no other thread may be running.
 pub unsafe fn start(wanted: LinkedAllocator) -> Outcome {
     let mut outcome = Outcome::default();
-    let staying = if Object::is_own_attached() { Object::lasting().count() } else { usize::MAX };
+    let staying = Object::staying();
     // SAFETY: no object is being unloaded.
     let objects = unsafe { Object::all() }.take_while(|_| wanted != LinkedAllocator::Ignore);
     for (index, object) in objects.enumerate() {
@@ -52,7 +52,8 @@ pub unsafe fn start(wanted: LinkedAllocator) -> Outcome {
                     || takes_own_memory(object)
                     || may_replace_rusts(object)
             }
-            _ => is_suspect_library(object),
+            // SAFETY: no object is being unloaded.
+            _ => unsafe { is_suspect_library(object) },
         };
         // SAFETY: no other thread is running, if there is to be a patch.
         match is_suspect.then(|| unsafe { examine(object, index == 0, wanted) }).flatten() {
@@ -77,10 +78,10 @@ pub fn test_of_pointers() -> usize {
     TEST_OF_POINTERS.load(Relaxed)
 }
 
-/// `None` if the object has no allocator, and else whether that is now counted.
+/// `None` if the object has no allocator that matters, and else whether that is now counted.
 ///
 /// # Safety
-/// No other thread may be running.
+/// To patch, no other thread may be running.
 #[inline(never)]
 unsafe fn examine(
     object: Object<'static>,
@@ -88,19 +89,19 @@ unsafe fn examine(
     wanted: LinkedAllocator,
 ) -> Option<Result<(), Gap>> {
     let file = ObjectFile::of(object, is_program);
-    // SAFETY: no other thread is running.
+    // SAFETY: the contracts are the same.
     let count = |allocator| unsafe { count(object, allocator, file.as_ref(), wanted) };
     match allocator_of(object, is_program, file.as_ref()) {
         Some(Found::Heap(allocator)) => Some(count(allocator)),
         // One that cannot be counted shows as mappings, as any other pool does.
         Some(Found::Pool(allocator)) => count(allocator).ok().map(Ok),
-        None => has_unknown_allocator(object, is_program, file.as_ref()?)
+        None => has_unknown_allocator(object, is_program, file.as_ref())
             .then_some(Err(Gap::AllocatorUnsupported)),
     }
 }
 
 /// # Safety
-/// No other thread may be running.
+/// To patch, no other thread may be running.
 unsafe fn count(
     object: Object<'static>,
     allocator: Allocator,
@@ -115,7 +116,7 @@ unsafe fn count(
     let patch = |symbols: elf::Symbols<'_>| {
         let survey = Survey::of(object, allocator, symbols)?;
         TEST_OF_POINTERS.store(survey.owns, Relaxed);
-        // SAFETY: no other thread is running, and the survey is of this object.
+        // SAFETY: a patch is wanted, so no other thread is running, and the survey is of this object.
         unsafe { divert::all(object, survey) }
     };
     file.and_then(|file| file.with_symbols(allocator, &patch))

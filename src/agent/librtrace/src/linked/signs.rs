@@ -53,35 +53,39 @@ fn has_hidden_memory(object: Object<'_>) -> bool {
     }) || object.code().any(|code| arch::has_system_call(bytes(code), libc::SYS_mmap, 48))
 }
 
-/// Whether a library's imports leave that open.
+/// Whether a library's imports allow that it has an allocator.
 pub fn may_have_allocator(library: Object<'_>) -> bool {
     has_thread_locals(library)
         && !is_own_library(library.path().to_bytes())
         && (is_like_allocator(library) || takes_own_memory(library) || may_replace_rusts(library))
 }
 
+/// # Safety
 /// No library may be being unloaded.
-pub fn is_suspect_library(object: Object<'_>) -> bool {
+pub unsafe fn is_suspect_library(object: Object<'_>) -> bool {
     may_have_allocator(object)
-        && (object.define(b"malloc").is_none() || is_called_beside_malloc(object))
+        // SAFETY: the contracts are the same.
+        && (object.define(b"malloc").is_none() || unsafe { is_called_beside_malloc(object) })
 }
 
 /// Whether a library that has lost `malloc` to an earlier one is still called by its other names.
-fn is_called_beside_malloc(library: Object<'_>) -> bool {
+///
+/// # Safety
+/// No library may be being unloaded.
+unsafe fn is_called_beside_malloc(library: Object<'_>) -> bool {
+    let is_first_with = |name: &[u8]| {
+        // SAFETY: no library is being unloaded.
+        unsafe { Object::define_globally(name) }.is_some_and(|it| it.object() == library)
+    };
     let is_its_own = |name: &[u8]| {
         let is_entry = [&MIMALLOC_PREFIXES[..], &TCMALLOC_PREFIXES]
             .iter()
             .any(|it| entry_points::find(name, it).is_some());
-        // SAFETY: as for `Object::all` in the callers.
-        (is_entry || [&b"mallocx"[..], b"_Znwm"].contains(&name))
-            && unsafe { Object::define_globally(name) }.is_some_and(|it| it.object() == library)
+        (is_entry || [&b"mallocx"[..], b"_Znwm"].contains(&name)) && is_first_with(name)
     };
-    // SAFETY: the callers see to it that no library is being unloaded.
+    // SAFETY: no library is being unloaded.
     let mut all = unsafe { Object::all() };
-    // SAFETY: the same.
-    let is_first =
-        unsafe { Object::define_globally(b"malloc") }.is_some_and(|it| it.object() == library);
-    !is_first
+    !is_first_with(b"malloc")
         && Some(library) != heap_sizes::allocator()
         && all.any(|object| object.imports_any(&is_its_own))
 }
@@ -127,12 +131,17 @@ pub fn allocator_of(
     }
 }
 
-/// One that is exported has a gap already. A function may only be called `malloc` beside libc's.
-pub fn has_unknown_allocator(object: Object<'_>, is_program: bool, file: &ObjectFile) -> bool {
+/// Whether an object has an allocator of no known kind. One that is exported has a gap already, and
+/// beside libc's `malloc` a function of that name is no sign.
+pub fn has_unknown_allocator(
+    object: Object<'_>,
+    is_program: bool,
+    file: Option<&ObjectFile>,
+) -> bool {
     if object.define(b"malloc").is_some() {
         return false;
     }
-    let Some(symbols) = file.elf().symbols(elf::SHT_SYMTAB) else {
+    let Some(symbols) = file.and_then(|file| file.elf().symbols(elf::SHT_SYMTAB)) else {
         // With no names, the sign is a program that manages pages for its threads and has no heap.
         let heap_functions =
             [c"malloc", c"calloc", c"realloc", c"posix_memalign", c"_Znwm", c"_Znam"];

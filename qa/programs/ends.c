@@ -7,6 +7,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stddef.h>
@@ -20,6 +21,8 @@ static void *volatile sink;
 __attribute__((noipa)) static void load_batch(void) {
     sink = memset(malloc(1 << 16), 1, 1 << 16); /* load_batch */
 }
+
+static int end_twin(void *unused) { _exit(0); }
 
 int main(int argc, char **argv) {
     char *words[] = {"/bin/true", NULL};
@@ -46,6 +49,10 @@ int main(int argc, char **argv) {
         if (!(child = vfork()))
             _exit(0);
         reap(child);
+    }
+    WAY("twin") {
+        static char stack[1 << 18];
+        reap(clone(end_twin, stack + sizeof stack, CLONE_VM | CLONE_FILES | CLONE_VFORK | SIGCHLD, NULL));
     }
     WAY("crowd") {
         while (count-- > 0) {

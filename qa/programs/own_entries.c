@@ -5,6 +5,7 @@
 WEAK void *mi_malloc(size_t), *mi_zalloc_aligned(size_t, size_t), *mi_recalloc(void *, size_t, size_t), *mi_new_n(size_t, size_t);
 WEAK void *mi_heap_new(void), *mi_heap_malloc(void *, size_t), *mi_heap_realloc(void *, void *, size_t);
 WEAK char *mi_strdup(const char *), *mi_heap_strndup(void *, const char *, size_t);
+WEAK unsigned short *mi_wcsdup(const unsigned short *);
 WEAK void mi_free(void *), mi_free_size(void *, size_t), mi_cfree(void *);
 WEAK void *tc_malloc(size_t), *tc_newarray(size_t), *tc_memalign(size_t, size_t), *tc_realloc(void *, size_t);
 WEAK void tc_free(void *), tc_free_sized(void *, size_t), tc_deletearray(void *);
@@ -23,6 +24,7 @@ int main(void) {
         PAIR(mi_new_n(3, 40), mi_free_size(block, 120));
         PAIR(mi_recalloc(giving(got(malloc(8))), 30, 30), free(block));
         PAIR(mi_strdup("a copy"), mi_free(block));
+        PAIR(mi_wcsdup(u"abc"), mi_free(block));
         PAIR(mi_heap_strndup(heap, "a part of it", 6), mi_free(block));
         PAIR(mi_heap_realloc(heap, giving(got(mi_heap_malloc(heap, 8))), 5000), mi_free(block));
     } else {

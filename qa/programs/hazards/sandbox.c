@@ -1,5 +1,5 @@
-/* sandbox launch|count|vfork: works under a filter that kills for flock, which the agent calls
- * and the program does not. */
+/* sandbox launch|count|vfork: works under a filter that kills for flock and mlock, which the agent
+ * calls and the program does not. */
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -15,6 +15,8 @@
 static void confine(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mlock, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mlock2, 1, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_flock, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
@@ -50,6 +52,7 @@ static void launch(void) {
     }
     CHECK(system("grep -q libanl /proc/$$/maps") == 0);
     CHECK(pclose(popen("true", "r")) == 0);
+    CHECK(execl("/proc/self/exe", "sandbox", "lock", NULL) == 0);
 }
 
 static void count(void) {
@@ -85,5 +88,7 @@ static void confine_a_vfork_child(void) {
 
 int main(int argc, char **argv) {
     CHECK(argc == 2);
+    if (!strcmp(argv[1], "lock"))
+        return mlockall(MCL_CURRENT) != 0 && errno != ENOMEM;
     (!strcmp(argv[1], "launch") ? launch : !strcmp(argv[1], "count") ? count : confine_a_vfork_child)();
 }

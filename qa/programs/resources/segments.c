@@ -1,4 +1,5 @@
 /* Takes System V segments through each way of ending, in steps. */
+#include <sys/mman.h>
 #include <sys/shm.h>
 
 #include "changes.h"
@@ -45,6 +46,11 @@ int main(void) {
     STEP(remove_segment(id) == 0, "");
     STEP(shmdt(first) == 0, DETACHED);
     STEP(shmdt(second) == 0, DETACHED DESTROYED);
+
+    STEP((id = create(IPC_PRIVATE)) >= 0, CREATED);
+    STEP(first = attach(id), ATTACHED);
+    STEP(remove_segment(id) == 0, "");
+    STEP(munmap(first, SIZE) == 0, DETACHED DESTROYED);
 
     STEP(shmget(IPC_PRIVATE, 0, IPC_CREAT | 0600) == -1 && errno == EINVAL, "shmsysv.segment.fail.count=1");
     STEP(!attach(id) && errno == EINVAL, "shmsysv.address.fail.count=1");

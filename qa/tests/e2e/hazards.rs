@@ -355,3 +355,12 @@ fn the_launcher_explains_address_sanitizer() {
     let explains = |line: &str| line.starts_with("rtrace: ") && line.contains("AddressSanitizer");
     assert!(output.stderr.lines().any(explains), "{output}");
 }
+
+#[test]
+fn a_library_that_defines_a_form_of_exec_gets_its_calls() {
+    let scratch = Scratch::new();
+    let library = scratch.compile("hazards/own_exec.c", "own_exec.so", &["-DLIBRARY"]);
+    let program = scratch.program("hazards/own_exec.c", &[library.to_str().unwrap()]);
+    let output = scratch.same_when_traced(&program);
+    assert!(output.status.success() && output.stdout.lines().count() == 5, "{output}");
+}

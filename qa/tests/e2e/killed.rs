@@ -24,8 +24,17 @@ const EXITS: [&str; 10] = [
     "raw-exec",
     "daemon",
 ];
-const KILLS: [&str; 8] =
-    ["kill", "abort", "term", "inline-exit", "failed-exec", "spawn", "vfork-exec", "vfork-exit"];
+const KILLS: [&str; 9] = [
+    "kill",
+    "abort",
+    "term",
+    "inline-exit",
+    "failed-exec",
+    "spawn",
+    "vfork-exec",
+    "vfork-exit",
+    "twin",
+];
 
 /// `ends.c` with these arguments, under the agent as the program `name`.
 pub fn ends(scratch: &Scratch, name: &str, words: &str) -> Cmd {

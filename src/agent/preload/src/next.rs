@@ -66,6 +66,15 @@ impl Next {
         find(name).or_else(|| find(name.strip_suffix(b"64")?))
     }
 
+    /// Whether a library before libc defines it.
+    ///
+    /// # Safety
+    /// As for [`Self::find`].
+    pub unsafe fn is_interposed(&self) -> bool {
+        // SAFETY: the contracts are the same.
+        unsafe { self.find() }.is_some_and(|found| !found.object().is_libc())
+    }
+
     /// The address of the function or, if nothing defines it, of its stand-in.
     ///
     /// # Safety
@@ -87,6 +96,8 @@ impl Next {
         self.address.store(address, Relaxed);
     }
 
+    /// # Safety
+    /// As for [`Self::find`].
     #[cold]
     #[inline(never)]
     unsafe fn resolve(&self) -> usize {

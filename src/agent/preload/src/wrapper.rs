@@ -159,16 +159,6 @@ macro_rules! intercept {
     )*};
 }
 
-/// Defines an exported wrapper of a function such as `execl`. It calls
-/// `$body: extern "C" fn(first, list) -> c_int` with the variable arguments laid out as an array.
-#[macro_export]
-macro_rules! wrap_list {
-    ($name:ident, $body:path) => {
-        $crate::register!($name, $crate::next::Failure::MinusOne);
-        $crate::list_trampoline!($name, $body);
-    };
-}
-
 #[cfg(test)]
 mod tests {
     use core::ffi::c_void;

@@ -26,9 +26,9 @@ pub enum Shape {
     Release,
     /// The same, with jemalloc's flags, which may name a cache.
     ReleaseWithFlags(u8),
-    /// The same, unless the block is another allocator's.
+    /// As `Release`, unless the block is another allocator's.
     ReleaseIfOwn,
-    /// The same, and stores the size that it had.
+    /// As `Release`, and stores the size that it had.
     ReleaseAndTell,
     Allocate(Size),
     AllocateZeroed(Size),
@@ -48,7 +48,7 @@ pub enum Shape {
     Resize(Size),
     /// The same, and throws if that fails.
     ResizeOrThrow(Size),
-    /// The same, and frees it if that fails.
+    /// As `Resize`, and frees it if that fails.
     ResizeOrRelease(Size),
     /// As `reallocarr`.
     ResizeInto,
@@ -58,7 +58,7 @@ pub enum Shape {
     Private,
     /// Makes a heap that the program can destroy whole.
     MakeHeap,
-    /// As `mallctl`, which does so for one name.
+    /// As `mallctl`, some of whose names make, reset or destroy an arena.
     Control,
     /// Frees every block of a heap.
     DestroyHeap,
@@ -196,9 +196,11 @@ static STEMS: &[Stem] = {
             TCMALLOC, ["newarray_aligned" "newarray_aligned_nothrow"];
 
         "malloc" CopyText(1) => C_MI | MIMALLOC_HEAP, ["strdup" "strndup"] MIMALLOC, ["mbsdup"];
-        "malloc" CopyText(4) => C_MI, ["wcsdup"];
+        "malloc" CopyText(4) => STANDARD, ["wcsdup"];
+        // Its characters are `unsigned short`. Were they wider, the search for the end would stop early.
+        "malloc" CopyText(2) => MIMALLOC, ["wcsdup"];
         "malloc" CopyTextInto(1) => MIMALLOC, ["dupenv_s"];
-        "malloc" CopyTextInto(4) => MIMALLOC, ["wdupenv_s"];
+        "malloc" CopyTextInto(2) => MIMALLOC, ["wdupenv_s"];
         "malloc" CopyPath => C_MI | MIMALLOC_HEAP, ["realpath"];
 
         "realloc" Resize(at(1)) => ALL | MIMALLOC_HEAP, ["realloc"] UNDERSCORES, ["libc_realloc"]

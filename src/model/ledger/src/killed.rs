@@ -28,7 +28,7 @@ pub const MAX_BYTES: u64 = 32 << 20;
 /// So many of a user's newest outlast those that matter more, since someone may be about to look.
 const RECENT: usize = 16;
 /// How many threads' slots are read for the heap's peak: those on the header's page.
-const RANKED_SLOTS: u64 = 22;
+const RANKED_SLOTS: u64 = crate::layout::NEAR_SLOTS as u64;
 
 /// Why a kill deserves a look.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

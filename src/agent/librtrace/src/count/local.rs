@@ -102,6 +102,16 @@ arch::initial_exec! {
     pub fn local() -> Local = unsafe { "rtrace_local" };
 }
 
+/// Makes a call during which the allocator's calls to itself do not count. It must not throw.
+#[inline(always)]
+pub fn in_allocator<T>(call: impl FnOnce() -> T) -> T {
+    let local = local();
+    local.enter_allocator();
+    let result = call();
+    local.leave_allocator();
+    result
+}
+
 pub fn after_fork() {
     local().set_slot(None);
     local().id.set(0);

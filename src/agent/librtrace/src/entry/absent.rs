@@ -2,10 +2,7 @@
 
 use preload::c_library;
 use preload::object::Object;
-use preload::patch::Patcher;
 use preload::wrapper::Wrapper;
-
-use crate::base::sys;
 
 /// Keeps a program that tests a weak reference from taking such a wrapper for the function.
 ///
@@ -16,12 +13,12 @@ pub unsafe fn hide() {
     let Some((agent, code)) = Object::own().and_then(|it| Some((it, it.code().next()?))) else {
         return;
     };
-    // SAFETY: `sys::protect` sets one page's protection, and no library is being loaded or unloaded.
+    // SAFETY: no library is being loaded or unloaded.
     unsafe {
         let is_absent = |address| {
             Wrapper::all().iter().any(|it| it.address() == address && it.next().find().is_none())
         };
-        let mut patcher = Patcher::new(|page, protection| sys::protect(page, protection).is_ok());
+        let mut patcher = super::rebind::patcher();
         // Some of those that musl lacks cannot tell of a failure, so `dlsym` must not find them either.
         // The loader passes over a symbol whose value is 0.
         let lacking =

@@ -14,6 +14,7 @@ use crate::image::types::Event;
 use crate::lifecycle;
 use crate::store::live::declared::{declare, declare_name};
 use crate::store::live::ids::LIVE;
+use crate::store::table::or_miss;
 
 const SIZED: c_uint = 1;
 const COUNTED: c_uint = 2;
@@ -73,7 +74,7 @@ unsafe fn with_args(raw: *const RawArg, count: usize, emit: &dyn Fn(&[Arg<'_>]))
 fn change_references(resource: Resource, function: Function, id: u64, change: i32) -> bool {
     let before =
         LIVE.update(resource, id, |info| info.note = info.note.saturating_add_signed(change));
-    let info = before.ok().flatten().filter(|info| change > 0 || info.note > 0);
+    let info = or_miss(before).flatten().filter(|info| change > 0 || info.note > 0);
     info.map(|info| report::refer(Event { resource, function, id, size: info.size }, change > 0))
         .is_some()
 }
@@ -86,6 +87,8 @@ fn refer(resource: c_int, number: c_int, id: u64, taken: bool) {
     }
 }
 
+/// # Safety
+/// `raw` must be null, or point to `count` arguments whose strings are null or valid.
 #[inline(never)]
 unsafe extern "C" fn acquire_declared(
     resource: c_int,

@@ -31,12 +31,16 @@ unsafe extern "C" fn rtrace_agent_attach(request: &mut Request) {
     request.outcome = outcome as u64;
 }
 
+/// # Safety
+/// The request must be valid.
 unsafe fn copies(request: &Request) -> &[usize] {
     let count = (request.copy_count as usize).min(MAX_COPIES);
     // SAFETY: a valid request has a list of that length.
     unsafe { core::slice::from_raw_parts(request.copies as *const usize, count) }
 }
 
+/// # Safety
+/// As for [`rtrace_agent_attach`].
 unsafe fn attach(request: &Request) -> Outcome {
     static IS_BOUND: AtomicBool = AtomicBool::new(false);
     static LACKS_ENTRIES: AtomicBool = AtomicBool::new(false);
@@ -73,6 +77,8 @@ unsafe fn attach(request: &Request) -> Outcome {
     Outcome::Done
 }
 
+/// # Safety
+/// As for [`rtrace_agent_attach`].
 unsafe fn detach(request: &Request) -> Outcome {
     let Some(ledger) = lifecycle::ledger() else { return Outcome::Unchanged };
     if let token @ 1.. = ledger.header.control.recorder.get()

@@ -5,7 +5,7 @@ use core::ffi::{c_int, c_void};
 use preload::{intercept, next, thread};
 
 use crate::image::current;
-use crate::image::vfork::{VforkState, expect_child};
+use crate::image::vfork::{VforkState, expect_child, expect_twin};
 use crate::lifecycle;
 use crate::store::live::heap_sizes;
 
@@ -18,6 +18,9 @@ fn before_child(state: VforkState) {
 }
 
 /// `clone`, for a child that has a copy of the memory and must forget the ledger by itself.
+///
+/// # Safety
+/// The arguments must be valid for `clone`, without `CLONE_VM`.
 unsafe extern "C" fn clone_and_wipe(
     start: Option<Start>,
     stack: usize,
@@ -50,6 +53,8 @@ intercept! {
         let has = |flag| flags as i32 & flag != 0;
         if has(libc::CLONE_VM) && !has(libc::CLONE_FILES) {
             before_child(if has(libc::CLONE_VFORK) { VforkState::ParentSuspended } else { VforkState::ParentRunning });
+        } else if has(libc::CLONE_VM) && !has(libc::CLONE_THREAD) {
+            expect_twin();
         }
         if has(libc::CLONE_SETTLS) {
             thread::expect_block(block);

@@ -7,8 +7,9 @@ use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null;
 
 use libc::pid_t;
+use preload::next::Next;
 use preload::object::Object;
-use preload::{c_library, thread, wrap, wrap_list};
+use preload::{c_library, intercept, list_trampoline, wrap};
 use resource::Arg;
 
 use super::args::text;
@@ -17,7 +18,7 @@ use crate::base::buffer::Buffer;
 use crate::base::strings::{self, Strings};
 use crate::base::{sys, syscall_policy};
 use crate::event::{children, descriptors};
-use crate::image::child_env::{unpreload_for_shell, with_environment};
+use crate::image::child_env::{unpreload, with_environment};
 use crate::image::types::function;
 use crate::image::{current, directory, ending, settings};
 use crate::lifecycle;
@@ -33,10 +34,6 @@ unsafe fn launch<T: Copy>(
     call: impl FnOnce(Strings) -> T,
     failed: impl FnOnce(T) -> bool,
 ) -> T {
-    // `execl` and its kin come here without the check that `wrap!` makes.
-    if thread::is_foreign() {
-        return call(environment);
-    }
     // SAFETY: `path` is null or valid, and so is the environment, rewritten or not.
     unsafe {
         with_environment(environment, |environment| {
@@ -60,6 +57,9 @@ pub unsafe fn replace(
 }
 
 /// Counts a launch, and takes that back if it `failed`. An exec that works never returns.
+///
+/// # Safety
+/// As for [`launch`].
 unsafe fn count<T: Copy>(
     path: *const c_char,
     environment: Strings,
@@ -83,6 +83,9 @@ unsafe fn count<T: Copy>(
 }
 
 /// Whether a new program can load the agent and make a ledger, after any change of user or root.
+///
+/// # Safety
+/// `environment` must be valid, or null.
 unsafe fn will_count(environment: Strings) -> bool {
     // SAFETY: `count` passes an environment that is null or valid.
     let asked = unsafe { settings::passes_agent_on(environment) };
@@ -102,9 +105,9 @@ wrap! {
     fn fexecve(fd: c_int, argv: Strings, envp: Strings) -> c_int =
         |real| replace(null(), envp, |envp| real(fd, argv, envp));
     fn execv(path: *const c_char, argv: Strings) -> c_int =
-        |_| exec_path(path, argv);
+        |real| if execv::NEXT.is_interposed() { leave_to(|| real(path, argv)) } else { exec_path(path, argv) };
     fn execvp(file: *const c_char, argv: Strings) -> c_int =
-        |_| exec_search(file, argv);
+        |real| if execvp::NEXT.is_interposed() { leave_to(|| real(file, argv)) } else { exec_search(file, argv) };
 
     fn system(command: *const c_char) -> c_int =
         |real| launch_shell(|| real(command), |status| status == -1);
@@ -187,19 +190,46 @@ wrap_versions! {
 
 /// Counts the shell that libc starts by itself for `system` and `popen`.
 pub fn launch_shell<T: Copy>(call: impl FnOnce() -> T, failed: impl FnOnce(T) -> bool) -> T {
-    unpreload_for_shell();
+    unpreload();
     // SAFETY: the name is a C string, and the environment is the process's own.
     unsafe { count(c"sh".as_ptr(), settings::current_environment(), call, failed) }
 }
 
-// The forms without an environment go on to the next `execve` or `execvpe`, as they do in libc.
+// The forms without an environment go on to the next `execve` or `execvpe`, as they do in libc, unless
+// another library defines them.
 
+/// Makes a call of such a library's. It is not counted, since it may come back through `execve`.
+fn leave_to(call: impl FnOnce() -> c_int) -> c_int {
+    unpreload();
+    ending::unless_it_returns(call)
+}
+
+/// Where a call with a list of arguments goes. The list's length is unknown, so that must be a jump.
+///
+/// # Safety
+/// libc must define the name.
+unsafe fn listed(next: &Next, own: unsafe extern "C" fn()) -> usize {
+    // SAFETY: libc and all objects before it stay loaded.
+    unsafe {
+        if !next.is_interposed() {
+            return own as usize;
+        }
+        unpreload();
+        ending::mark();
+        next.address()
+    }
+}
+
+/// # Safety
+/// The arguments must be valid for `execve`.
 unsafe extern "C" fn exec_with(path: *const c_char, argv: Strings, envp: Strings) -> c_int {
     type Exec = unsafe extern "C" fn(*const c_char, Strings, Strings) -> c_int;
     // SAFETY: the arguments are the program's, for a function of this prototype.
     unsafe { replace(path, envp, |envp| preload::next!(execve: Exec)(path, argv, envp)) }
 }
 
+/// # Safety
+/// The arguments must be valid for `execvp`.
 unsafe extern "C" fn exec_search(file: *const c_char, argv: Strings) -> c_int {
     type Exec = unsafe extern "C" fn(*const c_char, Strings, Strings) -> c_int;
     let envp = settings::current_environment();
@@ -207,16 +237,26 @@ unsafe extern "C" fn exec_search(file: *const c_char, argv: Strings) -> c_int {
     unsafe { replace(file, envp, |envp| preload::next!(execvpe: Exec)(file, argv, envp)) }
 }
 
+/// # Safety
+/// The arguments must be valid for `execv`.
 unsafe extern "C" fn exec_path(path: *const c_char, argv: Strings) -> c_int {
     // SAFETY: the arguments are the program's, and the environment is the process's own.
     unsafe { exec_with(path, argv, settings::current_environment()) }
 }
 
+/// # Safety
+/// The arguments must be valid for `execle`.
 unsafe extern "C" fn exec_listed_environment(path: *const c_char, argv: Strings) -> c_int {
     // SAFETY: `execle` has the environment after the null that ends the arguments.
     unsafe { exec_with(path, argv, (*argv.add(strings::members(argv).count() + 1)).cast()) }
 }
 
-wrap_list!(execl, exec_path);
-wrap_list!(execlp, exec_search);
-wrap_list!(execle, exec_listed_environment);
+list_trampoline!(own_execl, exec_path);
+list_trampoline!(own_execlp, exec_search);
+list_trampoline!(own_execle, exec_listed_environment);
+
+intercept! {
+    fn execl, fails MinusOne = |_, next| listed(next, own_execl);
+    fn execlp, fails MinusOne = |_, next| listed(next, own_execlp);
+    fn execle, fails MinusOne = |_, next| listed(next, own_execle);
+}

@@ -115,6 +115,8 @@ pub unsafe fn switch_shared(counts: bool) {
     }
 }
 
+/// # Safety
+/// As for [`bind_shared`].
 #[inline(never)]
 unsafe fn bind(allocator: Object<'static>) -> Result<(), Refused> {
     set_test_of_pointers::<Shared>(

@@ -9,14 +9,14 @@ use resource::{Function, Gap};
 
 use super::heap_fast;
 use crate::base::strings;
-use crate::count::local::{IN_NEW, local};
+use crate::count::local::{IN_NEW, in_allocator, local};
 use crate::event::heap::{self, FAILED, Resize, allocate, reallocate};
 use crate::event::scan::{self, Depth};
 use crate::image::scan_mode;
 use crate::lifecycle;
 use crate::store::entries::Entry;
 use crate::store::heaps::Heap;
-use crate::store::live::heap_sizes::{Block, Request, in_allocator};
+use crate::store::live::heap_sizes::{Block, Request};
 
 /// Each entry point takes at most six integer arguments, and a handler passes on all six.
 type Arguments = [usize; 6];
@@ -70,7 +70,7 @@ unsafe extern "C" fn release<H: Heap>(
         Shape::ReleaseWithFlags(at) => (if at == 1 { b } else { c }) as c_int == 0,
         shape => shape == Shape::Release,
     };
-    // SAFETY: as above.
+    // SAFETY: the program is freeing the block, so that is null or live.
     unsafe { heap::deallocate::<H>(entry.point.function, block as Block, may_hold, free) };
     0
 }
@@ -262,6 +262,7 @@ unsafe fn copy_text<H: Heap>(
         unsafe {
             let length = match unit {
                 1 => strings::bytes(text as *const _).len(),
+                2 => (0..).take_while(|&index| *(text as *const u16).add(index) != 0).count(),
                 _ => (0..).take_while(|&index| *(text as *const u32).add(index) != 0).count(),
             };
             let size = (length + 1) * usize::from(unit);
@@ -274,6 +275,9 @@ unsafe fn copy_text<H: Heap>(
 /// `operator new` may throw, and may run a handler whose calls count, so it is not marked as the
 /// allocator's. If it got the block from a wrapped function, that has counted the block and left it
 /// as the thread's last.
+///
+/// # Safety
+/// `call` must give null, or a new block of the allocator's.
 #[inline(always)]
 unsafe fn operator_new<H: Heap>(
     function: Function,

@@ -5,8 +5,8 @@
 //! counts, and otherwise leaves the whole event to [`heap`] by a tail call. Under a recorder it counts,
 //! and then goes on to write the record.
 //!
-//! There are two paths, each behind a [gate](current::Gates): one takes sizes from glibc's chunk
-//! headers, and one from [`page_sizes`]. None of the allocators that they serve passes a block from
+//! Each path is behind a [gate](current::Gates). Sizes come from glibc's chunk headers, from
+//! [`page_sizes`] or, for a linked allocator that cannot be asked, from [`block_sizes`]. None of the allocators that they serve passes a block from
 //! these functions on to another wrapper, so they need no guard against counting it twice.
 
 use core::mem::offset_of;

@@ -12,7 +12,7 @@ use super::annotations;
 use crate::store::live::{heap_sizes, linked_heap};
 
 static FIRST_THREAD_POINTER: Word = Word::new();
-/// How far below its thread pointer the variables of the objects begin that the program started with.
+/// The bytes of thread-local storage, below that pointer, of the objects that were loaded at start.
 static FIRST_TLS_BYTES: Word = Word::new();
 static ALLOCATOR_TLS_OFFSET: Word = Word::new();
 static ALLOCATOR_TLS_BYTES: Word = Word::new();

@@ -14,7 +14,7 @@ use preload::c_library::{errno, set_errno};
 use preload::{page, wrap};
 
 use crate::base::{maps, sys, syscall_policy};
-use crate::image::{current, draft};
+use crate::image::{current, draft, settings};
 use crate::store::rings::pool;
 
 unsafe extern "C" {
@@ -58,7 +58,7 @@ pub fn lock_all(flags: c_int, real: &dyn Fn(c_int) -> c_int) -> c_int {
 
 /// `None` leaves the call to the kernel.
 fn lock_program(flags: c_int, real: &dyn Fn(c_int) -> c_int) -> Option<c_int> {
-    if flags & MCL_CURRENT == 0 || syscall_policy::is_sandboxed() {
+    if flags & MCL_CURRENT == 0 || settings::is_off() || syscall_policy::is_sandboxed() {
         return None;
     }
     let limit = sys::soft_limit(libc::RLIMIT_MEMLOCK).ok()?;
@@ -99,8 +99,6 @@ fn lock_program(flags: c_int, real: &dyn Fn(c_int) -> c_int) -> Option<c_int> {
 
 wrap! {
     // A sanitizer's `mlockall` does nothing, because locking its shadow would exhaust the memory.
-    fn mlockall(flags: c_int) -> c_int = |real| {
-        let is_libcs = mlockall::NEXT.find().is_some_and(|found| found.object().is_libc());
-        if is_libcs { lock_all(flags, &real) } else { real(flags) }
-    };
+    fn mlockall(flags: c_int) -> c_int = |real|
+        if mlockall::NEXT.is_interposed() { real(flags) } else { lock_all(flags, &real) };
 }

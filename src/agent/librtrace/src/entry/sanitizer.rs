@@ -10,9 +10,8 @@ use core::ffi::{c_int, c_void};
 use ledger::layout::is_own_library;
 use libc::dl_phdr_info;
 use preload::object::Object;
-use preload::patch::Patcher;
 
-use crate::base::{strings, sys};
+use crate::base::strings;
 
 type Visit = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
 
@@ -58,14 +57,13 @@ pub unsafe fn let_runtime_start() {
     let choose = |_, name: &dyn Fn() -> &'static [u8]| {
         (name() == b"dl_iterate_phdr").then_some(iterate_own_last as *const () as usize)
     };
-    // SAFETY: with no other thread, no library is being unloaded. `sys::protect` sets one page's
-    // protection, and the stand-in visits the same objects as the original.
+    // SAFETY: with no other thread, no library is being unloaded. The stand-in visits
+    // the same objects as the original.
     unsafe {
         if let Some(runtime) =
             own.following().find(|object| object.define(b"__asan_init").is_some())
         {
-            let mut patcher =
-                Patcher::new(|page, protection| sys::protect(page, protection).is_ok());
+            let mut patcher = super::rebind::patcher();
             let _ = patcher.point_references(runtime, choose);
         }
     }

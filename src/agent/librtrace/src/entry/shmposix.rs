@@ -11,13 +11,12 @@ use resource::{Arg, Function, Module, Resource};
 
 use super::args::{hex, text};
 use crate::base::{buffer, strings};
-use crate::count::local::local;
+use crate::count::local::{in_allocator, local};
 use crate::event::descriptors::opened_shared_memory;
 use crate::event::{by_id, mappings, report};
 use crate::image::types::{Event, function};
 use crate::lifecycle;
 use crate::store::live::descriptors::is_shared_memory;
-use crate::store::live::heap_sizes;
 use crate::store::{heaps, python};
 
 fn counts() -> bool {
@@ -82,6 +81,9 @@ fn object_id(name: &[u8]) -> u64 {
 }
 
 /// Stands in for `mmap` or `mmap64`. A library after the agent may define either by the other.
+///
+/// # Safety
+/// The arguments must be valid for `mmap`.
 unsafe extern "C" fn counted_mmap<const IS_64: bool, const IS_ALLOCATORS: bool>(
     hint: *mut c_void,
     length: usize,
@@ -97,7 +99,7 @@ unsafe extern "C" fn counted_mmap<const IS_64: bool, const IS_ALLOCATORS: bool>(
         real(hint, length, protection, flags, fd, offset)
     };
     let report = || mapped(address, length, protection, flags, fd, offset);
-    if IS_ALLOCATORS { heap_sizes::in_allocator(report) } else { report() }
+    if IS_ALLOCATORS { in_allocator(report) } else { report() }
 }
 
 fn mmap_for<const IS_64: bool>(caller: usize) -> usize {
@@ -124,6 +126,9 @@ wrap! {
             Some(ledger) if result == 0 => mappings::unmap(ledger, function!("munmap"), pages(address, length), arrival),
             Some(_) => refused(function!("munmap"), address, length),
             None => {}
+        }
+        if result == 0 {
+            super::shmsysv::unmapped(pages(address, length));
         }
         result
     };

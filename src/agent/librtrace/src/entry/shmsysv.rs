@@ -5,6 +5,7 @@
 //! do that, and lists the rest in the ledger for readers to ask about.
 
 use core::ffi::{c_int, c_void};
+use core::ops::Range;
 
 use ledger::layout::{LedgerMemory, SEGMENTS};
 use preload::c_library::errno;
@@ -13,6 +14,7 @@ use resource::{Arg, Function, Module, Resource};
 
 use super::args::hex;
 use crate::base::sys;
+use crate::count::shared;
 use crate::event::{by_id, report};
 use crate::image::current;
 use crate::image::types::{Event, function};
@@ -56,6 +58,18 @@ fn release_if_gone(ledger: &LedgerMemory, function: Function, id: c_int, known: 
     if by_id::find(Resource::SEGMENT, id as u64).is_some() && (known || is_gone()) {
         segments::remove(ledger, id as u64);
         by_id::release(Resource::SEGMENT, function, id as u64, &[]);
+    }
+}
+
+/// `munmap` detaches too. Only a call that begins with an attachment, and takes all of it, is seen.
+pub fn unmapped(pages: Range<u64>) {
+    if shared::live(Resource::ATTACHMENT).count != 0
+        && let Some(ledger) = counting(Module::ShmSysv)
+        && let Some(attachment) = by_id::find(Resource::ATTACHMENT, pages.start)
+        && attachment.size <= pages.end - pages.start
+    {
+        by_id::release(Resource::ATTACHMENT, function!("munmap"), pages.start, &[]);
+        release_if_gone(ledger, function!("munmap"), attachment.note as c_int, false);
     }
 }
 

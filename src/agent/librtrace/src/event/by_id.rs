@@ -4,18 +4,15 @@
 use resource::{Arg, Function, Resource};
 
 use super::report;
-use crate::image::current;
 use crate::image::types::Event;
 use crate::store::live::ids::LIVE;
-use crate::store::table::IdInfo;
+use crate::store::table::{IdInfo, or_miss};
 
 /// Reports an acquisition, and keeps its id. An id that is still live must have ended unseen.
 pub fn acquire(event: Event, note: u32, args: &[Arg<'_>]) {
     release(event.resource, event.function, event.id, &[]);
     let info = IdInfo { size: event.size, site: report::acquire(event, event.size, args), note };
-    if LIVE.insert(event.resource, event.id, info).is_err() {
-        current::miss();
-    }
+    or_miss(LIVE.insert(event.resource, event.id, info));
 }
 
 /// Reports the release of an id, if it is live, and gives what was kept of it.
@@ -25,14 +22,14 @@ pub fn release(
     id: u64,
     args: &[Arg<'_>],
 ) -> Option<IdInfo> {
-    let info = LIVE.remove(resource, id).inspect_err(|_| current::miss()).ok()??;
+    let info = or_miss(LIVE.remove(resource, id))??;
     report::release(Event { resource, function, id, size: info.size }, info.site, args);
     Some(info)
 }
 
 /// What is kept of an id, if it is live.
 pub fn find(resource: Resource, id: u64) -> Option<IdInfo> {
-    LIVE.update(resource, id, |_| {}).ok()?
+    or_miss(LIVE.update(resource, id, |_| {}))?
 }
 
 /// Reports the release of every live id of a resource.

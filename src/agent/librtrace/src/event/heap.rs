@@ -6,12 +6,12 @@ use resource::{Function, Resource};
 
 use super::report;
 use super::scan::{self, Depth};
-use crate::count::local::local;
+use crate::count::local::{in_allocator, local};
 use crate::image::types::{Event, function};
 use crate::image::{current, scan_mode};
 use crate::lifecycle;
 use crate::store::heaps::Heap;
-use crate::store::live::heap_sizes::{self, Block, Request, in_allocator};
+use crate::store::live::heap_sizes::{self, Block, Request};
 
 /// Whether the shared heap is being counted.
 fn is_seen() -> bool {

@@ -101,10 +101,10 @@ pub unsafe fn with_environment<T>(environment: Strings, call: impl FnOnce(String
     }
 }
 
-/// Keeps the agent out of the shell of `system` or `popen`, if this process is sandboxed. libc
-/// gives that shell the process's own environment, so rtrace's libraries are removed from the
+/// Keeps the agent out of a program, such as the shell of `system`, if this process is sandboxed.
+/// That is given the process's own environment, so rtrace's libraries are removed from the
 /// process's `LD_PRELOAD` for good.
-pub fn unpreload_for_shell() {
+pub fn unpreload() {
     let Some(mut entry) = is_sandboxed().then(|| SHELL_PRELOAD.lock()).flatten() else { return };
     let environment = settings::current_environment();
     // SAFETY: the list is the process's own, and is written to as `putenv` would.
@@ -124,6 +124,8 @@ pub fn unpreload_for_shell() {
     }
 }
 
+/// # Safety
+/// `environment` must be valid, or null.
 #[inline(never)]
 unsafe fn with_rewritten<const CAPACITY: usize, T>(
     environment: Strings,
@@ -138,6 +140,9 @@ unsafe fn with_rewritten<const CAPACITY: usize, T>(
 }
 
 /// Fills `list` in, and tells whether it is complete and to be used.
+///
+/// # Safety
+/// `environment` must be valid, or null.
 #[inline(never)]
 unsafe fn rewrite(
     environment: Strings,

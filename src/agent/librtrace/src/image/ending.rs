@@ -12,7 +12,7 @@ fn set_state(state: u64) {
     let Some(ledger) = current::ledger().filter(|_| !thread::is_foreign()) else { return };
     let is_child = match syscall_policy::expects_filter() {
         true => vfork::running_call().mark.is_set(),
-        false => vfork::in_child(Some(ledger)),
+        false => vfork::in_child(Some(ledger)) || vfork::in_twin(ledger),
     };
     if !is_child {
         ledger.header.status.state.set(state);

@@ -18,6 +18,12 @@ unsafe extern "C" {
 static OFFERED: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
 /// The agent came through `LD_PRELOAD` or an attach, and not through `/etc/ld.so.preload` or by linking.
 static NEEDS_VARIABLE: AtomicBool = AtomicBool::new(false);
+static IS_OFF: AtomicBool = AtomicBool::new(false);
+
+/// Whether `RTRACE_OFF` was set, which may be for a seccomp filter that the agent cannot read.
+pub fn is_off() -> bool {
+    IS_OFF.load(Relaxed)
+}
 
 /// How a program is to be counted.
 pub struct Settings<'a> {
@@ -56,6 +62,7 @@ impl Settings<'_> {
             unsafe { variable(environment, name.as_bytes()) }.filter(|v| trusted && !v.is_empty())
         };
         if get(env::OFF).is_some() {
+            IS_OFF.store(true, Relaxed);
             return None;
         }
         // SAFETY: the environment is valid.

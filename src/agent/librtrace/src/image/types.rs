@@ -45,8 +45,8 @@ impl Site {
 /// The two ledgers of a forked child, while it makes its own.
 ///
 /// The parent runs on and changes its ledger meanwhile. So what was true at the fork must come
-/// from private memory, and only declarations may be copied from `parent`. If it has none, that may be
-/// the child's ledger already.
+/// from private memory, and only declarations may be copied from `parent`. If there are none,
+/// the child's ledger is mapped over the parent's, and both fields are the same memory.
 #[derive(Clone, Copy)]
 pub struct Fork<'a> {
     pub parent: &'a LedgerMemory,

@@ -4,6 +4,7 @@
 //! own. What it does to those must not count. Its heap blocks and mappings are the parent's.
 
 use core::cell::Cell;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ledger::layout::LedgerMemory;
 
@@ -62,7 +63,20 @@ pub fn expect_child(new: VforkState) {
     }
 }
 
-/// Whether the caller can be such a child at all.
+static HAS_TWIN: AtomicBool = AtomicBool::new(false);
+
+/// Notes that there may be a process with both the memory and the descriptors of this one. All that
+/// it does counts, but for its end.
+pub fn expect_twin() {
+    HAS_TWIN.store(true, Relaxed);
+}
+
+/// Whether the caller is such a process.
+pub fn in_twin(ledger: &LedgerMemory) -> bool {
+    HAS_TWIN.load(Relaxed) && sys::pid().is_ok_and(|pid| pid != ledger.header.identity.pid.get())
+}
+
+/// Whether the caller can be a child with descriptors of its own at all.
 #[inline(always)]
 pub fn may_be_child() -> bool {
     state().get() != VforkState::NoChild

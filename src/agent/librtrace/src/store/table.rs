@@ -10,6 +10,7 @@ use resource::Resource;
 
 use crate::base::arena::{self, Zeroed};
 use crate::base::lock::{Guard, Lock};
+use crate::image::current;
 use crate::image::types::Site;
 
 const FIRST_BUCKETS: usize = 8;
@@ -37,6 +38,11 @@ pub struct IdInfo {
 /// The table could not be used: it was busy, or out of memory.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Missed;
+
+/// What a table gave, or else `None` and a missed event.
+pub fn or_miss<T>(result: Result<T, Missed>) -> Option<T> {
+    result.inspect_err(|_| current::miss()).ok()
+}
 
 type Link = Option<NonNull<Node>>;
 
@@ -292,7 +298,8 @@ impl Table {
         then: &mut dyn FnMut(u64, IdInfo),
     ) {
         for lock in self.shards() {
-            let mut removed = lock.lock().and_then(|mut shard| shard.unlink(is_chosen));
+            let mut removed =
+                or_miss(lock.lock().ok_or(Missed)).and_then(|mut shard| shard.unlink(is_chosen));
             while let Some(node) = pop(&mut removed) {
                 let (id, info) = (node.id, node.info);
                 lock.lock().map(|mut shard| shard.recycle(node));

@@ -41,7 +41,7 @@ functions! {
     __lsan_unregister_root_region(start, size) { hint(Hint::RemoveRoot as u16, start, size) }
     __lsan_disable() { disable(1) }
     __lsan_enable() { disable(-1) }
-    // A program that finds one function may call any. Its one check is that at its exit.
+    // A program that finds one function may call any. These do nothing: the only scan is at exit.
     __lsan_do_leak_check() {}
     __lsan_do_recoverable_leak_check() {}
 }

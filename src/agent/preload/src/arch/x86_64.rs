@@ -201,13 +201,11 @@ macro_rules! trampoline {
     };
 }
 
-/// Defines an exported function of one pointer and a variable list of pointers. It calls
+/// Defines a function of one pointer and a variable list of pointers. It calls
 /// `$body: extern "C" fn(first, list) -> c_int` with the list laid out as an array.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! list_trampoline {
     ($name:ident, $body:path) => {
-        #[cfg_attr(panic = "abort", unsafe(no_mangle))]
         #[unsafe(naked)]
         #[allow(dead_code, non_snake_case)]
         unsafe extern "C" fn $name() {

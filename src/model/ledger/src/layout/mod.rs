@@ -361,5 +361,8 @@ impl LedgerMemory {
     }
 }
 
-const _: () = assert!(size_of::<Header>() + 22 * size_of::<Slot>() == 4096);
+/// How many threads' slots share the header's page.
+pub(crate) const NEAR_SLOTS: usize = 22;
+
+const _: () = assert!(size_of::<Header>() + NEAR_SLOTS * size_of::<Slot>() == 4096);
 const _: () = assert!(size_of::<Custom>() == 256);

@@ -78,9 +78,8 @@ impl Frame {
 
     /// As the text of an argument. Only a reader can find the name of a thread's start function.
     pub fn to_text(self) -> [u8; 16] {
-        core::array::from_fn(|digit| {
-            b"0123456789abcdef"[(self.0 >> (60 - 4 * digit)) as usize % 16]
-        })
+        let mut digits = crate::name::digits(self.0, 16);
+        core::array::from_fn(|_| digits.next().unwrap_or_default())
     }
 
     pub fn from_text(text: &[u8]) -> Option<Self> {

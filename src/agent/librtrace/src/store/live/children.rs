@@ -12,7 +12,7 @@ use crate::base::lock::Lock;
 use crate::base::sys::SignalsBlocked;
 use crate::image::current;
 use crate::image::types::Site;
-use crate::store::table::{IdInfo, Table};
+use crate::store::table::{IdInfo, Missed, Table, or_miss};
 
 /// By pid, with the [`Moment`] of its addition as its size.
 const CHILD: Resource = Resource::CHILD;
@@ -52,31 +52,27 @@ impl Moment {
     }
 }
 
-fn or_miss<T, E>(result: Result<Option<T>, E>) -> Option<T> {
-    result.inspect_err(|_| current::miss()).ok()?
-}
-
 /// Adds a child whose start `began` then. Gives a site at which a child is to be released, and the
 /// function that did so: this one if it has been reaped, or an earlier one with its pid.
 pub fn add(pid: pid_t, site: Site, began: Moment) -> Option<(Site, Function)> {
     let _blocked = SignalsBlocked::new();
-    let generations = or_miss(GENERATIONS.lock().map(Some).ok_or(()))?;
+    let generations = or_miss(GENERATIONS.lock().ok_or(Missed))?;
     let reaped =
-        (Moment::now() > began).then(|| or_miss(TABLE.remove(REAPED, pid as u64))).flatten();
+        (Moment::now() > began).then(|| or_miss(TABLE.remove(REAPED, pid as u64))?).flatten();
     if let Some(reaped) = reaped.filter(|reaped| reaped.size > began.0) {
         return Some((site, Function(reaped.note as u16)));
     } else if began < generations.forgotten_end {
         current::miss();
     }
     let info = IdInfo { size: Moment::next().0, site, note: 0 };
-    or_miss(TABLE.insert(CHILD, pid as u64, info)).map(|earlier| (earlier.site, Function::UNKNOWN))
+    or_miss(TABLE.insert(CHILD, pid as u64, info))?.map(|earlier| (earlier.site, Function::UNKNOWN))
 }
 
 /// Takes out a child that has been reaped, and gives its site.
 pub fn remove(pid: pid_t, function: Function) -> Option<Site> {
     let _blocked = SignalsBlocked::new();
-    let mut generations = or_miss(GENERATIONS.lock().map(Some).ok_or(()))?;
-    if let Some(info) = or_miss(TABLE.remove(CHILD, pid as u64)) {
+    let mut generations = or_miss(GENERATIONS.lock().ok_or(Missed))?;
+    if let Some(Some(info)) = or_miss(TABLE.remove(CHILD, pid as u64)) {
         return Some(info.site);
     }
     let now = Moment::next();
@@ -107,7 +103,7 @@ static STREAMS: AtomicU64 = AtomicU64::new(0);
 pub fn add_stream(stream: usize, pid: pid_t) {
     let (_blocked, info) =
         (SignalsBlocked::new(), IdInfo { note: pid as u32, ..IdInfo::default() });
-    if TABLE.insert(STREAM, stream as u64, info) == Ok(None) {
+    if or_miss(TABLE.insert(STREAM, stream as u64, info)) == Some(None) {
         STREAMS.fetch_add(1, SeqCst);
     }
 }
@@ -115,7 +111,7 @@ pub fn add_stream(stream: usize, pid: pid_t) {
 /// Gives the child of a stream, if it has one.
 pub fn remove_stream(stream: usize) -> Option<pid_t> {
     let _blocked = (STREAMS.load(SeqCst) != 0).then(SignalsBlocked::new)?;
-    let info = or_miss(TABLE.remove(STREAM, stream as u64))?;
+    let info = or_miss(TABLE.remove(STREAM, stream as u64))??;
     STREAMS.fetch_sub(1, SeqCst);
     Some(info.note as pid_t)
 }

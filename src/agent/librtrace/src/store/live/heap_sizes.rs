@@ -15,9 +15,9 @@ use resource::{Function, Gap, Gaps, Resource};
 
 use super::{ids, page_sizes};
 use crate::arch;
-use crate::count::local::local;
+use crate::count::local::{in_allocator, local};
 use crate::image::{current, scan_mode};
-use crate::store::table::IdInfo;
+use crate::store::table::{IdInfo, or_miss};
 
 pub type Block = *mut c_void;
 
@@ -193,16 +193,6 @@ fn bit(function: Function) -> usize {
     1usize.checked_shl(function.0.into()).unwrap_or(0)
 }
 
-/// Makes a call during which the allocator's calls to itself do not count. It must not throw.
-#[inline(always)]
-pub fn in_allocator<T>(call: impl FnOnce() -> T) -> T {
-    let local = local();
-    local.enter_allocator();
-    let result = call();
-    local.leave_allocator();
-    result
-}
-
 /// # Safety
 /// `block` must be a live block of the allocator's.
 #[inline(always)]
@@ -375,7 +365,7 @@ pub unsafe fn take(block: Block) -> Option<usize> {
             }
             TABLE => {
                 let info = ids::LIVE.remove(Resource::MEMORY, block as u64);
-                info.inspect_err(|_| current::miss()).ok()?.map(|info| info.size as usize)
+                or_miss(info)?.map(|info| info.size as usize)
             }
             _ => Some(size_in_glibc(block)),
         }

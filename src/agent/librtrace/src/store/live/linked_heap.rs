@@ -11,6 +11,7 @@ use super::block_sizes;
 use super::heap_sizes::{self, Block, Request};
 use crate::arch;
 use crate::base::once::Once;
+use crate::count::local::in_allocator;
 use crate::image::{current, scan_mode};
 
 pub const MAX_MAPPERS: usize = 16;
@@ -79,7 +80,7 @@ pub fn ask_about_null() {
     let (ask, null) =
         (usable_size().filter(|_| allocator() == Some(Allocator::Jemalloc)), core::ptr::null_mut());
     // SAFETY: jemalloc takes null.
-    ask.map(|ask| heap_sizes::in_allocator(|| unsafe { ask(null, null) }));
+    ask.map(|ask| in_allocator(|| unsafe { ask(null, null) }));
 }
 
 /// Whether there is an allocator that cannot be asked for sizes.

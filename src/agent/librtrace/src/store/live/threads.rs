@@ -16,7 +16,7 @@ use crate::base::arena::{self, Zeroed};
 use crate::base::lock::Lock;
 use crate::image::current;
 use crate::image::types::{Event, Site, function};
-use crate::store::table::{IdInfo, Table};
+use crate::store::table::{IdInfo, Table, or_miss};
 
 /// A step in a thread's life.
 #[derive(Clone, Copy)]
@@ -162,9 +162,8 @@ impl Record {
         let info = IdInfo { size: (&raw const *self).addr() as u64, ..IdInfo::default() };
         let earlier = spare.as_mut().and_then(|spare| {
             self.life.update(|life| Life { handle, ..life });
-            let earlier =
-                BY_HANDLE.insert(Resource::THREAD, handle, info).inspect_err(|_| current::miss());
-            record_at(earlier.ok()??)?.advance(spare, Step::Joined, function!("pthread_join"))
+            let earlier = or_miss(BY_HANDLE.insert(Resource::THREAD, handle, info))??;
+            record_at(earlier)?.advance(spare, Step::Joined, function!("pthread_join"))
         });
         self.is_named.store(true, Release);
         earlier

@@ -8,9 +8,8 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use resource::Resource;
 
-use crate::image::current;
 use crate::image::types::Site;
-use crate::store::table::{IdInfo, Missed, Table};
+use crate::store::table::{IdInfo, Table, or_miss};
 
 /// By number, with the instance as its note.
 const DESCRIPTOR: Resource = Resource::FD;
@@ -39,10 +38,6 @@ pub type Release<'a> = &'a mut dyn FnMut(u64, Site);
 #[derive(Clone, Copy)]
 pub struct Instance(u32);
 
-fn or_miss(result: Result<Option<IdInfo>, Missed>) -> Option<IdInfo> {
-    result.inspect_err(|_| current::miss()).ok()?
-}
-
 /// False for nearly every descriptor that is not an instance's.
 #[inline(always)]
 pub fn may_have(fd: c_int) -> bool {
@@ -64,11 +59,12 @@ pub fn next_descriptor(first: c_int) -> Option<c_int> {
 
 /// Forgets a descriptor and, if it was the last of its instance, the watches.
 pub fn close(fd: c_int, release: Release<'_>) -> Option<()> {
-    let instance = Instance(or_miss(TABLE.remove(DESCRIPTOR, fd as u64))?.note);
+    let instance = Instance(or_miss(TABLE.remove(DESCRIPTOR, fd as u64))??.note);
     FILTER[fd as usize % FILTER_SIZE].fetch_sub(1, Relaxed);
     let less = |info: &mut IdInfo| info.note = info.note.wrapping_sub(1);
-    if or_miss(TABLE.update(INSTANCE, instance.0.into(), less))?.note == 1 {
-        or_miss(TABLE.remove(INSTANCE, instance.0.into())).filter(|info| info.size >= ONE_WATCH)?;
+    if or_miss(TABLE.update(INSTANCE, instance.0.into(), less))??.note == 1 {
+        or_miss(TABLE.remove(INSTANCE, instance.0.into()))?
+            .filter(|info| info.size >= ONE_WATCH)?;
         instance.remove_if(|_| true, release);
     }
     Some(())
@@ -76,7 +72,7 @@ pub fn close(fd: c_int, release: Release<'_>) -> Option<()> {
 
 impl Instance {
     pub fn of(fd: c_int) -> Option<Self> {
-        or_miss(TABLE.update(DESCRIPTOR, fd as u64, |_| {})).map(|info| Self(info.note))
+        or_miss(TABLE.update(DESCRIPTOR, fd as u64, |_| {}))?.map(|info| Self(info.note))
     }
 
     /// The instance of a descriptor, which is a new one if it had none.
@@ -89,7 +85,7 @@ impl Instance {
     pub fn hold_by(self, fd: c_int) -> Option<Self> {
         let info = |note| IdInfo { note, ..IdInfo::default() };
         let known = TABLE.insert_or(DESCRIPTOR, fd as u64, info(self.0), |_| {});
-        if let Some(known) = known.inspect_err(|_| current::miss()).ok()? {
+        if let Some(known) = or_miss(known)? {
             return Some(Self(known.note));
         }
         FILTER[fd as usize % FILTER_SIZE].fetch_add(1, Relaxed);
@@ -106,7 +102,7 @@ impl Instance {
     /// Changes its count of watches and additions, and gives that as it was.
     fn change(self, change: impl FnOnce(u64) -> u64) -> u64 {
         let before = TABLE.update(INSTANCE, self.0.into(), |info| info.size = change(info.size));
-        or_miss(before).map_or(0, |info| info.size)
+        or_miss(before).flatten().map_or(0, |info| info.size)
     }
 
     /// If the watch is new, tells whether it is time for [`Self::check`]. Then [`Self::reported`]
@@ -114,7 +110,7 @@ impl Instance {
     pub fn add(self, watch: c_int) -> Option<bool> {
         let info = IdInfo { size: UNREPORTED, site: Site::NONE, note: LAST_CHECK.load(Relaxed) };
         let known = TABLE.insert_or(WATCH, self.id(watch), info, |_| {});
-        known.inspect_err(|_| current::miss()).ok()?.is_none().then(|| {
+        or_miss(known)?.is_none().then(|| {
             let count = |size: u64| {
                 size.wrapping_add(ONE_WATCH) - u64::from(!size.is_multiple_of(ONE_WATCH))
             };
@@ -125,11 +121,12 @@ impl Instance {
     /// Tells whether the watch is still there.
     pub fn reported(self, watch: c_int, site: Site) -> bool {
         or_miss(TABLE.update(WATCH, self.id(watch), |info| (info.size, info.site) = (0, site)))
+            .flatten()
             .is_some()
     }
 
     pub fn remove(self, watch: c_int, release: Release<'_>) {
-        if let Some(info) = or_miss(TABLE.remove(WATCH, self.id(watch))) {
+        if let Some(Some(info)) = or_miss(TABLE.remove(WATCH, self.id(watch))) {
             self.removed(self.id(watch), info, release);
         }
     }

@@ -15,7 +15,7 @@ const UNITS: usize = u16::BITS as usize;
 /// A run is a multiple of this many frames.
 const UNIT: usize = BLOCK / UNITS;
 
-/// All zeroes is a list with no blocks. The few that a forked child uses lie next to the rest.
+/// All zeroes is a list with no blocks. `taken` comes last, so a child with few blocks touches one page.
 #[repr(C)]
 pub struct Runs {
     blocks: u16,

@@ -12,9 +12,8 @@ use super::{mean, totals};
 use crate::count::local::local;
 use crate::count::sampler::Countdown;
 use crate::count::thread_counters::OwnCounters;
-use crate::image::current;
 use crate::image::types::Site;
-use crate::store::table::{IdInfo, Table};
+use crate::store::table::{IdInfo, Table, or_miss};
 
 const FILTER_SIZE: usize = 1 << 16;
 /// Blocks that start within 64 bytes share a count.
@@ -106,7 +105,7 @@ pub fn take(resource: Resource, id: u64) -> Option<IdInfo> {
     #[cold]
     #[inline(never)]
     fn look_up(resource: Resource, id: u64) -> Option<IdInfo> {
-        let sample = table(resource).remove(resource, id).inspect_err(|_| current::miss()).ok()?;
+        let sample = or_miss(table(resource).remove(resource, id))?;
         sample.inspect(|_| count_live(id, -1))
     }
     if may_have(id) { look_up(resource, id) } else { None }

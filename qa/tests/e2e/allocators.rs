@@ -24,7 +24,13 @@ impl Allocator {
                 let link = ["-Wl,--no-as-needed", &format!("-l:{library}")];
                 scratch.program(source, &[flags, &link].concat())
             }
-            Preloaded(library) => scratch.program(source, flags).env("LD_PRELOAD", library),
+            Preloaded(library) => {
+                // The loader goes on without a preload that it cannot find.
+                let listing = scratch.command("true").env("LD_TRACE_LOADED_OBJECTS", "1");
+                let listing = listing.env("LD_PRELOAD", library).succeed();
+                assert!(listing.stdout.contains(library), "{listing}");
+                scratch.program(source, flags).env("LD_PRELOAD", library)
+            }
             BuiltIn(archive) => {
                 let flags = [flags, &archive.flags(scratch)].concat();
                 scratch.program(source, &flags).env("RTRACE_LINKED_ALLOCATOR", "patch")
@@ -206,6 +212,7 @@ fn pvalloc_is_harmless_under_jemalloc_which_lacks_it() {
 }
 
 #[test]
+#[ignore = "needs other allocators"]
 fn a_remembered_size_class_is_what_the_allocator_grants_even_while_it_samples() {
     let scratch = Scratch::new();
     for library in [JEMALLOC, TCMALLOC] {

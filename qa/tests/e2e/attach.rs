@@ -137,6 +137,7 @@ os.wait()";
 }
 
 #[test]
+#[ignore = "needs strace"]
 fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
     let scratch = scratch!();
     let is_refused = |pid: u32, cause: &str| {

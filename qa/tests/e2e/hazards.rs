@@ -168,17 +168,25 @@ fn usable_sizes_are_the_untraced_ones() {
     assert!(scratch.same_when_traced(&hazard(&scratch, "usable_size")).status.success());
 }
 
+fn reports_a_built_in_allocator(beside: Allocator) {
+    let scratch = Scratch::new();
+    let program = beside.program(&scratch, "hazards/own_malloc.c", &[]);
+    let stat = scratch.stat(&program);
+    assert_eq!(stat.incomplete().only().gaps(), ["own-allocator"]);
+    assert_eq!(stat.only().get("memory.alloc.count"), None);
+    assert_eq!(stat.output.says("own allocator").stdout, "mine\n");
+    assert_eq!(scratch.traced(&program).succeed().says("malloc").stdout, "mine\n");
+}
+
 #[test]
 fn a_built_in_allocator_is_reported() {
-    let scratch = Scratch::new();
-    let program = hazard(&scratch, "own_malloc");
-    for cmd in [program.clone(), program.clone().env("LD_PRELOAD", JEMALLOC)] {
-        let stat = scratch.stat(&cmd);
-        assert_eq!(stat.incomplete().only().gaps(), ["own-allocator"]);
-        assert_eq!(stat.only().get("memory.alloc.count"), None);
-        assert_eq!(stat.output.says("own allocator").stdout, "mine\n");
-    }
-    assert_eq!(scratch.traced(&program).succeed().says("malloc").stdout, "mine\n");
+    reports_a_built_in_allocator(Allocator::Glibc);
+}
+
+#[test]
+#[ignore = "needs other allocators"]
+fn a_built_in_allocator_is_reported_beside_a_preloaded_one() {
+    reports_a_built_in_allocator(Allocator::Preloaded(JEMALLOC));
 }
 
 #[test]

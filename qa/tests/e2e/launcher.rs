@@ -100,7 +100,8 @@ fn ledgers_of_short_processes_do_not_pile_up() {
     let script = scratch.shell("for n in {1..300}; do /bin/true; (kill -9 $BASHPID); done");
     scratch.traced(&script).output();
     assert!(scratch.ledgers().len() <= 3, "{:?}", scratch.ledgers());
-    scratch.stat(&script);
+    assert!(scratch.ledger_dir().read_dir().unwrap().count() > 3, "no killed process was kept");
+    assert!(scratch.stat(&script).processes().len() > 600);
     assert!(scratch.ledgers().len() <= 3, "{:?}", scratch.ledgers());
 }
 

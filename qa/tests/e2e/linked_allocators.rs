@@ -192,6 +192,7 @@ fn a_runtimes_own_arenas_are_no_allocator() {
         &["node", "-e", "1"],
     ] {
         let stat = scratch.stat(&scratch.command(words[0]).args(&words[1..]));
+        assert!(!stat.processes().is_empty(), "{stat}");
         let mut gaps = stat.processes().into_iter().flat_map(|it| it.gaps());
         assert!(!gaps.any(|gap| gap.contains("allocator")), "{stat}");
     }

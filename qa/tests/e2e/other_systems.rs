@@ -117,6 +117,7 @@ fn a_block_in_the_frame_pointer_that_exit_saves_is_not_lost() {
 fn a_weak_reference_to_a_function_that_libc_lacks_stays_null() {
     let scratch = Scratch::new();
     for flags in [&[][..], &["-Wl,-z,now"]] {
-        scratch.same_when_traced(&scratch.program("newer_libc.c", flags).arg("weak"));
+        let program = scratch.program("newer_libc.c", flags).arg("weak");
+        assert!(scratch.same_when_traced(&program).status.success());
     }
 }

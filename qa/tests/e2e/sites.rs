@@ -144,9 +144,8 @@ fn what_is_released_at_level_count_leaves_no_phantom() {
     };
     assert_eq!(live(), [100, 7]);
     let pmcd = Pmcd::start(&scratch);
-    let pid = running.pid().to_string();
     pmcd.client("pmstore").args(["-i", &pid, "rtrace.control.level", "count"]).succeed();
-    assert!(pmcd.values("rtrace.process.level").values().all(|level| level == "count"));
+    assert_eq!(Vec::from_iter(pmcd.values("rtrace.process.level").into_values()), ["count"]);
     running.send_line("");
     running.expect_line("dropped");
     assert_eq!(live(), [0, 0]);

@@ -69,5 +69,5 @@ fn an_allocators_own_sized_free_counts() {
 #[test]
 fn a_weak_reference_to_sized_free_is_what_it_is_untraced() {
     let scratch = Scratch::new();
-    scratch.same_when_traced(&scratch.program("sized_free.c", &[]));
+    assert!(scratch.same_when_traced(&scratch.program("sized_free.c", &[])).status.success());
 }

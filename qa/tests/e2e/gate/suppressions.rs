@@ -130,10 +130,8 @@ fn what_valgrind_generates_covers_the_same_leaks() {
             entries.join(" \r\n\t").replace("fun:", "fun: ")
         );
         let wide: Vec<_> = untidy.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for (text, library) in [clean.into_bytes(), untidy.into_bytes(), wide]
-            .into_iter()
-            .zip(qa::allocators::preloads())
-        {
+        let texts = [clean.into_bytes(), untidy.into_bytes(), wide];
+        for (text, library) in texts.iter().cycle().zip(qa::allocators::preloads()) {
             scratch.write("s", text);
             let program = program.clone().env("LD_PRELOAD", library);
             blames_in(1, &scratch, &["--suppressions", "s"], &program.clone().args(case), 0);

@@ -19,7 +19,7 @@ fn holder(scratch: &Scratch) -> (Running, String) {
 fn what_is_installed_is_also_carried_beside_pcps_own_files() {
     let scratch = Scratch::new();
     let script = r#"set -e
-        same() { (cd "$1" && find . -type f) | while read -r f; do cmp "$1/$f" "$2/$f"; done; }
+        same() { all=$(cd "$1"; find . -type f); test "$all"; for f in $all; do cmp "$1/$f" "$2/$f"; done; }
         same "$0/config" "$1/var/lib/pcp/config"; same "$1/var/lib/pcp/config" "$PCP_VAR_DIR/config"
         same "$0/etc" "$1/etc/pcp"; same "$0/etc" "$PCP_SYSCONF_DIR"
         for dir in grafana prometheus; do same "$0/$dir" "$1/usr/share/rtrace/$dir"; done

@@ -62,11 +62,14 @@ fn a_busy_process_gives_finished_windows_and_keeps_its_signals_and_memory() {
     let busy = start(&scratch, &program(&scratch, "busy.c", "steady"));
     let kibibytes = || scratch.ledgers()[0].metadata().unwrap().blocks() / 2;
     let before = kibibytes();
+    let mut seen = 0;
     for _ in 0..10 {
         recorder(&scratch, busy.pid()).args(["--duration", "50ms"]).succeed();
-        let live = report(&scratch, &["-s", "40"]).complete().only().metric("memory.live.count");
-        assert!(live <= 2, "{live}");
+        let window = report(&scratch, &["-s", "40"]);
+        assert!(window.complete().only().metric("memory.live.count") <= 2, "{window}");
+        seen += window.only().metric("memory.alloc.count");
     }
+    assert!(seen > 0);
     // A recorder that stands still lets the pool grow to its limit.
     let recorder = attach(&scratch, busy.pid());
     recorder.signal(Signal::STOP);

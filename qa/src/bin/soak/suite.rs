@@ -16,8 +16,6 @@ const RETRIES: usize = 3;
 const TIME_LIMIT: Duration = Duration::from_secs(1200);
 /// The case that stands for a unit's exit status.
 const STATUS: &str = "(exit status)";
-/// The case that stands for what the agent made of a run.
-const COUNTS: &str = "(counts)";
 /// The result of a case that passed.
 pub const PASSED: &str = "passed";
 
@@ -57,8 +55,8 @@ struct Tally {
 /// One run of a unit.
 struct Run {
     results: Results,
-    /// The process images that the agent counted.
-    images: usize,
+    /// How many process images the agent counted, or what is wrong with its counts.
+    images: Result<usize, String>,
     output: Output,
 }
 
@@ -69,6 +67,9 @@ impl Suite {
     pub fn compare(&self, install: &Scratch) {
         let only = std::env::var("UNITS").unwrap_or_default();
         let chosen = |unit: &&Unit| only.is_empty() || only.split(' ').any(|it| it == unit.name);
+        if !self.units.iter().any(|unit| chosen(&unit)) {
+            return println!("skipped: UNITS names none of its programs");
+        }
         let tallies = Mutex::default();
         // Most tests spend most of their time asleep.
         let crowd = 3 * std::thread::available_parallelism().map_or(1, usize::from);
@@ -106,9 +107,10 @@ impl Suite {
         }
         let mut bare = vec![results];
         for (index, level) in LEVELS.into_iter().enumerate() {
-            let mut traced = self.run(install, unit, Some(level));
-            let cases: BTreeSet<_> = bare[0].keys().chain(traced.results.keys()).cloned().collect();
-            let differs = |case: &&String| bare[0].get(*case) != traced.results.get(*case);
+            let mut traced = vec![self.run(install, unit, Some(level))];
+            let first = traced[0].results.clone();
+            let cases: BTreeSet<_> = bare[0].keys().chain(first.keys()).cloned().collect();
+            let differs = |case: &&String| bare[0].get(*case) != first.get(*case);
             let mut suspects: Vec<_> = cases.iter().filter(differs).collect();
             let differing = suspects.len();
             let describe = |case: &str, bare: &Results, traced: &Results| {
@@ -116,11 +118,10 @@ impl Suite {
                 format!("{} at {level}: {case}: {was} bare, {is} traced", unit.name)
             };
             for case in suspects.iter().take(4) {
-                println!("to run again: {}", describe(case, &bare[0], &traced.results));
+                println!("to run again: {}", describe(case, &bare[0], &first));
             }
 
             // A case is flaky if some traced run gave it a result that some bare run did.
-            let mut all = vec![traced.results.clone()];
             for retry in 1..=RETRIES {
                 if suspects.is_empty() {
                     break;
@@ -128,29 +129,35 @@ impl Suite {
                 if bare.len() == retry {
                     bare.push(self.run(install, unit, None).results);
                 }
-                traced = self.run(install, unit, Some(level));
-                all.push(traced.results.clone());
-                let agree =
-                    |case| all.iter().any(|a| bare.iter().any(|b| a.get(case) == b.get(case)));
+                traced.push(self.run(install, unit, Some(level)));
+                let agree = |case| {
+                    traced.iter().any(|a| bare.iter().any(|b| a.results.get(case) == b.get(case)))
+                };
                 suspects.retain(|&case| !agree(case));
             }
             for case in &suspects {
-                println!("HARMED: {}", describe(case, &bare[0], &all[0]));
+                println!("HARMED: {}", describe(case, &bare[0], &first));
             }
-            if !suspects.is_empty() {
+            // No other run makes up for one whose counts are wrong.
+            let shown = traced.iter().find(|run| run.images.is_err()).or(traced.last()).unwrap();
+            if let Err(fault) = &shown.images {
+                println!("HARMED: {} at {level}: {fault}", unit.name);
+            }
+            let harmed = suspects.len() + usize::from(shown.images.is_err());
+            if harmed > 0 {
                 let log = format!("soak-{}-{level}.log", unit.name.replace('/', "-"));
                 let log = qa::target_dir().join(log);
-                std::fs::write(&log, traced.output.to_string()).unwrap();
+                std::fs::write(&log, shown.output.to_string()).unwrap();
                 println!("its output is in {}", log.display());
             }
 
             let tally = &mut tallies.lock().unwrap()[index];
-            tally.cases += cases.len() - [STATUS, COUNTS].len();
+            tally.cases += cases.len() - [STATUS].len();
             tally.passed += passed;
             tally.broken += usize::from(passed == 0 && !output.status.success());
-            tally.images += traced.images;
+            tally.images += shown.images.as_ref().unwrap_or(&0);
             tally.flaky += differing - suspects.len();
-            tally.harmed += suspects.len();
+            tally.harmed += harmed;
         }
     }
 
@@ -177,8 +184,7 @@ impl Suite {
             Some("trace") => traced_images(&scratch.path("t")),
             Some(_) => counted_images(&scratch.path("stat.json"), &output),
         };
-        results.insert(COUNTS.into(), images.clone().err().unwrap_or_else(|| "sound".into()));
-        Run { results, images: images.unwrap_or(0), output }
+        Run { results, images, output }
     }
 }
 

@@ -58,7 +58,7 @@ fn judge(kind: &Kind, is_planted: bool, duration: Duration) {
     assert!(requests > 0, "{title}: no request was served");
     let is_warm_up = |verdict: &&Value| {
         verdict["began"].as_f64().expect("began") <= WARM_UP
-            && verdict["ended"].as_f64().unwrap_or(watched) <= SETTLED
+            && verdict["ended"].as_f64().is_some_and(|ended| ended <= SETTLED)
     };
     assert!(others.iter().all(is_warm_up), "{title}: a false verdict: {report}");
     if is_planted {

@@ -141,20 +141,38 @@ fn duration(seconds: f64) -> String {
     }
 }
 
+/// The indices of `count` things in the order of one round. Each takes its turn at going first.
+pub fn turns(round: usize, count: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |turn| (turn + round) % count)
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Runs a command, and gives its seconds, its most resident megabytes and its output.
+pub fn time_and_size(bench: &Bench, cmd: &Cmd) -> (f64, f64, String) {
+    let timed = cmd.under(bench.scratch.command("/usr/bin/time").args(["--format", "%M"]));
+    let start = Instant::now();
+    let output = timed.succeed();
+    let kibibytes: f64 = output.stderr.trim().parse().unwrap();
+    (start.elapsed().as_secs_f64(), kibibytes * 1024.0 / 1e6, output.stdout)
+}
+
 /// Runs every command once in each round, so that a slow spell of the machine falls on all alike.
 pub fn interleave(commands: &[Cmd], rounds: usize) -> Vec<Times> {
     let mut samples = vec![(Vec::new(), 0.0); commands.len()];
     for round in 0..rounds {
-        // Each takes its turn at going first.
-        for index in (0..commands.len()).map(|turn| (turn + round) % commands.len()) {
+        for index in turns(round, commands.len()) {
             let before = processor_seconds("self", CHILDRENS_TIME);
             samples[index].0.push(time(&commands[index]));
             samples[index].1 += processor_seconds("self", CHILDRENS_TIME) - before;
         }
     }
-    let summary = |(mut walls, cpu): (Vec<f64>, f64)| {
-        walls.sort_by(f64::total_cmp);
-        Times { min: walls[0], median: walls[rounds / 2], cpu: cpu / rounds as f64 }
+    let summary = |(walls, cpu): (Vec<f64>, f64)| {
+        let min = walls.iter().copied().fold(f64::MAX, f64::min);
+        Times { min, median: median(walls), cpu: cpu / rounds as f64 }
     };
     samples.into_iter().map(summary).collect()
 }

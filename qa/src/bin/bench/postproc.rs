@@ -1,9 +1,7 @@
 //! The speed and memory of `sp-rtrace-postproc -lc`, on a million events in each old format.
 
-use std::time::Instant;
-
 use crate::Bench;
-use crate::compare::verdict;
+use crate::compare::{time_and_size, verdict};
 
 const EVENTS: u64 = 1_000_000;
 const LIVE: u64 = 1000;
@@ -42,16 +40,12 @@ pub fn leaks(bench: &Bench) {
     scratch.write("text", postproc.clone().args(["-i", "binary"]).succeed().stdout);
     for format in ["binary", "text"] {
         let timed = postproc.clone().args(["-lc", "-i", format]);
-        let timed = timed.under(scratch.command("/usr/bin/time").args(["--format", "%M"]));
-        let (mut seconds, mut kibibytes) = (f64::MAX, 0_u64);
+        let (mut seconds, mut megabytes) = (f64::MAX, 0.0_f64);
         for _ in 0..bench.rounds.unwrap_or(7) {
-            let start = Instant::now();
-            let output = timed.succeed();
-            seconds = seconds.min(start.elapsed().as_secs_f64());
-            assert!(output.stdout.contains(&format!("# {LIVE} block(s) leaked")));
-            kibibytes = kibibytes.max(output.stderr.trim().parse().unwrap());
+            let (time, size, text) = time_and_size(bench, &timed);
+            assert!(text.contains(&format!("# {LIVE} block(s) leaked")));
+            (seconds, megabytes) = (seconds.min(time), megabytes.max(size));
         }
-        let megabytes = kibibytes as f64 * 1024.0 / 1e6;
         let (time, memory) = (verdict("0.2", seconds < 0.2), verdict("50", megabytes < 50.0));
         println!("{format:7} {seconds:6.3} s  {time}  {megabytes:5.1} MB  {memory}");
     }

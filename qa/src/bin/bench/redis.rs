@@ -4,7 +4,7 @@ use qa::{Cmd, Running, wait_for};
 use rustix::process::Signal;
 
 use crate::Bench;
-use crate::compare::verdict;
+use crate::compare::{median, turns, verdict};
 use crate::overhead::at_level;
 
 const ROUNDS: usize = 100;
@@ -45,11 +45,6 @@ impl Server {
     }
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 /// The `redis` section. A second bare server shows how much is noise.
 pub fn redis(bench: &Bench) {
     let bare = || bench.scratch.command("env");
@@ -58,7 +53,7 @@ pub fn redis(bench: &Bench) {
     let servers = ways.map(|(name, launcher)| (name, Server::start(bench, name, launcher)));
     let rounds = Vec::from_iter((0..bench.rounds.unwrap_or(ROUNDS)).map(|round| {
         let mut times = [0.0; 3];
-        for index in (0..servers.len()).map(|turn| (turn + round) % servers.len()) {
+        for index in turns(round, servers.len()) {
             times[index] = servers[index].1.round();
         }
         times

@@ -12,8 +12,9 @@ const open = await page.tab.evaluate(painted);
 const timed = (selector, value) =>
   page.tab.evaluate(async (selector, value) => {
     const [element, start] = [[...document.querySelectorAll(selector)].slice(0, 3).at(-1), performance.now()];
+    if (!element) throw new Error(`no ${selector} at ${location.hash}`);
     const before = location.href;
-    if (value === undefined) element?.click();
+    if (value === undefined) element.click();
     else Object.assign(element, { value }).dispatchEvent(new Event(element.type === "search" ? "input" : "change"));
     if (location.href === before) return 0;
     await new Promise(done => addEventListener("hashchange", done, { once: true }));

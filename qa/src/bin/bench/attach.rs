@@ -3,7 +3,7 @@
 use qa::{Cmd, workload};
 
 use crate::Bench;
-use crate::compare::verdict;
+use crate::compare::{turns, verdict};
 
 /// How far apart two runs of one program are, as a rule.
 const NOISE: f64 = 1.02;
@@ -34,8 +34,11 @@ pub fn attach(bench: &Bench) {
                 times.split(' ').chain(pause).map(|it| it.parse().unwrap()).collect();
             times
         };
-        let rounds = (0..bench.rounds.unwrap_or(15)).map(|_| (run(&attached), run(&preloaded)));
-        let (attached, preloaded): (Vec<_>, Vec<_>) = rounds.unzip();
+        let (ways, mut times) = ([attached, preloaded], [Vec::new(), Vec::new()]);
+        for index in (0..bench.rounds.unwrap_or(15)).flat_map(|round| turns(round, ways.len())) {
+            times[index].push(run(&ways[index]));
+        }
+        let [attached, preloaded] = times;
         let most = |at: usize| attached.iter().map(|it| it[at]).fold(0.0, f64::max);
         let least = |all: &[Vec<f64>]| all.iter().map(|it| it[1]).fold(f64::MAX, f64::min);
         let (borrowed, ratio) = (most(0) * 1e3, least(&attached) / least(&preloaded));

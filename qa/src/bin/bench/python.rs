@@ -31,6 +31,7 @@ pub fn beside_memray(bench: &Bench) {
     let ours = cmd.under(scratch.rtrace(&["record", "-qf", "-o", "t", "--"]));
     let theirs = scratch.command(&python).args(["-B", "-m", "memray", "run", "-qf", "-o", "m"]);
     let theirs = theirs.arg(qa::source("qa/programs/python/shop.py")).arg(REQUESTS);
+    let theirs = theirs.env("PYTHONHASHSEED", "0");
     let times = interleave(&[cmd, ours, theirs], bench.rounds.unwrap_or(ROUNDS));
     let [ours, theirs] = [1, 2].map(|at| times[at].min / times[0].min);
     let report = scratch.rtrace(&["report", "t", "--by", "count", "-n", "99"]).succeed().stdout;

@@ -28,13 +28,6 @@ pub fn busy(scratch: &Scratch, mode: &str) -> Cmd {
 }
 
 #[track_caller]
-pub fn start(command: &Cmd) -> Running {
-    let mut running = command.spawn();
-    running.expect_line("ready");
-    running
-}
-
-#[track_caller]
 pub fn assert_right(running: Running) {
     let output = running.finish();
     assert!(output.status.success() && output.stdout == "right\n", "{output}");
@@ -47,7 +40,7 @@ pub fn attach(scratch: &Scratch, pid: u32) {
 
 /// Attaches this often, with a detach between each two.
 #[track_caller]
-pub fn repeat(scratch: &Scratch, pid: u32, times: usize) {
+fn repeat(scratch: &Scratch, pid: u32, times: usize) {
     attach(scratch, pid);
     for _ in 1..times {
         scratch.rtrace(&["detach", &pid.to_string()]).succeed().says("detached from");
@@ -63,7 +56,7 @@ pub fn survives(scratch: &Scratch, kind: &str, processes: usize, times: usize) {
             "redis" => redis(scratch, times),
             "nginx" => nginx(scratch, times),
             _ => {
-                let running = start(&busy(scratch, kind));
+                let running = busy(scratch, kind).ready();
                 repeat(scratch, running.pid(), times);
                 assert_right(running);
             }
@@ -132,7 +125,7 @@ pub fn survives_kills(scratch: &Scratch, kills: usize) -> usize {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         let (is_of_worker, seed) = (done % 2 == 0, state >> 33);
         let modes = if is_of_worker { &modes[..] } else { &waits };
-        let target = start(&busy(scratch, modes[done / 2 % modes.len()]));
+        let target = busy(scratch, modes[done / 2 % modes.len()]).ready();
         let attach = scratch.rtrace(&["attach", &target.pid().to_string()]);
         let kill = if is_of_worker { kill_worker } else { kill_command };
         done += usize::from(kill(scratch, &attach, seed));

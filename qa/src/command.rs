@@ -107,6 +107,14 @@ impl Cmd {
         Running::start(self)
     }
 
+    /// Starts it in the background, and waits for its first line, which must be `ready`.
+    #[track_caller]
+    pub fn ready(&self) -> Running {
+        let mut running = self.spawn();
+        running.expect_line("ready");
+        running
+    }
+
     /// Runs it to its end, whatever its status.
     #[track_caller]
     pub fn output(&self) -> Output {

@@ -23,6 +23,7 @@ pub mod graphs;
 pub mod growth;
 pub mod memcheck;
 mod pmcd;
+pub mod puppet;
 pub mod python;
 mod report;
 mod running;

@@ -63,6 +63,15 @@ impl Running {
         writeln!(self.child.stdin.as_ref().expect("a piped input"), "{line}").unwrap();
     }
 
+    /// Sends each line, and waits for the answer `done`.
+    #[track_caller]
+    pub fn order(&mut self, lines: &[&str]) {
+        for line in lines {
+            self.send_line(line);
+            self.expect_line("done");
+        }
+    }
+
     /// Sends a signal to the process alone.
     #[track_caller]
     pub fn signal(&self, signal: Signal) {

@@ -29,10 +29,7 @@ impl Shop {
     /// Has it do some steps, which are separated by commas.
     #[track_caller]
     pub fn run(&mut self, steps: &str) {
-        for step in steps.split(", ") {
-            self.0.send_line(step);
-            self.0.expect_line("done");
-        }
+        self.0.order(&Vec::from_iter(steps.split(", ")));
     }
 
     pub fn pid(&self) -> String {

@@ -208,8 +208,7 @@ fn a_type_in_sp_rtraces_text_stays_the_users_own() {
 #[ignore = "needs tmux"]
 fn top_shows_the_sites_of_each() {
     let scratch = Scratch::new();
-    let mut running = scratch.traced(&program(&scratch)).spawn();
-    running.expect_line("ready");
+    let _running = scratch.traced(&program(&scratch)).ready();
     let terminal = Terminal::start(&scratch, &scratch.rtrace(&["top", "-d", "0.5"]));
     terminal.see(1..3, &["namesake"]);
     terminal.press(&["Enter"]);

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use qa::attaches::{assert_right, attach, busy, start, survives, survives_kills};
+use qa::attaches::{assert_right, attach, busy, survives, survives_kills};
+use qa::puppet::{start_puppet, traced_puppet};
 use qa::{Pmcd, Scratch, marked_line, require, wait_for};
 use rustix::process::Signal;
 
 use crate::faults::{can_unshare, unshared};
-use crate::pmda::{order, start_puppet};
 
 /// Without root, Yama keeps a process from tracing its sibling.
 fn may_trace() -> bool {
@@ -32,7 +32,7 @@ fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
     let (pid, pmcd) = (puppet.pid(), Pmcd::start(&scratch));
     let id = pid.to_string();
     scratch.rtrace(&["attach", &id, "--sample-bytes", "1", "--name", "late"]).succeed();
-    order(&mut puppet, &["free 1000", "leak 31 56"]);
+    puppet.order(&["free 1000", "leak 31 56"]);
 
     let stat = scratch.report(&["stat", "-p", &id], None);
     let changes = [("alloc.count", 31), ("alloc.bytes", 31 * 56), ("free.bytes", 1000 * 1000)];
@@ -52,7 +52,7 @@ fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
     scratch.rtrace(&["attach", &id]).succeed().says("has the agent already");
 
     scratch.rtrace(&["detach", &id]).succeed().says("detached from");
-    order(&mut puppet, &["leak 7 56"]);
+    puppet.order(&["leak 7 56"]);
     assert_eq!(pmcd.of_process("rtrace.memory.alloc.count", pid), None);
     scratch.rtrace(&["stat", "-p", &id]).output().says("need `rtrace attach");
     scratch.rtrace(&["detach", &id]).succeed().says("is not being counted");
@@ -60,7 +60,7 @@ fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
     let recorder = scratch.rtrace(&["record", "-p", &id, "--attach", "-o", "t"]).spawn();
     let is_traced = || pmcd.text("rtrace.process.level", &format!("{pid:06}"));
     wait_for("the recording", || is_traced().filter(|level| level == "trace"));
-    order(&mut puppet, &["leak 11 56", "free 40"]);
+    puppet.order(&["leak 11 56", "free 40"]);
     assert!(puppet.finish().status.success() && recorder.finish().status.success());
     let report = scratch.report(&["report", "t"], None);
     report.only().has("memory", &[("alloc.count", 11), ("free.count", 40)]);
@@ -70,7 +70,7 @@ fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
 #[test]
 fn a_preloaded_process_is_left_as_it_is() {
     let scratch = Scratch::new();
-    let puppet = start_puppet(&crate::pmda::traced_puppet(&scratch), &["leak 3 56"]);
+    let puppet = start_puppet(&traced_puppet(&scratch), &["leak 3 56"]);
     let id = puppet.pid().to_string();
     scratch.rtrace(&["attach", &id]).succeed().says("has the agent already");
     assert_eq!(
@@ -124,7 +124,7 @@ kept = hoard()
 if os.fork() == 0: print(os.getpid(), flush=True); sys.stdin.read(); os._exit(0)
 os.wait()";
     scratch.write("late.py", script);
-    let mut python = start(&scratch.command(qa::workload::PYTHON).arg("late.py"));
+    let mut python = scratch.command(qa::workload::PYTHON).arg("late.py").ready();
     attach(&scratch, python.pid());
     python.send_line("");
     let pid = python.read_line().parse().unwrap();
@@ -151,7 +151,7 @@ fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
         let status = || fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
         wait_for(text, || status().contains(text).then_some(()));
     };
-    let target = start(&busy(&scratch, "poll"));
+    let target = busy(&scratch, "poll").ready();
     let doctor = scratch.rtrace(&["doctor", &target.pid().to_string()]).output();
     assert!(doctor.stdout.contains("would count it"), "{doctor}");
     if qa::is_root() {
@@ -168,7 +168,7 @@ fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
     is_refused(target.pid(), &format!("traced by process {}", strace.pid()));
     assert_right(target);
 
-    let full = start(&busy(&scratch, "registers"));
+    let full = busy(&scratch, "registers").ready();
     let limit = descriptors(full.pid());
     scratch
         .command("prlimit")
@@ -177,18 +177,18 @@ fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
     is_refused(full.pid(), &format!("limit of {limit} descriptors"));
     assert_right(full);
 
-    let fixed = start(&scratch.command(scratch.compile("puppet.c", "fixed", &["-static"])));
+    let fixed = scratch.command(scratch.compile("puppet.c", "fixed", &["-static"])).ready();
     is_refused(fixed.pid(), "statically linked");
 
     scratch.write(
         "allowed.h",
         "UNLESS(SYS_flock, 1), RETURN(SECCOMP_RET_KILL_PROCESS), RETURN(SECCOMP_RET_ALLOW),",
     );
-    let confined = start(&busy(&scratch, "poll").under(scratch.program("confine.c", &["-I."])));
+    let confined = busy(&scratch, "poll").under(scratch.program("confine.c", &["-I."])).ready();
     is_refused(confined.pid(), "could kill it");
     assert_right(confined);
 
-    let target = start(&busy(&scratch, "callback"));
+    let target = busy(&scratch, "callback").ready();
     let attempt = scratch.rtrace(&["attach", "--timeout", "100ms", &target.pid().to_string()]);
     attempt.output().says("no thread came to a safe point");
     assert_right(target);
@@ -209,7 +209,7 @@ pub fn names_the_leak(scratch: &Scratch, pid: u32) {
 #[ignore = "takes half a minute"]
 fn releases_of_older_blocks_do_not_hide_a_leak() {
     let scratch = scratch!();
-    let target = start(&busy(&scratch, "leak"));
+    let target = busy(&scratch, "leak").ready();
     names_the_leak(&scratch, target.pid());
     assert_right(target);
 }
@@ -222,15 +222,15 @@ fn ledgers_in_a_containers_own_directory_are_found_and_labelled() {
     scratch.compile("puppet.c", "puppet", &[]);
     let contained = |script: &str| {
         let script = format!("mount -t tmpfs none /dev/shm; unset RTRACE_DIR; {script}");
-        let running = start(&unshared(&scratch, &["-pf", "--mount-proc", "--kill-child"], &script));
+        let running = unshared(&scratch, &["-pf", "--mount-proc", "--kill-child"], &script).ready();
         (crate::services::only_child(&scratch, running.pid()), running)
     };
     // This one has no file of rtrace's.
     let (late, mut bare) = contained("mount -t tmpfs none stage; exec ./puppet");
     let (early, mut preloaded) = contained("exec stage/usr/bin/rtrace run -- ./puppet");
     attach(&scratch, late);
-    order(&mut bare, &["leak 31 56"]);
-    order(&mut preloaded, &["leak 17 56"]);
+    bare.order(&["leak 31 56"]);
+    preloaded.order(&["leak 17 56"]);
 
     let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-fl", "rtrace.memory.alloc.count"]);
     let pcp = pcp.env("RTRACE_CONTAINERS", "");
@@ -252,14 +252,14 @@ fn ledgers_in_a_containers_own_directory_are_found_and_labelled() {
 fn no_link_or_mount_in_a_container_leads_to_a_ledger_of_the_host() {
     let scratch = scratch!();
     require!(can_unshare(&scratch), "namespaces are not allowed here");
-    let host = start_puppet(&crate::pmda::traced_puppet(&scratch), &[]);
+    let host = start_puppet(&traced_puppet(&scratch), &[]);
     let scripts = [
         "mkdir -p d; mount -t tmpfs none d; ln -s \"$RTRACE_DIR\" d/shm; mount --rbind d /dev",
         "mkdir -p m; mount --bind \"$RTRACE_DIR\" m; mount -t tmpfs none /dev/shm; ln -s \"$PWD\"/m/* /dev/shm",
         "mount --bind \"$RTRACE_DIR\" /dev/shm",
     ];
     let _containers =
-        scripts.map(|it| start(&unshared(&scratch, &[], &format!("{it}; exec ./puppet"))));
+        scripts.map(|it| unshared(&scratch, &[], &format!("{it}; exec ./puppet")).ready());
     let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-f", "rtrace.process.command"]);
     let instance = format!("{:06} puppet", host.pid());
     assert!(pcp.succeed().stdout.contains(&instance));
@@ -273,7 +273,7 @@ fn a_containers_ledger_is_opened_with_its_processs_rights() {
     let scratch = scratch!();
     require!(qa::is_root() && can_unshare(&scratch), "needs root and namespaces");
     scratch.compile("drops_root.c", "daemon", &[]);
-    let _host = start_puppet(&crate::pmda::traced_puppet(&scratch), &[]);
+    let _host = start_puppet(&traced_puppet(&scratch), &[]);
     let copy = |mode| {
         let files = "from=$(echo \"$RTRACE_DIR\"/*.ledger); to=/dev/shm/${from##*/}; exec 3<$from";
         format!(
@@ -283,7 +283,7 @@ fn a_containers_ledger_is_opened_with_its_processs_rights() {
     let own =
         "mount -t tmpfs none /dev/shm; unset RTRACE_DIR; exec stage/usr/bin/rtrace run -- ./daemon";
     for (script, is_read) in [(own.into(), true), (copy(644), true), (copy(600), false)] {
-        let daemon = start(&scratch.command("unshare").args(["-m", "bash", "-c", &script]));
+        let daemon = scratch.command("unshare").args(["-m", "bash", "-c", &script]).ready();
         let pid = daemon.pid().to_string();
         let stat = scratch.rtrace(&["stat", "-n", "0", "-p", &pid]).succeed();
         assert_eq!(stat.stderr.contains("/proc knows"), !is_read, "{script}: {stat}");

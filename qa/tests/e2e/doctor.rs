@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use qa::puppet::{start_puppet, traced_puppet};
 use qa::{Cmd, NOBODY, Pmcd, Scratch, require};
 
 use crate::faults::{can_unshare, unshared};
-use crate::pmda::{start_puppet, traced_puppet};
 
 /// The doctor, with no pmcd to ask.
 fn doctor(scratch: &Scratch) -> Cmd {

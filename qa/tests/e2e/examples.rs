@@ -50,8 +50,7 @@ fn every_resource_shows_what_is_left_in_any_order() {
             let mut running = program.clone().arg(kind[0]).args(steps.split(' ')).arg("wait");
             // Shared memory objects would outlive the test.
             running = running.args(left.iter().map(|thing| format!("-{thing}")));
-            let mut running = scratch.traced(&running).spawn();
-            running.expect_line("ready");
+            let running = scratch.traced(&running).ready();
             let stat = scratch.report(&["stat", "-p", &running.pid().to_string()], None);
             assert!(running.finish().status.success());
             let is_right =
@@ -151,11 +150,8 @@ fn the_pmda_follows_an_example_as_things_are_released() {
 fn a_program_shows_the_example_of_a_process_that_holds_one() {
     let scratch = Scratch::new();
     let program = program(&scratch).arg("file");
-    let _running = ["~1", "+2", "~3"].map(|step| {
-        let mut running = scratch.traced(&program.clone().args([step, "wait"])).spawn();
-        running.expect_line("ready");
-        running
-    });
+    let _running = ["~1", "+2", "~3"]
+        .map(|step| scratch.traced(&program.clone().args([step, "wait"])).ready());
     let (pmcd, metric) = (Pmcd::start(&scratch), "rtrace.program.site.file.fd.example");
     let find = || pmcd.values(metric).into_iter().find(|(name, _)| name.contains(" acquire "));
     assert_eq!(wait_for(metric, find).1, "0-thing-2");

@@ -118,8 +118,7 @@ fn a_diff_pools_too() {
 #[test]
 fn the_pmda_exports_the_heaviest_of_many_small_stacks() {
     let scratch = Scratch::new();
-    let mut running = scratch.traced(&spread(&scratch).arg("1")).spawn();
-    running.expect_line("ready");
+    let _running = scratch.traced(&spread(&scratch).arg("1")).ready();
     let pmcd = Pmcd::start(&scratch);
     for owner in ["site", "program.site"] {
         let value = |leaf: &str| {
@@ -135,8 +134,7 @@ fn the_pmda_exports_the_heaviest_of_many_small_stacks() {
 #[ignore = "needs tmux"]
 fn top_pools_here_and_through_pmcd() {
     let scratch = Scratch::new();
-    let mut running = scratch.traced(&spread(&scratch).arg("1")).spawn();
-    running.expect_line("ready");
+    let _running = scratch.traced(&spread(&scratch).arg("1")).ready();
     let (pmcd, elsewhere) = (Pmcd::start(&scratch), Scratch::new());
     let remote = elsewhere.rtrace(&["top", "--host", &format!("127.0.0.1:{}", pmcd.port)]);
     for (scratch, top) in [(&scratch, scratch.rtrace(&["top"])), (&elsewhere, remote)] {

@@ -91,7 +91,6 @@ fn threads_that_come_and_go_do_not_grow_the_agent() {
     };
     program.expect_line("warm");
     let (warm_size, warm_live) = measure();
-    program.send_line("");
-    program.expect_line("done");
+    program.order(&[""]);
     assert_eq!(measure(), (warm_size, warm_live + 4000));
 }

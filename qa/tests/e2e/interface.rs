@@ -68,8 +68,7 @@ fn no_published_json_key_has_gone() {
     program.under(scratch.rtrace(&record)).succeed();
     scratch.write("known", "leak:nothing\n");
     let own = std::process::id().to_string();
-    let mut running = scratch.traced(&scratch.shell("echo ready; read")).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&scratch.shell("echo ready; read")).ready();
     let traced = running.pid().to_string();
     let mut shop = Shop::exact(&scratch);
     shop.run("order 1, log 1");

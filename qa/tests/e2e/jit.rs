@@ -9,8 +9,7 @@ struct Ready(Option<Running>, PathBuf);
 
 impl Ready {
     fn new(scratch: &Scratch, cmd: &Cmd) -> Self {
-        let mut running = scratch.traced(cmd).spawn();
-        running.expect_line("ready");
+        let running = scratch.traced(cmd).ready();
         let map = format!("/tmp/perf-{}.map", running.pid()).into();
         Self(Some(running), map)
     }

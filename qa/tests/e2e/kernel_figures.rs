@@ -53,8 +53,7 @@ fn what_only_the_kernel_or_only_the_agent_knows_shows_as_a_difference() {
 fn a_resource_that_is_not_counted_has_the_kernels_figure_and_no_difference_or_limit() {
     let scratch = Scratch::new();
     let launcher = scratch.rtrace(&["run", "-e", "memory", "--"]);
-    let mut program = scratch.shell("sleep 1000 & echo ready; read").under(launcher).spawn();
-    program.expect_line("ready");
+    let program = scratch.shell("sleep 1000 & echo ready; read").under(launcher).ready();
     let (pmcd, pid) = (Pmcd::start(&scratch), program.pid());
     shows(&scratch, &pmcd, pid, &[("children", 1), ("watches", 0)]);
     let stat = scratch.stat_pid(pid);
@@ -185,8 +184,7 @@ fn nginx_agrees_with_proc_across_reloads() {
 fn a_jvm_agrees_with_proc() {
     let scratch = Scratch::new();
     let java = scratch.command("java").arg(source("qa/programs/Pools.java"));
-    let mut java = scratch.traced(&java).spawn();
-    java.expect_line("ready");
+    let java = scratch.traced(&java).ready();
     let [threads, children, watches] = agreed(&scratch, java.pid());
     assert!(threads > 20, "{threads}");
     assert_eq!((children, watches), (3, 5));
@@ -201,8 +199,7 @@ fn bash_agrees_with_proc_after_a_thousand_pipelines() {
     let scratch = Scratch::new();
     let script = "sleep 1000 & sleep 1000 &
         for n in {1..1000}; do echo $n | cat | read -r; done; echo ready; read";
-    let mut bash = scratch.traced(&scratch.shell(script)).spawn();
-    bash.expect_line("ready");
+    let bash = scratch.traced(&scratch.shell(script)).ready();
     assert_eq!(agreed(&scratch, bash.pid()), [0, 2, 0]);
     let stat = scratch.stat_pid(bash.pid());
     stat.only().has("child", &[("alloc.count", 3002), ("free.count", 3000)]);

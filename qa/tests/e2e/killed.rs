@@ -69,8 +69,7 @@ impl SmallCgroup {
 
     /// Has the kernel kill the program `name` there, and gives its pid.
     pub fn burst(&self, scratch: &Scratch, name: &str) -> u32 {
-        let mut burst = ends(scratch, name, "burst 1000").spawn();
-        burst.expect_line("ready");
+        let burst = ends(scratch, name, "burst 1000").ready();
         let pid = burst.pid();
         fs::write(self.0.join("cgroup.procs"), pid.to_string()).unwrap();
         burst.finish();
@@ -117,8 +116,7 @@ fn only_an_end_with_no_exit_and_no_exec_is_kept_and_counted() {
 #[test]
 fn stat_and_snapshot_name_the_line_of_a_burst_before_and_after_it_is_reaped() {
     let scratch = Scratch::unprivileged();
-    let mut burst = ends(&scratch, "job", "burst 100").spawn();
-    burst.expect_line("ready");
+    let mut burst = ends(&scratch, "job", "burst 100").ready();
     burst.send_line("go");
     let (pid, name) = (burst.pid().to_string(), marked_line("ends.c", "load_batch"));
     let is_zombie = || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") Z ");

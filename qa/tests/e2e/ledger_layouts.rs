@@ -99,10 +99,7 @@ fn start_pinned(scratch: &Scratch, agent: &Path, recorder: &str) -> Running {
     let script =
         r#"for fd in {3..255}; do exec {fd}>&-; done; LD_PRELOAD=$PWD/librtrace.so exec ./pinned"#;
     let command = scratch.shell(script).env("RTRACE_NAME", "fixture").env("RTRACE_SESSION", "42");
-    let mut running =
-        command.env("RTRACE_SAMPLE_BYTES", "1").env("RTRACE_RECORDER", recorder).spawn();
-    running.expect_line("ready");
-    running
+    command.env("RTRACE_SAMPLE_BYTES", "1").env("RTRACE_RECORDER", recorder).ready()
 }
 
 fn writes_what_the_fixture_holds(agent: &Path, layout: u64) {

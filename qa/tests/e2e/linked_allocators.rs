@@ -2,10 +2,10 @@
 
 use qa::allocators::{Archive, rust_program};
 use qa::graphs::Graph;
+use qa::puppet::start_puppet;
 use qa::{Cmd, Pmcd, Report, Scratch, Terminal, marked_line};
 
 use crate::allocators::Allocator;
-use crate::pmda::start_puppet;
 
 const LEAKS: Option<i32> = Some(23);
 const UNCHECKED: Option<i32> = Some(125);
@@ -128,7 +128,7 @@ fn left_on_it_is_patched_only_if_asked_and_every_reader_says_so() {
         let mut puppet = start_puppet(&cmd, &[]);
         let live = |pid| pmcd.of_process("rtrace.memory.live.bytes", pid).unwrap();
         let before = live(puppet.pid());
-        crate::pmda::order(&mut puppet, &["leak 42 64"]);
+        puppet.order(&["leak 42 64"]);
         assert_eq!(live(puppet.pid()) - before, 42 * 64);
     }
 }

@@ -41,15 +41,9 @@ fn open_ledgers(pid: u32) -> Vec<PathBuf> {
 
 /// Starts `reader` on a program that waits, and gives the one ledger once the reader has it open.
 fn start(scratch: &Scratch, reader: &[&str], program: &Cmd) -> (Running, PathBuf) {
-    let mut running = program.under(scratch.rtrace(reader)).spawn();
-    running.expect_line("ready");
+    let running = program.under(scratch.rtrace(reader)).ready();
     let ledger = wait_for("the first ledger", || open_ledgers(running.pid()).pop());
     (running, ledger)
-}
-
-fn proceed(running: &mut Running) {
-    running.send_line("");
-    running.expect_line("done");
 }
 
 /// Waits for the reader, and gives what it says itself or, for a recorder, what its trace says.
@@ -122,7 +116,7 @@ fn other_agents_leave_the_ledgers_of_a_stopped_reader() {
     for reader in [STAT, RECORD] {
         let (mut running, _) = start(&scratch, reader, &brood);
         stop(&running);
-        proceed(&mut running);
+        running.order(&[""]);
         scratch.traced(&program.clone().args(["brood", "20"])).succeed();
         let strangers = scratch.ledgers().len() - 1101;
         for ledger in scratch.ledgers() {
@@ -148,7 +142,7 @@ fn the_pmda_leaves_the_ledgers_of_stopped_readers_until_they_have_done() {
     let [stat, record, doomed] = [STAT, RECORD, &["stat", "--"]].map(|reader| {
         let (mut running, _) = start(&scratch, reader, &brood);
         stop(&running);
-        proceed(&mut running);
+        running.order(&[""]);
         running
     });
     // The PMDA removes in order, so it has passed the others when this one's ledger goes.
@@ -167,7 +161,7 @@ fn a_ledger_with_two_holders_goes_once_both_have_read_it() {
     let scratch = Scratch::new();
     let stat = tree(&scratch).args(["brood", "20"]).under(scratch.rtrace(STAT));
     let (mut running, _) = start(&scratch, RECORD, &stat);
-    proceed(&mut running);
+    running.order(&[""]);
     wait_for("the children's ledgers to go", || (scratch.ledgers().len() == 2).then_some(()));
     assert_eq!(finish(&scratch, RECORD, running).complete().named("tree").len(), 21);
 }
@@ -180,10 +174,9 @@ fn a_hold_lapses_before_it_fills_the_file_system() {
     let script = r#"mount -t tmpfs -o nr_inodes=4000 none "$RTRACE_DIR"; exec "$@""#;
     let (program, stat) = (tree(&scratch), scratch.rtrace(STAT));
     let brood = program.clone().args(["brood", "2100"]).under(stat);
-    let mut running = brood.under(unshared(&scratch, &[], script)).spawn();
-    running.expect_line("ready");
+    let mut running = brood.under(unshared(&scratch, &[], script)).ready();
     stop(&running);
-    proceed(&mut running);
+    running.order(&[""]);
     let directory = format!("/proc/{}/root{}", running.pid(), scratch.ledger_dir().display());
     // A reader that has more than 2,048 dead ledgers gives the oldest no grace.
     let mut watcher = ledgers::Watcher::new(directory.as_ref());
@@ -202,7 +195,7 @@ fn removed_and_unreadable_ledgers_are_missed() {
         run(&scratch, reader, &brood).complete();
         let (mut running, root) = start(&scratch, reader, &brood);
         stop(&running);
-        proceed(&mut running);
+        running.order(&[""]);
         let children: Vec<_> = scratch.ledgers().into_iter().filter(|path| *path != root).collect();
         children[..5].iter().for_each(|path| fs::remove_file(path).unwrap());
         let forbid = |path| fs::set_permissions(path, Permissions::from_mode(0o000)).unwrap();
@@ -221,7 +214,7 @@ fn a_removed_ledger_is_missed_in_the_middle_of_a_chain_of_execs() {
     for reader in [STAT, RECORD, LENIENT_CHECK] {
         let (mut running, root) = start(&scratch, reader, &relay);
         stop(&running);
-        proceed(&mut running);
+        running.order(&[""]);
         let is_dead = |path: &PathBuf| {
             let lock = rustix::fs::FlockOperation::NonBlockingLockShared;
             rustix::fs::flock(File::open(path).unwrap(), lock).is_ok()
@@ -272,12 +265,12 @@ fn a_reader_sees_what_began_while_it_had_no_descriptors_or_says_that_it_did_not(
     let brood = tree(&scratch).args(["brood", "20"]);
     for reader in [STAT, RECORD] {
         let (mut running, _) = start(&scratch, reader, &brood);
-        starve(running.pid(), || proceed(&mut running));
+        starve(running.pid(), || running.order(&[""]));
         assert_eq!(finish(&scratch, reader, running).complete().processes().len(), 21);
 
         let (mut running, _) = start(&scratch, reader, &brood);
         limit_descriptors(running.pid(), Some(3));
-        proceed(&mut running);
+        running.order(&[""]);
         assert_misses(&finish(&scratch, reader, running), reader, 20);
         scratch.ledgers().iter().for_each(|path| fs::remove_file(path).unwrap());
     }

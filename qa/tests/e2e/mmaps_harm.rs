@@ -101,8 +101,7 @@ fn a_daemon_can_map_after_rtrace_has_ended() {
 fn a_command_can_map_after_rtrace_is_killed() {
     let scratch = Scratch::new();
     let script = scratch.shell("echo ready; read -r; /bin/echo mapped");
-    let mut job = script.under(scratch.rtrace(BOTH_WAYS[0])).spawn();
-    job.expect_line("ready");
+    let mut job = script.under(scratch.rtrace(BOTH_WAYS[0])).ready();
     job.signal(Signal::KILL);
     wait_for_state(&job.pid().to_string(), &['Z']);
     job.send_line("");

@@ -50,8 +50,7 @@ fn assert_one_leak(scratch: &Scratch, cmd: &Cmd, file: &str) {
             "{site}"
         );
     }
-    let mut running = scratch.traced(cmd).env("RTRACE_SAMPLE_BYTES", "1").spawn();
-    running.expect_line("ready");
+    let _running = scratch.traced(cmd).env("RTRACE_SAMPLE_BYTES", "1").ready();
     let mut watcher = ledgers::Watcher::new(scratch.ledger_dir());
     watcher.update();
     let libraries = watcher.live().next().unwrap().libraries().unwrap();

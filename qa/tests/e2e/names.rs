@@ -31,8 +31,7 @@ fn is_named_first(scratch: &Scratch, program: &Cmd, name: &str) -> [String; 2] {
     let line = name.split(' ').find(|word| word.contains(".c") || word.contains(".rs")).unwrap();
     assert!(first(&shallow, " at /").contains(line.trim_end_matches(',')), "{shallow}");
 
-    let mut running = scratch.traced(program).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(program).ready();
     let pmcd = Pmcd::start(scratch);
     let pminfo = pmcd.client("pminfo").args(["-f", "rtrace.site.memory.live.bytes"]);
     wait_for(name, || first(&pminfo.succeed().stdout, "inst [").contains(name).then_some(()));

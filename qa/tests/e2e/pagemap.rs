@@ -98,8 +98,7 @@ fn root_gets_the_kernels_flags_too() {
 fn a_running_process_gives_its_map_when_tracing_ends_and_outlives_a_dead_recorder() {
     let scratch = Scratch::new();
     let program = scratch.program("answers/fragments.c", &[]).arg("wait");
-    let mut running = program.env("LD_PRELOAD", scratch.agent()).spawn();
-    running.expect_line("ready");
+    let mut running = program.env("LD_PRELOAD", scratch.agent()).ready();
     let pid = running.pid().to_string();
     let attach = |name| {
         let recorder = scratch.rtrace(&["record", "-e", "pagemap", "-o", name, "-p", &pid]).spawn();
@@ -108,8 +107,7 @@ fn a_running_process_gives_its_map_when_tracing_ends_and_outlives_a_dead_recorde
         recorder
     };
     let recorder = attach("t");
-    running.send_line("");
-    running.expect_line("done");
+    running.order(&[""]);
     recorder.signal(Signal::INT);
     assert!(recorder.finish().status.success());
     check_heap(&scratch);

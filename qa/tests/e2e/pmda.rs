@@ -5,27 +5,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use qa::{Cmd, NOBODY, Pmcd, Running, Scratch, require, wait_for};
+use qa::puppet::{start_puppet, traced_puppet};
+use qa::{Cmd, NOBODY, Pmcd, Scratch, require, wait_for};
 use rustix::process::Signal;
-
-/// Starts a command that runs `puppet.c`, and has it obey some commands.
-pub fn start_puppet(command: &Cmd, orders: &[&str]) -> Running {
-    let mut puppet = command.spawn();
-    puppet.expect_line("ready");
-    order(&mut puppet, orders);
-    puppet
-}
-
-pub fn order(puppet: &mut Running, orders: &[&str]) {
-    for line in orders {
-        puppet.send_line(line);
-        puppet.expect_line("done");
-    }
-}
-
-pub fn traced_puppet(scratch: &Scratch) -> Cmd {
-    scratch.traced(&scratch.program("puppet.c", &[]))
-}
 
 #[test]
 fn an_unprivileged_user_sees_exact_counts_in_pminfo() {
@@ -62,7 +44,7 @@ fn sums_keep_what_ended_processes_did_however_short() {
     let _stays = start_puppet(&command, &["leak 5 56"]);
     assert_eq!((sums("memory.alloc.count"), sums("memory.live.bytes")), (15, 840));
 
-    order(&mut killed, &["leak 1 56"]);
+    killed.order(&["leak 1 56"]);
     killed.signal(Signal::KILL);
     killed.finish();
     let short = command.clone().input(scratch.write("orders", "leak 3 56\nfree 1\n"));
@@ -84,7 +66,7 @@ fn exec_keeps_the_pid_and_starts_the_counts_afresh() {
         puppet.send_line("exec ./second");
         puppet.expect_line("ready");
     }
-    order(&mut puppet, &["leak 2 56"]);
+    puppet.order(&["leak 2 56"]);
     let only = (format!("{:06} second", puppet.pid()), "2".to_owned());
     assert_eq!(pmcd.values("rtrace.memory.live.count"), [only].into());
     assert_eq!(pmcd.of_process("rtrace.process.execs", puppet.pid()), Some(2));

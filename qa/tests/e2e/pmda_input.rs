@@ -5,11 +5,10 @@ use std::mem::offset_of;
 use std::os::unix::fs::{FileExt, fchown, symlink};
 
 use ledger::layout::{self, Custom, Header};
+use qa::puppet::{start_puppet, traced_puppet};
 use qa::{NOBODY, Output, Pmcd, Scratch, require};
 use resource::{Rule, Shape};
 use rustix::fs::{FlockOperation, flock};
-
-use crate::pmda::{order, start_puppet, traced_puppet};
 
 /// Publishes an edited copy of a real ledger, which this process holds until the file is dropped.
 fn forge(scratch: &Scratch, real: &[u8], name: &str, edit: impl FnOnce(&File)) -> File {
@@ -49,7 +48,7 @@ fn bad_ledgers_are_counted_and_disturb_nothing() {
         forge(&scratch, &real, "newer", |it| put(it, offset_of!(Header, identity.version), [99])),
     ];
 
-    order(&mut good, &["leak 1 56"]);
+    good.order(&["leak 1 56"]);
     let only = (format!("{:06} puppet", good.pid()), "2".to_owned());
     assert_eq!(pmcd.values("rtrace.memory.live.count"), [only].into());
     assert_eq!(pmcd.single("rtrace.total.memory.alloc.count"), 22);
@@ -67,7 +66,7 @@ fn a_ledger_cannot_pose_as_another_process() {
     let pmcd = Pmcd::start(&scratch);
     let mut puppet = start_puppet(&traced_puppet(&scratch), &["leak 3 56"]);
     let real = fs::read(&scratch.ledgers()[0]).unwrap();
-    order(&mut puppet, &["leak 1 56"]);
+    puppet.order(&["leak 1 56"]);
 
     let _foreign = forge(&scratch, &real, "foreign", |it| fchown(it, Some(NOBODY), None).unwrap());
     assert_eq!(pmcd.values("rtrace.memory.live.count").len(), 1);

@@ -5,10 +5,10 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use ledger::layout::Header;
-use qa::{Cmd, NOBODY, Pmcd, Running, Scratch, require, wait_for};
+use qa::puppet::{start_puppet, traced_puppet};
+use qa::{Cmd, NOBODY, Pmcd, Scratch, require, wait_for};
 
 use crate::faults::can_unshare;
-use crate::pmda::{start_puppet, traced_puppet};
 
 /// Less than a hung helper is given, so a name that comes in this time did not wait for one.
 const NAME_TIMEOUT: Duration = Duration::from_secs(45);
@@ -21,10 +21,6 @@ fn can_mount(scratch: &Scratch) -> bool {
 fn hung_root(scratch: &Scratch, uid: u32) -> Cmd {
     std::fs::create_dir_all(scratch.path("mock")).unwrap();
     scratch.traced(&scratch.program("hung_root.c", &[]).args(["mock", &uid.to_string()]))
-}
-
-fn start(command: &Cmd) -> Running {
-    start_puppet(command, &[])
 }
 
 #[track_caller]
@@ -43,7 +39,7 @@ fn hung_processes_take_neither_the_history_nor_the_names_of_others() {
     (0..5).for_each(|_| drop(puppet.succeed()));
     // Each has a view of its own, so together they need more helpers than there are.
     let command = hung_root(&scratch, NOBODY);
-    let hung: Vec<_> = (0..40).map(|_| start(&command)).collect();
+    let hung: Vec<_> = (0..40).map(|_| command.ready()).collect();
     let unnamed = format!("{:06}/", hung[0].pid());
     wait_for_name(&pmcd, "rtrace.site.memory.live.bytes", &unnamed);
     let everything = pmcd.client("pminfo").args(["-f", "rtrace"]).succeed();
@@ -59,7 +55,7 @@ fn hung_processes_take_neither_the_history_nor_the_names_of_others() {
 fn a_hung_process_leaves_the_profile_of_others_going() {
     let scratch = Scratch::new();
     require!(can_mount(&scratch), NEEDS_FUSE);
-    let (_hung, pmcd) = (start(&hung_root(&scratch, NOBODY).arg("spin")), Pmcd::start(&scratch));
+    let (_hung, pmcd) = (hung_root(&scratch, NOBODY).arg("spin").ready(), Pmcd::start(&scratch));
     pmcd.client("pmstore").args(["rtrace.profile.frequency", "99"]).succeed();
     wait_for_name(&pmcd, "rtrace.profile.ticks", "/hung_root");
     let _busy = scratch.shell("while :; do :; done").spawn();
@@ -71,7 +67,7 @@ fn a_hung_process_leaves_the_profile_of_others_going() {
 fn top_opens_a_hung_process() {
     let scratch = Scratch::new();
     require!(can_mount(&scratch), NEEDS_FUSE);
-    let _hung = start(&hung_root(&scratch, 0));
+    let _hung = hung_root(&scratch, 0).ready();
     let tmux = |words: &[&str]| scratch.command("tmux").args(["-f/dev/null", "-Ssock"]).args(words);
     let _server = tmux(&["-D"]).spawn();
     wait_for("tmux", || scratch.path("sock").exists().then_some(()));
@@ -90,7 +86,7 @@ fn top_opens_a_hung_process() {
 fn millions_of_descriptors_are_counted_exactly() {
     let scratch = Scratch::new();
     let program = scratch.program("many_descriptors.c", &[]).args(["500", "16000"]);
-    let (pmcd, _crowd) = (Pmcd::start(&scratch), start(&scratch.traced(&program)));
+    let (pmcd, _crowd) = (Pmcd::start(&scratch), scratch.traced(&program).ready());
     scratch.traced(&scratch.command("true")).succeed();
     let values = wait_for("every process's value", || {
         Some(pmcd.values("rtrace.process.untracked.fd")).filter(|values| values.len() == 500)
@@ -104,7 +100,7 @@ fn millions_of_descriptors_are_counted_exactly() {
 fn descriptors_are_listed_for_a_process_whose_main_thread_has_exited() {
     let scratch = Scratch::new();
     let program = scratch.program("many_descriptors.c", &[]).args(["1", "100", "thread"]);
-    let (pmcd, process) = (Pmcd::start(&scratch), start(&scratch.traced(&program)));
+    let (pmcd, process) = (Pmcd::start(&scratch), scratch.traced(&program).ready());
     let value = || pmcd.text("rtrace.process.untracked.fd", &format!("{:06}", process.pid()));
     assert_eq!(wait_for("a listing", value), "3");
 }
@@ -135,7 +131,7 @@ fn a_flood_of_programs_displaces_only_its_own() {
 #[test]
 fn the_overflows_of_an_agents_tables_are_metrics() {
     let scratch = Scratch::new();
-    let (pmcd, puppet) = (Pmcd::start(&scratch), start(&traced_puppet(&scratch)));
+    let (pmcd, puppet) = (Pmcd::start(&scratch), traced_puppet(&scratch).ready());
     let overflows = || {
         ["sites", "libraries"]
             .map(|table| pmcd.of_process(&format!("rtrace.process.overflow.{table}"), puppet.pid()))

@@ -164,8 +164,7 @@ fn attach(scratch: &Scratch, flags: &[&str]) -> qa::Running {
 fn a_process_is_sampled_in_old_and_new_threads_though_its_file_is_gone() {
     require!(is_root(), ROOT);
     let scratch = Scratch::new();
-    let mut job = busy(&scratch).args(["threads", "400", "wait"]).spawn();
-    job.expect_line("ready");
+    let mut job = busy(&scratch).args(["threads", "400", "wait"]).ready();
     std::fs::remove_file(scratch.path("busy")).unwrap();
     let profiler = attach(&scratch, &["-F", "1000", "-p", &job.pid().to_string()]);
     job.send_line("");
@@ -179,8 +178,7 @@ fn the_system_is_sampled_until_an_interrupt() {
     let scratch = Scratch::new();
     let [old, new] =
         ["old-job", "new-job"].map(|name| scratch.compile("profile/busy.c", name, &[]));
-    let mut job = scratch.command(old).args(["own", "300", "wait"]).spawn();
-    job.expect_line("ready");
+    let job = scratch.command(old).args(["own", "300", "wait"]).ready();
     let profiler = attach(&scratch, &["-F", "1000"]);
     job.finish();
     scratch.command(new).args(["own", "300"]).succeed();
@@ -194,8 +192,7 @@ fn the_system_is_sampled_until_an_interrupt() {
 fn lost_samples_are_reported() {
     require!(is_root(), ROOT);
     let scratch = Scratch::new();
-    let mut job = busy(&scratch).args(["own", "2500", "wait"]).spawn();
-    job.expect_line("ready");
+    let job = busy(&scratch).args(["own", "2500", "wait"]).ready();
     // On one processor, 12,500 samples meet a ring that holds 8,192.
     let cpu = rustix::thread::sched_getcpu().to_string();
     scratch.command("taskset").args(["-pc", &cpu, &job.pid().to_string()]).succeed();

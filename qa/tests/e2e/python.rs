@@ -122,8 +122,7 @@ fn every_reader_has_the_line_and_suppressions_match_it() {
         "import runpy, sys; sys.argv[1:] = ['resources']; runpy.run_path('{}'); print('ready', flush=True); input()",
         source("qa/programs/python/habits.py").display()
     );
-    let mut running = scratch.traced(&scratch.command(PYTHON).args(["-c", &waits])).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&scratch.command(PYTHON).args(["-c", &waits])).ready();
     scratch.rtrace(&["snapshot", "-o", "s", "-p", &running.pid().to_string()]).succeed();
     assert_eq!(names(&scratch.report(&["report", "s"], None), "socket"), [&socket]);
     let folded =

@@ -27,8 +27,7 @@ fn profile_as_root(scratch: &Scratch, urls: &str, prepare: impl FnOnce()) -> Rep
     let profiler = scratch.rtrace(&["profile", "-F", "1000", "--json", "ours", "--"]);
     let profiler =
         profiler.env("DEBUGINFOD_URLS", urls).env("DEBUGINFOD_CACHE_PATH", scratch.path("cache"));
-    let mut running = job.under(profiler).spawn();
-    running.expect_line("ready");
+    let mut running = job.under(profiler).ready();
     prepare();
     running.send_line("");
     let report = Report::read(&scratch.path("ours"), running.finish());

@@ -28,8 +28,7 @@ impl Tides {
     }
 
     fn tell(&mut self, command: &str) {
-        self.running.send_line(command);
-        self.running.expect_line("done");
+        self.running.order(&[command]);
     }
 
     fn fork(&mut self) {

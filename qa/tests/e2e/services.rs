@@ -5,11 +5,12 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
+use qa::puppet::{start_puppet, traced_puppet};
 use qa::{Cmd, Pmcd, Scratch, require, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::faults::{can_unshare, unshared};
-use crate::pmda::{nginx, order, start_puppet, traced_puppet};
+use crate::pmda::nginx;
 
 fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal)
@@ -103,7 +104,7 @@ fn a_process_in_a_container_appears_under_its_host_pid() {
     let mut container = container.args(drop_in(&scratch, "container.conf", "Environment=")).spawn();
     container.expect_line("1");
     container.expect_line("ready");
-    order(&mut container, &["leak 31 56"]);
+    container.order(&["leak 31 56"]);
 
     let pid = only_child(&scratch, container.pid());
     let only = (format!("{pid:06} puppet"), "31".to_owned());
@@ -133,7 +134,7 @@ fn podmans_pid(scratch: &Scratch) -> u32 {
 fn an_attach_from_the_host_names_a_leak_in_podman() {
     let scratch = Scratch::with_install("stage");
     require!(qa::is_root() && can_unshare(&scratch), "it takes root and namespaces");
-    let container = qa::attaches::start(&podman(&scratch, "busy", []).arg("leak"));
+    let container = podman(&scratch, "busy", []).arg("leak").ready();
     crate::attach::names_the_leak(&scratch, podmans_pid(&scratch));
     qa::attaches::assert_right(container);
 }
@@ -243,7 +244,7 @@ fn killing_the_pmda_or_pmcd_disturbs_nothing_and_the_counts_return_at_once() {
 
     let server = pmcd.single("pmcd.pid") as u32;
     signal(only_child(&scratch, server), Signal::KILL).unwrap();
-    order(&mut stays, &["free 30"]);
+    stays.order(&["free 30"]);
     assert!(ends.finish().status.success());
     // The first answer must be right.
     let answer = wait_for("the PMDA to be restarted", || {
@@ -254,7 +255,7 @@ fn killing_the_pmda_or_pmcd_disturbs_nothing_and_the_counts_return_at_once() {
     assert_eq!(answer, "70\n");
 
     signal(server, Signal::KILL).unwrap();
-    order(&mut stays, &["leak 5 56"]);
+    stays.order(&["leak 5 56"]);
     let late = start_puppet(&command, &["leak 11 56"]);
     let pmcd = Pmcd::start(&scratch);
     assert_eq!(pmcd.single(LIVE), 86);

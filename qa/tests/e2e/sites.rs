@@ -9,9 +9,7 @@ use crate::real_programs::start_redis;
 
 pub fn service(scratch: &Scratch, depth: &str) -> Running {
     let program = scratch.program("service.c", &[]).arg(depth).env("RTRACE_SAMPLE_BYTES", "8192");
-    let mut running = scratch.traced(&program).spawn();
-    running.expect_line("ready");
-    running
+    scratch.traced(&program).ready()
 }
 
 /// The name of a site in a function of `service.c` that is on one line.
@@ -87,8 +85,7 @@ fn only_the_owner_and_root_store_and_see_private_names() {
     require!(qa::is_root(), "it takes two users");
     let scratch = Scratch::with_install("stage");
     let program = scratch.program("service.c", &[]).arg("1").user(NOBODY);
-    let mut service = scratch.traced(&program).spawn();
-    service.expect_line("ready");
+    let _service = scratch.traced(&program).ready();
     let shell = |script: &str| {
         let pcp = scratch.rtrace(&["pcp", "--", "sh", "-c", script]);
         pcp.env("RTRACE_PRIVATE_NAMES", "1").output().stdout
@@ -202,18 +199,14 @@ fn a_user_may_store_for_their_own_process_and_not_for_anothers() {
 fn a_stored_mean_applies_to_what_follows() {
     let scratch = Scratch::new();
     let program = scratch.program("puppet.c", &[]).env("RTRACE_SAMPLE_BYTES", "4096");
-    let mut puppet = scratch.traced(&program).spawn();
-    puppet.expect_line("ready");
+    let mut puppet = scratch.traced(&program).ready();
     let (pmcd, metric) = (Pmcd::start(&scratch), "rtrace.control.sample_bytes");
     for (mean, after) in [("0", 4096), ("99999999999", 4096), ("1", 1)] {
         let output = pmcd.client("pmstore").args([metric, mean]).output();
         assert_eq!(pmcd.of_process(metric, puppet.pid()), Some(after), "{output}");
     }
     // The first block ends the countdown that was drawn from the old mean.
-    for line in ["leak 1 1000000", "free 1", "leak 7 24"] {
-        puppet.send_line(line);
-        puppet.expect_line("done");
-    }
+    puppet.order(&["leak 1 1000000", "free 1", "leak 7 24"]);
     let table = scratch.rtrace(&["stat", "-p", &puppet.pid().to_string()]).succeed().stdout;
     let row = table.lines().find(|line| line.contains("hoard puppet.c:")).expect(&table);
     assert!(

@@ -215,8 +215,7 @@ fn a_process_comes_with_its_workers_and_a_program_with_all_its_processes() {
 #[test]
 fn a_full_table_and_the_level_count_are_said() {
     let scratch = Scratch::new();
-    let mut full = scratch.traced(&years::program(&scratch, "hold 5000 wait 0")).spawn();
-    full.expect_line("ready");
+    let _full = scratch.traced(&years::program(&scratch, "hold 5000 wait 0")).ready();
     take(&scratch, &["--program", "years"], "s");
     let report = scratch.report(&["report", "s"], None);
     let sites = years::sites(report.warns("has been full"), 0, "mapping.anon");

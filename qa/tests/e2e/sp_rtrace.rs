@@ -204,12 +204,10 @@ fn a_toggle_follows_forks() {
     let scratch = Scratch::new();
     scratch.compile("puppet.c", "puppet", &[]);
     let script = "mkdir old new; exec sp-rtrace -m -o old -e memory -x sh -c './puppet; true'";
-    let mut shell = typed(&scratch, script).spawn();
-    shell.expect_line("ready");
+    let mut shell = typed(&scratch, script).ready();
     let toggle = typed(&scratch, &format!("sp-rtrace -f -o new -t {}", shell.pid()));
     assert_eq!(toggle.succeed().stdout.matches("INFO: Created").count(), 2);
-    shell.send_line("leak 3 77");
-    shell.expect_line("done");
+    shell.order(&["leak 3 77"]);
     toggle.succeed();
     let script = "cd new; for trace in *.rtrace; do sp-rtrace-postproc -l -o . -i $trace; done
         rtrace-rename --binary; cat puppet-*.rtrace.txt";

@@ -79,9 +79,7 @@ fn assert_named(scratch: &Scratch, setup: &str, host: &Cmd, expected: &str) {
     let waiting = host.clone().arg("wait");
     let start = |command: Cmd| {
         run(scratch, setup);
-        let mut running = command.spawn();
-        running.expect_line("ready");
-        running
+        command.ready()
     };
     let running = start(scratch.traced(&waiting));
     let live = scratch.report(&["stat", "-p", &running.pid().to_string()], None);
@@ -285,8 +283,7 @@ fn any_user_gets_the_exports_of_a_library_that_is_gone() {
 fn a_frame_in_the_vdso_is_named() {
     let scratch = Scratch::new();
     let program = scratch.program("vdso_fault.c", &[]);
-    let mut running = scratch.traced(&program).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&program).ready();
     let live = scratch.report(&["stat", "-p", &running.pid().to_string()], None);
     for report in [live, scratch.report(&["check"], Some(&program))] {
         let chain = leak_in(&report).unwrap();
@@ -323,12 +320,8 @@ fn a_relative_path_serves_after_the_process_has_ended() {
 fn two_files_with_one_path_and_no_build_id_do_not_lend_each_other_names() {
     let scratch = with_sources(Scratch::new());
     run(&scratch, &libraries(BUILD_IDS[1]));
-    let start = || {
-        let mut running =
-            scratch.traced(&host(&scratch, "open codec.so load $PWD/codec.so call wait")).spawn();
-        running.expect_line("ready");
-        running
-    };
+    let start =
+        || scratch.traced(&host(&scratch, "open codec.so load $PWD/codec.so call wait")).ready();
     let first = start();
     run(&scratch, "mv decoy.so codec.so");
     let (second, pmcd) = (start(), Pmcd::start(&scratch));
@@ -379,8 +372,7 @@ fn containers(scratch: &Scratch, unshare: &[&str]) {
     for setup in setups {
         assert_named(scratch, &setup, &inside, WITH_LINES);
     }
-    let mut running = scratch.traced(&inside.args(["call", "wait"])).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&inside.args(["call", "wait"])).ready();
     if is_root() && unshare == ["-m"] {
         wait_until_named(&Pmcd::start(scratch), running.pid(), "load_table");
     }

@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use qa::puppet::start_puppet;
 use qa::{Cmd, Running, Scratch, require, source, wait_for};
 
 use crate::install::{HIDE_CHECKOUT, every_module, runs_every_module, with_checkout};
-use crate::pmda::start_puppet;
 
 /// Changes go to overlays. PCP's scripts signal processes by name, so the pids are private too.
 const BOOT: &str = r#"

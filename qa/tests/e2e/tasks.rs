@@ -49,8 +49,7 @@ fn hazard(scratch: &Scratch, name: &str) -> Cmd {
 fn each_leak_is_named_after_its_line_and_fails_a_limit() {
     let scratch = Scratch::new();
     let program = scratch.program("resources/task_leaks.c", &[]);
-    let mut running = scratch.traced(&program).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&program).ready();
     let pmcd = Pmcd::start(&scratch);
     let live = scratch.report(&["stat", "-p", &running.pid().to_string()], None);
     let [_, trace] = both(&scratch, &program);
@@ -152,8 +151,7 @@ fn a_child_that_a_handler_or_the_kernel_reaps_is_no_leak() {
 #[test]
 fn a_stopped_child_is_live_and_any_wait_reaps_that_of_popen() {
     let scratch = Scratch::new();
-    let mut running = scratch.traced(&hazard(&scratch, "stopped")).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&hazard(&scratch, "stopped")).ready();
     scratch.stat_pid(running.pid()).only().has("child", &[("alloc.count", 2), ("live.count", 1)]);
     assert!(running.finish().status.success());
 }
@@ -213,8 +211,7 @@ fn the_argument_of_a_thread_is_not_lost() {
 fn watches_of_short_lived_files_do_not_pile_up() {
     let scratch = Scratch::new();
     let program = hazard(&scratch, "short_lived");
-    let mut running = scratch.traced(&program).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&program).ready();
     let stat = scratch.stat_pid(running.pid());
     assert!(stat.only().metric("inotify.peak.count") <= 2, "{stat}");
     for report in both(&scratch, &program) {

@@ -1,8 +1,8 @@
 //! `rtrace top` in a real terminal.
 
+use qa::puppet::{start_puppet, traced_puppet};
 use qa::{Scratch, Terminal};
 
-use crate::pmda::{start_puppet, traced_puppet};
 use crate::sites::{service, site_in};
 
 #[test]

@@ -28,8 +28,7 @@ fn threads_that_evict_each_others_sites_lose_no_count() {
 fn a_table_that_is_really_full_says_so_until_something_is_released() {
     let scratch = Scratch::new();
     let program = years::program(&scratch, "hold 5000 wait 0 drop 100 leak 7 wait 0");
-    let mut running = scratch.traced(&program).spawn();
-    running.expect_line("ready");
+    let mut running = scratch.traced(&program).ready();
     let pid = running.pid().to_string();
     let stat = scratch.report(&["stat", "-n", "1", "-p", &pid], None);
     stat.complete().warns("the table of call sites");
@@ -51,8 +50,7 @@ fn a_table_that_is_really_full_says_so_until_something_is_released() {
 fn a_recorder_that_attaches_late_names_a_library_in_a_reused_entry() {
     let scratch = Scratch::new();
     let program = years::program(&scratch, "plugins 600 wait 0 leak 7");
-    let mut running = scratch.traced(&program).spawn();
-    running.expect_line("ready");
+    let mut running = scratch.traced(&program).ready();
     let recorder = crate::record::attach::attach(&scratch, running.pid());
     running.send_line("");
     assert!(running.finish().status.success() && recorder.finish().status.success());
@@ -86,8 +84,7 @@ fn a_child_names_what_an_unloaded_library_left_it() {
 fn the_workers_of_an_old_process_have_small_ledgers() {
     let scratch = Scratch::new();
     let program = years::program(&scratch, "plugins 600 stacks 5000 hold 4000 workers 20 wait 0");
-    let mut running = scratch.traced(&program).spawn();
-    running.expect_line("ready");
+    let _running = scratch.traced(&program).ready();
     let kib = |path: &std::path::PathBuf| path.metadata().unwrap().blocks() / 2;
     let mut sizes: Vec<u64> = scratch.ledgers().iter().map(kib).collect();
     sizes.sort();
@@ -129,9 +126,8 @@ fn a_site_keeps_128_frames_however_many_stacks_of_other_depths_have_come_and_gon
 fn stacks_take_memory_by_their_depth_and_give_it_back() {
     let kib = |steps: &str| {
         let scratch = Scratch::new();
-        let mut running =
-            scratch.traced(&scratch.program("stacks/deep.c", &[]).args(steps.split(' '))).spawn();
-        running.expect_line("ready");
+        let _running =
+            scratch.traced(&scratch.program("stacks/deep.c", &[]).args(steps.split(' '))).ready();
         scratch.ledgers().iter().map(|path| path.metadata().unwrap().blocks() / 2).max().unwrap()
     };
     // A full table has 256 KiB of entries and 1,088 of examples. Its stacks have 8 bytes a frame.

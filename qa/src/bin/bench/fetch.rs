@@ -19,8 +19,7 @@ pub fn fetch(bench: &Bench) {
     println!("processes   first ms  median ms     p95 ms  target");
     for processes in [1000_u32, 10_000] {
         let pmcd = Pmcd::start(&bench.scratch);
-        let mut running = crowd.clone().arg(processes.to_string()).spawn();
-        running.expect_line("ready");
+        let running = crowd.clone().arg(processes.to_string()).ready();
         let context = Context::host(&format!("unix:{}", pmcd.socket)).unwrap();
         let metrics: Vec<_> = LEAVES
             .iter()
@@ -59,11 +58,8 @@ pub fn stuck(bench: &Bench) {
         ("many_descriptors.c", &["1", "20000"]),
         ("crowd.c", &["998"]),
     ];
-    let running = programs.map(|(source, args)| {
-        let mut running = scratch.traced(&scratch.program(source, &[]).args(args)).spawn();
-        running.expect_line("ready");
-        running
-    });
+    let running = programs
+        .map(|(source, args)| scratch.traced(&scratch.program(source, &[]).args(args)).ready());
 
     println!("metrics       fetches  slowest ms  target");
     // A new PMDA for each row, since its first fetches do the most.

@@ -7,11 +7,8 @@ use crate::compare::{interleave, verdict};
 
 pub fn snapshot(bench: &Bench) {
     let scratch = &bench.scratch;
-    let running = ["hold 1 wait 0", "hold 4000 wait 0"].map(|steps| {
-        let mut running = scratch.traced(&years::program(scratch, steps)).spawn();
-        running.expect_line("ready");
-        running
-    });
+    let running = ["hold 1 wait 0", "hold 4000 wait 0"]
+        .map(|steps| scratch.traced(&years::program(scratch, steps)).ready());
     let take = |running: &qa::Running| {
         scratch.rtrace(&["snapshot", "-qfo", "s", "-p", &running.pid().to_string()])
     };

@@ -15,8 +15,7 @@ const FLAT_KIB: u64 = 900;
 pub fn windows(pmda: &Pmda) {
     let scratch = pmda.scratch;
     let flags = [format!("-DTHREADS={THREADS}"), format!("-DHELD={HELD}")];
-    let mut mill = scratch.traced(&scratch.program("soak/mill.c", &[&flags[0], &flags[1]])).spawn();
-    mill.expect_line("ready");
+    let mut mill = scratch.traced(&scratch.program("soak/mill.c", &[&flags[0], &flags[1]])).ready();
     let pid = mill.pid();
     let before = scratch.stat_pid(pid);
     let idle = before.complete().only().metric("memory.live.count");

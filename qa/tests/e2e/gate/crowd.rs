@@ -53,8 +53,7 @@ fn two_thousand_processes_wait_for_a_recorder_that_is_slow() {
     let scratch = Scratch::new();
     let late = scratch.shell(r#"echo ready; read; exec "$@""#).arg("bash");
     let crowd = tree(&scratch).args(["crowd", "2000"]).under(late);
-    let mut running = crowd.under(scratch.rtrace(&["check", "--"])).spawn();
-    running.expect_line("ready");
+    let mut running = crowd.under(scratch.rtrace(&["check", "--"])).ready();
     stop(&running);
     running.send_line("");
     running.expect_line("gathered");

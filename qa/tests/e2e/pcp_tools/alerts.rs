@@ -173,9 +173,7 @@ fn a_program_has_the_sum_of_its_resident_memory_and_the_share_of_its_fullest_pro
     let scratch = Scratch::new();
     let start = |name, limit| {
         let script = scratch.shell(&format!("ulimit -Sn {limit}; echo ready; read"));
-        let mut running = script.under(scratch.rtrace(&["run", "--name", name, "--"])).spawn();
-        running.expect_line("ready");
-        running
+        script.under(scratch.rtrace(&["run", "--name", name, "--"])).ready()
     };
     let running = [start("b", 400), start("a", 200), start("b", 40), start("c", 100)];
     let pmcd = Pmcd::start(&scratch);
@@ -199,9 +197,7 @@ fn losing_the_agent_raises_an_alert_and_merely_ending_does_not() {
     let pmcd = Pmcd::start(&scratch);
     let start = |name, script| {
         let script = scratch.shell(&format!("echo ready; read; {script}"));
-        let mut running = script.under(scratch.rtrace(&["run", "--name", name, "--"])).spawn();
-        running.expect_line("ready");
-        running
+        script.under(scratch.rtrace(&["run", "--name", name, "--"])).ready()
     };
     let (mut daemon, service) = (start("daemon", "exec -c cat"), start("web", ""));
     let job = start("web-job", "");

@@ -9,8 +9,7 @@ use super::{drip, free_port, leaking_site};
 /// A traced shell with some fifty descriptors, and their number by the kernel's word.
 fn holder(scratch: &Scratch) -> (Running, String) {
     let script = "for n in {3..46}; do eval \"exec $n</dev/null\"; done; echo ready; read";
-    let mut running = scratch.traced(&scratch.shell(script)).spawn();
-    running.expect_line("ready");
+    let running = scratch.traced(&scratch.shell(script)).ready();
     let count = fs::read_dir(format!("/proc/{}/fd", running.pid())).unwrap().count();
     (running, count.to_string())
 }

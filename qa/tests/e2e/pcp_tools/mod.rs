@@ -21,9 +21,7 @@ fn drip(scratch: &Scratch, mode: &str) -> Running {
         scratch.compile("drip.c", "drip", &[]);
     }
     let launcher = scratch.rtrace(&["run", "--name", mode, "--sample-bytes", "65536", "--"]);
-    let mut running = scratch.command(scratch.path("drip")).arg(mode).under(launcher).spawn();
-    running.expect_line("ready");
-    running
+    scratch.command(scratch.path("drip")).arg(mode).under(launcher).ready()
 }
 
 /// How the name of the site that leaks heap in `drip.c` ends.

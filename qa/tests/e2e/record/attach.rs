@@ -8,12 +8,6 @@ use rustix::process::Signal;
 
 use super::{functions, program, report, site};
 
-fn start(scratch: &Scratch, program: &Cmd) -> Running {
-    let mut running = scratch.traced(program).spawn();
-    running.expect_line("ready");
-    running
-}
-
 fn recorder(scratch: &Scratch, pid: u32) -> Cmd {
     scratch.rtrace(&["record", "-f", "-o", "t", "-p", &pid.to_string()])
 }
@@ -35,17 +29,12 @@ fn interrupt(recorder: Running) {
 #[test]
 fn an_idle_process_is_recorded_again_and_again() {
     let scratch = Scratch::new();
-    let mut puppet = start(&scratch, &scratch.program("puppet.c", &[]));
+    let mut puppet = scratch.traced(&scratch.program("puppet.c", &[])).ready();
     let pid = puppet.pid();
-    let mut tell = |line| {
-        puppet.send_line(line);
-        puppet.expect_line("done");
-    };
     for round in 0..4 {
-        tell("leak 10 24");
+        puppet.order(&["leak 10 24"]);
         let recorder = attach(&scratch, pid);
-        tell("free 4");
-        tell("leak 3 77");
+        puppet.order(&["free 4", "leak 3 77"]);
         interrupt(recorder);
         let report = report(&scratch, &[]);
         let older = 10 + 9 * round;
@@ -59,7 +48,7 @@ fn an_idle_process_is_recorded_again_and_again() {
 #[test]
 fn a_busy_process_gives_finished_windows_and_keeps_its_signals_and_memory() {
     let scratch = Scratch::new();
-    let busy = start(&scratch, &program(&scratch, "busy.c", "steady"));
+    let busy = scratch.traced(&program(&scratch, "busy.c", "steady")).ready();
     let kibibytes = || scratch.ledgers()[0].metadata().unwrap().blocks() / 2;
     let before = kibibytes();
     let mut seen = 0;
@@ -87,7 +76,7 @@ fn a_busy_process_gives_finished_windows_and_keeps_its_signals_and_memory() {
 fn a_process_that_changed_its_user_and_root_is_recorded_to_its_end() {
     require!(qa::is_root(), "changing user takes root");
     let scratch = Scratch::new();
-    let jailed = start(&scratch, &program(&scratch, "busy.c", "jailed"));
+    let jailed = scratch.traced(&program(&scratch, "busy.c", "jailed")).ready();
     let recorder = attach(&scratch, jailed.pid());
     assert!(jailed.finish().status.success() && recorder.finish().status.success());
     let site = site(&scratch, 77);
@@ -97,7 +86,7 @@ fn a_process_that_changed_its_user_and_root_is_recorded_to_its_end() {
 #[test]
 fn a_second_recorder_is_refused_until_the_first_is_dead() {
     let scratch = Scratch::new();
-    let busy = start(&scratch, &program(&scratch, "busy.c", "steady"));
+    let busy = scratch.traced(&program(&scratch, "busy.c", "steady")).ready();
     let first = attach(&scratch, busy.pid());
     let second = scratch.rtrace(&["record", "-o", "u", "-p", &busy.pid().to_string()]).output();
     assert!(!second.says("already being recorded").status.success() && !scratch.path("u").exists());
@@ -113,8 +102,7 @@ fn a_second_recorder_is_refused_until_the_first_is_dead() {
 #[test]
 fn a_process_without_the_agent_is_refused() {
     let scratch = Scratch::new();
-    let mut bare = scratch.program("puppet.c", &[]).spawn();
-    bare.expect_line("ready");
+    let bare = scratch.program("puppet.c", &[]).ready();
     let output = recorder(&scratch, bare.pid()).output();
     assert!(!output.says("is not counted").status.success() && !scratch.path("t").exists());
 }
@@ -123,7 +111,7 @@ fn a_process_without_the_agent_is_refused() {
 fn another_users_process_is_refused() {
     require!(qa::is_root(), "changing user takes root");
     let scratch = Scratch::with_install("stage");
-    let puppet = start(&scratch, &scratch.program("puppet.c", &[]));
+    let puppet = scratch.traced(&scratch.program("puppet.c", &[])).ready();
     assert!(
         !recorder(&scratch, puppet.pid())
             .user(NOBODY)
@@ -137,10 +125,9 @@ fn another_users_process_is_refused() {
 /// Records the first events of `addresses.c`, and gives the KiB that it then has locked.
 fn first_events(mode: &str) -> u64 {
     let scratch = Scratch::new();
-    let mut running = start(&scratch, &program(&scratch, "addresses.c", mode));
+    let mut running = scratch.traced(&program(&scratch, "addresses.c", mode)).ready();
     let recorder = attach(&scratch, running.pid());
-    running.send_line("");
-    running.expect_line("done");
+    running.order(&[""]);
     interrupt(recorder);
     report(&scratch, &[]).complete().only().has("memory", &[("alloc.count", 100)]);
     let status = fs::read_to_string(format!("/proc/{}/status", running.pid())).unwrap();

@@ -8,8 +8,7 @@ use crate::faults::{can_unshare, unshared};
 
 /// Records a program that stands still before 6 million events, until its first 7 are written.
 fn paused(scratch: &Scratch) -> Running {
-    let mut running = recorded(scratch, &[], &program(scratch, "busy.c", "paused")).spawn();
-    running.expect_line("ready");
+    let running = recorded(scratch, &[], &program(scratch, "busy.c", "paused")).ready();
     wait_for("the first events", || (report(scratch, &[]).json["events"] == 7).then_some(()));
     running
 }
@@ -19,8 +18,7 @@ fn a_killed_recorder_leaves_a_trace_that_opens() {
     let scratch = Scratch::new();
     let mut running = paused(&scratch);
     running.signal(Signal::KILL);
-    running.send_line("");
-    running.expect_line("done");
+    running.order(&[""]);
     running.finish();
     report(&scratch, &[]).incomplete();
     assert_eq!(site(&scratch, 77)["metrics"]["live.count"], 7);
@@ -32,8 +30,7 @@ fn a_stopped_recorder_counts_what_it_lost() {
     let scratch = Scratch::new();
     let mut running = paused(&scratch);
     running.signal(Signal::STOP);
-    running.send_line("");
-    running.expect_line("done");
+    running.order(&[""]);
     running.signal(Signal::CONT);
     assert!(running.finish().says("events were lost").status.success());
     let report = report(&scratch, &[]);

@@ -17,12 +17,10 @@ const THREADS: i64 = 3;
 fn a_stopped_recorder_costs_the_counts_no_mapping() {
     let scratch = Scratch::new();
     // This many rounds overfill the pool.
-    let mut running = scratch.traced(&program(&scratch, "remap.c", "30000")).spawn();
-    running.expect_line("ready");
+    let mut running = scratch.traced(&program(&scratch, "remap.c", "30000")).ready();
     let recorder = attach(&scratch, running.pid());
     recorder.signal(Signal::STOP);
-    running.send_line("");
-    running.expect_line("done");
+    running.order(&[""]);
     recorder.signal(Signal::CONT);
     recorder.signal(Signal::INT);
     recorder.finish().says("events were lost");

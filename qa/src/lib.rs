@@ -22,6 +22,7 @@ mod golden;
 pub mod graphs;
 pub mod growth;
 pub mod memcheck;
+pub mod namespaces;
 mod pmcd;
 pub mod puppet;
 pub mod python;

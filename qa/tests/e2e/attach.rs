@@ -3,11 +3,10 @@
 use std::fs;
 
 use qa::attaches::{assert_right, attach, busy, survives, survives_kills};
+use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Pmcd, Scratch, marked_line, require, wait_for};
+use qa::{Pmcd, Scratch, marked_line, require, require_namespaces, wait_for};
 use rustix::process::Signal;
-
-use crate::faults::{can_unshare, unshared};
 
 /// Without root, Yama keeps a process from tracing its sibling.
 fn may_trace() -> bool {
@@ -218,7 +217,7 @@ fn releases_of_older_blocks_do_not_hide_a_leak() {
 #[ignore = "needs containers"]
 fn ledgers_in_a_containers_own_directory_are_found_and_labelled() {
     let scratch = scratch!();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     scratch.compile("puppet.c", "puppet", &[]);
     let contained = |script: &str| {
         let script = format!("mount -t tmpfs none /dev/shm; unset RTRACE_DIR; {script}");
@@ -251,7 +250,7 @@ fn ledgers_in_a_containers_own_directory_are_found_and_labelled() {
 #[ignore = "needs containers"]
 fn no_link_or_mount_in_a_container_leads_to_a_ledger_of_the_host() {
     let scratch = scratch!();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let host = start_puppet(&traced_puppet(&scratch), &[]);
     let scripts = [
         "mkdir -p d; mount -t tmpfs none d; ln -s \"$RTRACE_DIR\" d/shm; mount --rbind d /dev",

@@ -3,10 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Cmd, NOBODY, Pmcd, Scratch, require};
-
-use crate::faults::{can_unshare, unshared};
+use qa::{Cmd, NOBODY, Pmcd, Scratch, require, require_namespaces};
 
 /// The doctor, with no pmcd to ask.
 fn doctor(scratch: &Scratch) -> Cmd {
@@ -80,7 +79,7 @@ fn it_says_why_there_is_no_ledger_or_a_gap() {
     finds(&doctor(&scratch).arg(running.pid().to_string()), 1, &["was removed"]);
     scratch.rtrace(&["stat", "-p", &running.pid().to_string()]).output().says("RemoveIPC=");
 
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let private = unshared(&scratch, &[], "mount -t tmpfs none \"$RTRACE_DIR\"; exec \"$@\"");
     diagnoses(&scratch, &puppet.under(private), &["private to its mount namespace"]);
 }

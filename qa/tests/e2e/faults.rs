@@ -3,18 +3,8 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 
-use qa::{Cmd, NOBODY, Report, Scratch, require};
-
-/// A launcher that runs `script` as root of a new user and mount namespace, with the command in
-/// `"$@"`.
-pub fn unshared(scratch: &Scratch, options: &[&str], script: &str) -> Cmd {
-    let unshare = scratch.command("unshare").args(["--map-root-user", "--mount"]).args(options);
-    unshare.args(["sh", "-ec", script, "sh"])
-}
-
-pub fn can_unshare(scratch: &Scratch) -> bool {
-    unshared(scratch, &[], "mount -t tmpfs none \"$RTRACE_DIR\"").output().status.success()
-}
+use qa::namespaces::unshared;
+use qa::{Cmd, NOBODY, Report, Scratch, require, require_namespaces};
 
 /// Asserts that under `launcher` a program runs on, and that `run` and `stat` both give `cause`.
 #[track_caller]
@@ -56,7 +46,7 @@ fn a_forbidden_directory() {
 #[test]
 fn a_read_only_directory() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let script = "mount -t tmpfs -o ro none \"$RTRACE_DIR\"; exec \"$@\"";
     runs_without_a_ledger(&scratch, &unshared(&scratch, &[], script), "read-only file system");
 }
@@ -85,14 +75,14 @@ fn nearly_full(scratch: &Scratch, free: u32) -> Cmd {
 #[test]
 fn a_full_directory() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     runs_without_a_ledger(&scratch, &nearly_full(&scratch, 0), "is full");
 }
 
 #[test]
 fn a_directory_that_fills_up_as_threads_start() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let program = scratch.traced(&scratch.program("threads.c", &[]));
     for free in [1, 2, 3, 4, 6, 8, 16] {
         let output = program.under(nearly_full(&scratch, free)).succeed();
@@ -103,7 +93,7 @@ fn a_directory_that_fills_up_as_threads_start() {
 #[test]
 fn a_directory_that_is_full_at_a_fork_and_not_at_the_next() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let program = scratch.program("hazards/double_fork.c", &[]);
     for pages in ["1", "2", "4", "80"] {
         scratch.traced(&program.clone().arg(pages)).under(nearly_full(&scratch, 200)).succeed();

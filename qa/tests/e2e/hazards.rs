@@ -4,11 +4,11 @@
 use std::ffi::OsString;
 use std::fs;
 
+use qa::namespaces::{can_unshare, unshared};
 use qa::{Cmd, Scratch, require};
 use rustix::process::Signal;
 
 use crate::allocators::{Allocator, JEMALLOC, TCMALLOC};
-use crate::faults::{can_unshare, unshared};
 
 fn hazard(scratch: &Scratch, name: &str) -> Cmd {
     scratch.program(&format!("hazards/{name}.c"), &[])

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use qa::{Cmd, Report, Scratch, require, source, target_dir};
+use qa::namespaces::unshared;
+use qa::{Cmd, Report, Scratch, require_namespaces, source, target_dir};
 use tempfile::TempDir;
 
-use crate::faults::{can_unshare, unshared};
 use crate::separate_modules::against;
 
 /// Puts the build folder and the checkout out of reach, in a private mount namespace.
@@ -96,7 +96,7 @@ fn target_with_dependencies(scratch: &Scratch) -> (TempDir, PathBuf) {
 #[ignore = "builds everything again"]
 fn cargo_installs_from_git() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let (target, config) = target_with_dependencies(&scratch);
     let install = scratch
         .command(env!("CARGO"))

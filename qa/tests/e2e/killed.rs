@@ -4,12 +4,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use qa::namespaces::unshared;
 use qa::shop::{Shop, line};
-use qa::{Cmd, NOBODY, Pmcd, Scratch, marked_line, require, wait_for, years};
+use qa::{Cmd, NOBODY, Pmcd, Scratch, marked_line, require, require_namespaces, wait_for, years};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::faults::{can_unshare, unshared};
 use crate::kernel_figures::own_cgroup;
 
 const EXITS: [&str; 10] = [
@@ -209,7 +209,7 @@ fn ten_thousand_kills_stay_within_the_bounds_and_leave_the_one_that_matters() {
 #[test]
 fn large_ledgers_take_an_eighth_of_a_small_file_system() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let script = r#"mount -t tmpfs -o size=64m none "$RTRACE_DIR"
         for _ in $(seq 20); do "$@" <>fifo >ready & read -r word <ready; kill -9 $!; wait $! || true; done
         LD_PRELOAD=$AGENT /bin/true; du -k "$RTRACE_DIR"/*.killed"#;
@@ -290,7 +290,7 @@ fn the_kernels_log_tells_of_a_lack_of_memory_with_no_pmda() {
 #[test]
 fn a_process_of_a_container_is_found_by_its_host_pid() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let pmcd = Pmcd::start(&scratch);
     let shop = scratch.traced(&scratch.program("shop.c", &[]));
     let mut shop =

@@ -5,10 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use qa::{Cmd, Pmcd, Report, Running, Scratch, require, wait_for};
+use qa::namespaces::unshared;
+use qa::{Cmd, Pmcd, Report, Running, Scratch, require_namespaces, wait_for};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
-
-use crate::faults::{can_unshare, unshared};
 
 const UNCHECKED: i32 = 125;
 const STAT: &[&str] = &["stat", "-n", "0", "--json", "out.json", "--"];
@@ -98,7 +97,7 @@ fn ordinary_trees_raise_no_alarm() {
 #[test]
 fn sandboxes_whose_processes_share_pids_raise_no_alarm() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let script = "for n in 1 2 3 4; do unshare -rpf sh -c 'env true; env true; :' & done; wait";
     for reader in [STAT, RECORD] {
         let report = run(&scratch, reader, &scratch.shell(script));
@@ -169,7 +168,7 @@ fn a_ledger_with_two_holders_goes_once_both_have_read_it() {
 #[test]
 fn a_hold_lapses_before_it_fills_the_file_system() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     // Agents leave the last 1,000 inodes alone, and holds lapse at 2,000.
     let script = r#"mount -t tmpfs -o nr_inodes=4000 none "$RTRACE_DIR"; exec "$@""#;
     let (program, stat) = (tree(&scratch), scratch.rtrace(STAT));

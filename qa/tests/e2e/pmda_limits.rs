@@ -5,10 +5,9 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use ledger::layout::Header;
+use qa::namespaces::can_unshare;
 use qa::puppet::{start_puppet, traced_puppet};
 use qa::{Cmd, NOBODY, Pmcd, Scratch, require, wait_for};
-
-use crate::faults::can_unshare;
 
 /// Less than a hung helper is given, so a name that comes in this time did not wait for one.
 const NAME_TIMEOUT: Duration = Duration::from_secs(45);

@@ -5,11 +5,11 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
+use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Cmd, Pmcd, Scratch, require, wait_for};
+use qa::{Cmd, Pmcd, Scratch, require, require_namespaces, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::faults::{can_unshare, unshared};
 use crate::pmda::nginx;
 
 fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
@@ -90,7 +90,7 @@ fn redis_runs_at_every_level_under_the_filter_of_its_unit() {
 #[ignore = "needs real servers and containers"]
 fn a_process_in_a_container_appears_under_its_host_pid() {
     let scratch = Scratch::with_install("stage");
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let pmcd = Pmcd::start(&scratch);
     let mut script = "mount -t tmpfs none /opt; mount -t tmpfs none /run\n".to_owned();
     for volume in drop_in(&scratch, "container.conf", "Volume=") {

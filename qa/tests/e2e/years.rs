@@ -3,10 +3,9 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use qa::namespaces::unshared;
 use qa::years::{self, HOLDERS, descriptor_holders, sites, sum};
-use qa::{Scratch, require};
-
-use crate::faults::{can_unshare, unshared};
+use qa::{Scratch, require_namespaces};
 
 #[test]
 fn a_leak_after_many_stacks_and_plug_ins_is_named_and_the_sites_still_add_up() {
@@ -140,7 +139,7 @@ fn stacks_take_memory_by_their_depth_and_give_it_back() {
 #[test]
 fn the_last_part_of_a_small_file_system_is_left_to_the_program() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let small =
         unshared(&scratch, &[], r#"mount -t tmpfs -o size=2m none "$RTRACE_DIR"; exec "$@""#);
     for steps in ["hold 5000 stacks 5000 workers 60 share 400", "workers 300 share 400"] {

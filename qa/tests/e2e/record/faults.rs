@@ -1,10 +1,10 @@
 //! Whatever happens to the recorder or its files, the program runs to its end.
 
-use qa::{Running, Scratch, require, wait_for};
+use qa::namespaces::unshared;
+use qa::{Running, Scratch, require_namespaces, wait_for};
 use rustix::process::Signal;
 
 use super::{program, recorded, report, site};
-use crate::faults::{can_unshare, unshared};
 
 /// Records a program that stands still before 6 million events, until its first 7 are written.
 fn paused(scratch: &Scratch) -> Running {
@@ -41,7 +41,7 @@ fn a_stopped_recorder_counts_what_it_lost() {
 #[test]
 fn a_full_disk_leaves_a_trace_that_opens() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let script =
         "mkdir disk; mount -t tmpfs -o size=1m none disk; \"$@\" || echo failed; cp disk/t t";
     let churn = scratch.program("churn.c", &[]);
@@ -57,7 +57,7 @@ fn a_full_disk_leaves_a_trace_that_opens() {
 #[ignore = "slow"]
 fn a_full_or_read_only_ledger_directory_is_reported() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let leak = scratch.program("leak.c", &[]).arg("9");
     for options in ["ro", "size=4k", "size=16k", "size=32k", "size=48k", "size=64k", "size=256k"] {
         let script = format!("mount -t tmpfs -o {options} none \"$RTRACE_DIR\"; exec \"$@\"");

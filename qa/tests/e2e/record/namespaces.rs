@@ -1,10 +1,9 @@
 //! A command that starts a pid namespace, in which its processes have the pids of others.
 
-use qa::{Cmd, Scratch, require, wait_for};
+use qa::{Cmd, Scratch, require_namespaces, wait_for};
 use trace::Note;
 
 use super::{program, recorded, replay};
-use crate::faults::can_unshare;
 
 const MIB: u64 = 1 << 20;
 
@@ -15,7 +14,7 @@ fn as_pid_one(scratch: &Scratch, cmd: &Cmd) -> Cmd {
 #[test]
 fn a_trace_has_the_resident_size_of_the_process_itself() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let program = as_pid_one(&scratch, &program(&scratch, "resident.c", "97"));
     let mut running = recorded(&scratch, &[], &program).spawn();
     running.expect_line("touched");
@@ -35,7 +34,7 @@ fn a_trace_has_the_resident_size_of_the_process_itself() {
 #[test]
 fn a_scan_reads_the_process_itself() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     // The known answers of the program: two cases with other threads, and a forked child.
     for (case, lost) in [("lost", 8), ("held", 0), ("fork-lost", 3)] {
         let program = as_pid_one(&scratch, &scratch.program("check/shapes.c", &[]).arg(case));

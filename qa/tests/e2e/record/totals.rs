@@ -2,10 +2,10 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use qa::{Cmd, Report, Scratch, require, workload};
+use qa::namespaces::unshared;
+use qa::{Cmd, Report, Scratch, require_namespaces, workload};
 
 use super::{assert_in_order, program, recorded, report, site};
-use crate::faults::{can_unshare, unshared};
 
 /// Records `rtrace stat -- CMD` under a launcher, and compares the counts of all its images.
 #[track_caller]
@@ -48,7 +48,7 @@ fn threads_pass_addresses_by_free_and_realloc() {
 #[test]
 fn the_monotonic_clock_orders_them_too() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let script = "echo hpet > source
         mount --bind source /sys/devices/system/clocksource/clocksource0/current_clocksource
         exec \"$@\"";
@@ -68,7 +68,7 @@ fn signal_handlers_and_ending_threads_lose_nothing() {
 #[test]
 fn two_thousand_threads_fit_in_64_mb() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    require_namespaces!(&scratch);
     let small =
         unshared(&scratch, &[], "mount -t tmpfs -o size=64m none \"$RTRACE_DIR\"; exec \"$@\"");
     agrees_under(&scratch, small, &program(&scratch, "busy.c", "crowd"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::{Cmd, Running, Scratch, source, wait_for, workload};
+use crate::{Cmd, Running, Scratch, procfs, source, wait_for, workload};
 
 const NODE: &str = "const zlib = require('zlib'), text = 'abc'.repeat(9999);
     const work = () => zlib.deflate(text, (_, packed) => {
@@ -98,9 +98,7 @@ fn nginx(scratch: &Scratch, times: usize) {
     scratch.write("page", "text ".repeat(1000));
     let options = ["-e", "stderr", "-c", "nginx.conf", "-p"];
     let master = scratch.command("/usr/sbin/nginx").args(options).arg(scratch.dir()).spawn();
-    let children = scratch.command("pgrep").args(["-P", &master.pid().to_string()]);
-    let only_worker = || children.output().stdout.trim().parse().ok();
-    let worker: u32 = wait_for("a worker", only_worker);
+    let worker = procfs::only_child(master.pid());
     let load = ["-t", "1", "-c", "8", "-d", "600", "-H", "Accept-Encoding: gzip"];
     let load = scratch.command("wrk").args(load).arg(format!("http://{address}/page")).spawn();
     repeat(scratch, worker, times);
@@ -109,7 +107,7 @@ fn nginx(scratch: &Scratch, times: usize) {
     let report = load.finish().stdout;
     let has_errors = report.contains("Non-2xx") || report.contains("Socket errors");
     assert!(report.contains(" requests in ") && !has_errors, "{report}");
-    assert_eq!(only_worker(), Some(worker));
+    assert_eq!(procfs::children(master.pid()), [worker].into());
     master.signal(Signal::TERM);
     let output = master.finish();
     assert!(output.status.success() && output.stderr.is_empty(), "{output}");

@@ -24,6 +24,7 @@ pub mod growth;
 pub mod memcheck;
 pub mod namespaces;
 mod pmcd;
+pub mod procfs;
 pub mod puppet;
 pub mod python;
 mod report;

@@ -5,21 +5,12 @@ use std::fs;
 use qa::attaches::{assert_right, attach, busy, survives, survives_kills};
 use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Pmcd, Scratch, marked_line, require, require_namespaces, wait_for};
+use qa::{Pmcd, Scratch, marked_line, procfs, require, require_namespaces, wait_for};
 use rustix::process::Signal;
-
-/// Without root, Yama keeps a process from tracing its sibling.
-fn may_trace() -> bool {
-    qa::is_root() || !fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|it| it != b"0\n")
-}
-
-fn descriptors(pid: u32) -> i64 {
-    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as i64
-}
 
 macro_rules! scratch {
     () => {{
-        require!(may_trace(), "Yama forbids attaching");
+        require!(qa::is_root() || !procfs::has_yama(), "Yama forbids attaching");
         Scratch::with_install("stage")
     }};
 }
@@ -39,7 +30,7 @@ fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
         .complete()
         .only()
         .has("memory", &changes)
-        .has("file.fd", &[("live.count", descriptors(pid))]);
+        .has("file.fd", &[("live.count", procfs::descriptors(pid))]);
     assert!((5_000_000..5_100_000).contains(&process.metric("memory.inherited.bytes")), "{stat}");
     assert_eq!(stat.json["processes"][0]["attached"], true);
     let text = scratch.rtrace(&["stat", "-p", &id]).succeed().stdout;
@@ -129,7 +120,7 @@ os.wait()";
     let pid = python.read_line().parse().unwrap();
     let child = scratch.stat_pid(pid);
     assert_eq!(child.complete().json["processes"][0]["attached"], true);
-    child.only().has("file.fd", &[("inherited.count", descriptors(pid))]);
+    child.only().has("file.fd", &[("inherited.count", procfs::descriptors(pid))]);
     let text = scratch.rtrace(&["stat", "-p", &python.pid().to_string()]).succeed().stdout;
     assert!(text.contains("hoard") && text.contains("late.py:4"), "{text}");
     assert!(python.finish().status.success());
@@ -146,10 +137,6 @@ fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
         assert!(doctor.stdout.contains(cause), "{doctor}");
         assert!(!fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("librtrace"));
     };
-    let has_status = |pid: u32, text: &str| {
-        let status = || fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        wait_for(text, || status().contains(text).then_some(()));
-    };
     let target = busy(&scratch, "poll").ready();
     let doctor = scratch.rtrace(&["doctor", &target.pid().to_string()]).output();
     assert!(doctor.stdout.contains("would count it"), "{doctor}");
@@ -158,17 +145,18 @@ fn what_cannot_be_attached_to_is_refused_untouched_and_doctor_knows() {
         other.output().says("no right to trace it").says("as root");
     }
     target.signal(Signal::STOP);
-    has_status(target.pid(), "(stopped)");
+    procfs::wait_for_state(target.pid(), 'T');
     is_refused(target.pid(), "it is stopped");
     target.signal(Signal::CONT);
     let strace =
         scratch.command("strace").args(["-o", "log", "-p", &target.pid().to_string()]).spawn();
-    has_status(target.pid(), &format!("TracerPid:\t{}", strace.pid()));
+    let tracer = || procfs::number(target.pid(), "TracerPid");
+    wait_for("strace", || (tracer() == u64::from(strace.pid())).then_some(()));
     is_refused(target.pid(), &format!("traced by process {}", strace.pid()));
     assert_right(target);
 
     let full = busy(&scratch, "registers").ready();
-    let limit = descriptors(full.pid());
+    let limit = procfs::descriptors(full.pid());
     scratch
         .command("prlimit")
         .args([format!("--nofile={limit}:"), format!("--pid={}", full.pid())])
@@ -222,7 +210,7 @@ fn ledgers_in_a_containers_own_directory_are_found_and_labelled() {
     let contained = |script: &str| {
         let script = format!("mount -t tmpfs none /dev/shm; unset RTRACE_DIR; {script}");
         let running = unshared(&scratch, &["-pf", "--mount-proc", "--kill-child"], &script).ready();
-        (crate::services::only_child(&scratch, running.pid()), running)
+        (procfs::only_child(running.pid()), running)
     };
     // This one has no file of rtrace's.
     let (late, mut bare) = contained("mount -t tmpfs none stage; exec ./puppet");

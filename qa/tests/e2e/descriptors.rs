@@ -2,21 +2,17 @@
 
 use std::fs;
 
-use qa::{Cmd, Process, Scratch, follow, wait_for, workload};
+use qa::{Cmd, Process, Scratch, follow, procfs, wait_for, workload};
 
 use crate::real_programs::start_redis;
 
 const FILES: &[&str] = &["file.fd", "file.fp"];
 
-fn kernel_count(pid: u32) -> i64 {
-    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as i64
-}
-
 /// Asserts that a process which stands still has the descriptors that the kernel lists.
 #[track_caller]
 pub fn kernel_agrees(when: &str, process: Process) {
     let figures = ["file.fd.live.count", "process.untracked.fd"].map(|name| process.metric(name));
-    assert_eq!(figures, [kernel_count(process.pid()), 0], "live and untracked after {when}");
+    assert_eq!(figures, [procfs::descriptors(process.pid()), 0], "live and untracked after {when}");
 }
 
 #[track_caller]
@@ -63,7 +59,7 @@ fn descriptors_open_at_exec_are_inherited() {
     let script = scratch.shell("exec 7</dev/null 900</dev/null; exec \"$0\" \"$@\"");
     let mut running = scratch.traced(&program.under(script)).spawn();
     running.expect_line("leaked");
-    let open = kernel_count(running.pid());
+    let open = procfs::descriptors(running.pid());
     assert!(open >= 5);
     let figures = [("inherited.count", open), ("live.count", open), ("alloc.count", 0)];
     scratch.stat_pid(running.pid()).only().has("file.fd", &figures);
@@ -189,7 +185,7 @@ fn the_kernel_agrees_on_redis_under_load() {
     let stat = wait_for("the counts to meet", || {
         let stat = scratch.stat_pid(server.pid());
         let live = stat.only().metric("file.fd.live.count");
-        (live > 20 && live == kernel_count(server.pid())).then_some(stat)
+        (live > 20 && live == procfs::descriptors(server.pid())).then_some(stat)
     });
     assert!(stat.complete().only().metric("file.fd.free.count") >= 2000);
 }

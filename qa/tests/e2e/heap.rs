@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use qa::Scratch;
+use qa::{Scratch, procfs};
 
 #[test]
 fn the_agent_adds_nothing_of_its_own() {
@@ -84,8 +84,7 @@ fn threads_that_come_and_go_do_not_grow_the_agent() {
     let mut program = scratch.traced(&waves.env("MALLOC_TOP_PAD_", "16777216")).spawn();
     let pid = program.pid();
     let measure = || {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let mapped = status.lines().find(|line| line.starts_with("VmSize")).unwrap().to_owned();
+        let mapped = procfs::number(pid, "VmSize");
         let ledger = fs::metadata(&scratch.ledgers()[0]).unwrap().blocks();
         ((mapped, ledger), scratch.stat_pid(pid).complete().only().metric("memory.live.count"))
     };

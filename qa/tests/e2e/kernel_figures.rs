@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use qa::{Pmcd, Scratch, require, source, wait_for};
+use qa::{Pmcd, Scratch, procfs, require, source, wait_for};
 use rustix::process::Signal;
 
 use crate::pmda::nginx;
@@ -133,24 +133,19 @@ fn a_cgroup_above_that_of_the_process_limits_it() {
     [inner, outer.keep()].iter().for_each(|group| fs::remove_dir(group).unwrap());
 }
 
-fn children(scratch: &Scratch, pid: u32) -> BTreeSet<u32> {
-    let listed = scratch.command("pgrep").args(["-P", &pid.to_string()]).output().stdout;
-    listed.lines().map(|line| line.parse().unwrap()).collect()
-}
-
 /// The threads other than the first, the children and the watches in `/proc`.
-fn listed(scratch: &Scratch, pid: u32) -> [i64; 3] {
+fn listed(pid: u32) -> [i64; 3] {
     let entries = |name| fs::read_dir(format!("/proc/{pid}/{name}")).unwrap().flatten();
     let infos = entries("fdinfo").filter_map(|entry| fs::read_to_string(entry.path()).ok());
     let watches = infos.map(|info| info.matches("inotify wd:").count()).sum();
-    [entries("task").count() - 1, children(scratch, pid).len(), watches].map(|count| count as i64)
+    [entries("task").count() - 1, procfs::children(pid).len(), watches].map(|count| count as i64)
 }
 
 /// Waits until the agent's live counts are those of `/proc`, and gives them.
 #[track_caller]
 fn agreed(scratch: &Scratch, pid: u32) -> [i64; 3] {
     wait_for("the agent to agree with /proc", || {
-        let (stat, listed) = (scratch.stat_pid(pid), listed(scratch, pid));
+        let (stat, listed) = (scratch.stat_pid(pid), listed(pid));
         let live = |name| stat.complete().only().metric(&format!("{name}.live.count"));
         let counted = ["thread", "child", "inotify"].map(live);
         eprintln!("counted {counted:?}, listed {listed:?}");
@@ -167,9 +162,9 @@ fn nginx_agrees_with_proc_across_reloads() {
     let mut old = BTreeSet::new();
     for generation in 1..=5 {
         let workers = wait_for("three new workers with their threads", || {
-            let pids = children(&scratch, master.pid());
+            let pids = procfs::children(master.pid());
             let is_new = pids.len() == 3 && pids.is_disjoint(&old);
-            (is_new && pids.iter().all(|&pid| listed(&scratch, pid)[0] == 4)).then_some(pids)
+            (is_new && pids.iter().all(|&pid| listed(pid)[0] == 4)).then_some(pids)
         });
         assert_eq!(agreed(&scratch, master.pid()), [0, 3, 0]);
         scratch.stat_pid(master.pid()).only().has("child", &[("alloc.count", 3 * generation)]);

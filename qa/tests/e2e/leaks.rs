@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use qa::growth::{command, line, start};
-use qa::{Running, Scratch};
+use qa::{Running, Scratch, procfs};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -88,7 +88,7 @@ fn the_time_left_is_that_until_the_kernels_limit_also_where_libc_is_bypassed() {
     let pid = program.pid().to_string();
     let mut watch = scratch.rtrace(&["leaks", "-p", &pid, "--json", "out.json"]).spawn();
     wait_for_all(&mut watch, &["it meets its limit of 100 descriptors in".into()]);
-    let open = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as f64;
+    let open = procfs::descriptors(program.pid()) as f64;
     program.finish();
     assert_eq!(watch.finish().status.code(), Some(23));
     let document = document(&scratch);

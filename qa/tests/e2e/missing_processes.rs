@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use qa::namespaces::unshared;
-use qa::{Cmd, Pmcd, Report, Running, Scratch, require_namespaces, wait_for};
+use qa::{Cmd, Pmcd, Report, Running, Scratch, procfs, require_namespaces, wait_for};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 
 const UNCHECKED: i32 = 125;
@@ -18,18 +18,10 @@ pub fn tree(scratch: &Scratch) -> Cmd {
     scratch.program("tree.c", &[])
 }
 
-/// A number from `/proc/PID/status`.
-pub fn status_of(pid: u32, label: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(label)).unwrap();
-    line.split_whitespace().next().unwrap().parse().unwrap()
-}
-
 /// Returns once the process has stopped.
 pub fn stop(running: &Running) {
     running.signal(Signal::STOP);
-    let status = format!("/proc/{}/status", running.pid());
-    wait_for("a stop", || fs::read_to_string(&status).unwrap().contains("T (stop").then_some(()));
+    procfs::wait_for_state(running.pid(), 'T');
 }
 
 fn open_ledgers(pid: u32) -> Vec<PathBuf> {
@@ -251,7 +243,7 @@ fn limit_descriptors(pid: u32, current: Option<u64>) {
 fn starve<T>(pid: u32, action: impl FnOnce() -> T) -> T {
     limit_descriptors(pid, Some(3));
     let result = action();
-    let sleeps = || status_of(pid, "voluntary_ctxt_switches:");
+    let sleeps = || procfs::number(pid, "voluntary_ctxt_switches");
     let before = sleeps();
     wait_for("the reader to try", || (sleeps() > before + 2).then_some(()));
     limit_descriptors(pid, getrlimit(Resource::Nofile).maximum);
@@ -310,7 +302,7 @@ fn a_recorder_forgets_the_processes_that_have_ended() {
         running.expect_line("done");
         // An ended process is remembered for ten seconds, in case a child of it appears.
         std::thread::sleep(Duration::from_secs(seconds));
-        let kib = status_of(running.pid(), "RssAnon:");
+        let kib = procfs::number(running.pid(), "RssAnon");
         running.send_line("");
         kib
     });

@@ -3,21 +3,10 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
-use qa::{Running, Scratch, wait_for};
+use qa::{Running, Scratch, procfs, wait_for};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 const BOTH_WAYS: [&[&str]; 2] = [&["mmaps", "--summary"], &["mmaps", "--summary", "--no-seccomp"]];
-
-/// A field of a process's status, unless it is gone.
-fn status(pid: &str, field: &str) -> Option<String> {
-    let text = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    Some(text.lines().find_map(|line| line.strip_prefix(field))?.trim().into())
-}
-
-fn wait_for_state(pid: &str, letters: &[char]) {
-    let state = || status(pid, "State:").unwrap_or("Z".into());
-    wait_for(&format!("state {letters:?}"), || state().starts_with(letters).then_some(()));
-}
 
 fn signal_job(job: &Running, signal: Signal) {
     kill_process_group(Pid::from_raw(job.pid() as i32).unwrap(), signal).unwrap();
@@ -67,11 +56,11 @@ fn a_stopped_job_stays_stopped_until_it_is_continued() {
     for way in BOTH_WAYS {
         let script = scratch.shell("echo $$; read -r; : > ran; /bin/echo on");
         let mut job = script.under(scratch.rtrace(way)).spawn();
-        let pid = job.read_line();
-        wait_for_state(&pid, &['S']);
+        let pid = job.read_line().parse().unwrap();
+        procfs::wait_for_state(pid, 'S');
         signal_job(&job, Signal::TSTP);
-        wait_for_state(&job.pid().to_string(), &['T']);
-        wait_for_state(&pid, &['t']);
+        procfs::wait_for_state(job.pid(), 'T');
+        procfs::wait_for_state(pid, 't');
         job.send_line("");
         // Time for a command that was wrongly let go to show it.
         std::thread::sleep(std::time::Duration::from_millis(200));
@@ -90,10 +79,10 @@ fn a_daemon_can_map_after_rtrace_has_ended() {
         let report =
             scratch.report(way, Some(&scratch.program("mmaps/family.c", &[]).arg("daemon")));
         let daemon = report.incomplete().warns("outlives the command").processes()[1].pid();
-        let tracer = status(&daemon.to_string(), "TracerPid:").unwrap();
+        let tracer = procfs::number(daemon, "TracerPid") as u32;
         scratch.write("go", "");
         wait_for("the daemon's mapping", || scratch.path("done").exists().then_some(()));
-        wait_for_state(&tracer, &['Z']);
+        procfs::wait_for_state(tracer, 'Z');
     }
 }
 
@@ -103,7 +92,7 @@ fn a_command_can_map_after_rtrace_is_killed() {
     let script = scratch.shell("echo ready; read -r; /bin/echo mapped");
     let mut job = script.under(scratch.rtrace(BOTH_WAYS[0])).ready();
     job.signal(Signal::KILL);
-    wait_for_state(&job.pid().to_string(), &['Z']);
+    procfs::wait_for_state(job.pid(), 'Z');
     job.send_line("");
     job.expect_line("mapped");
     job.finish().says("address space of echo");

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Cmd, NOBODY, Pmcd, Scratch, require, wait_for};
+use qa::{Cmd, NOBODY, Pmcd, Scratch, procfs, require, wait_for};
 use rustix::process::Signal;
 
 #[test]
@@ -177,9 +177,7 @@ fn nginx_shows_every_worker_also_after_a_reload() {
     let mut old = BTreeSet::new();
     for generation in 1..=2 {
         let workers = wait_for("three new workers", || {
-            let children = scratch.command("pgrep").args(["-P", &master.pid().to_string()]);
-            let children = children.output().stdout;
-            let pids: BTreeSet<u32> = children.lines().map(|it| it.parse().unwrap()).collect();
+            let pids = procfs::children(master.pid());
             let dropped = |&pid| pmcd.of_process("rtrace.process.uid", pid) == Some(NOBODY.into());
             (pids.len() == 3 && pids.is_disjoint(&old) && pids.iter().all(dropped)).then_some(pids)
         });

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 
 use qa::shop::{BLOCK, Shop, line};
-use qa::{Cmd, NOBODY, Running, Scratch, require, years};
+use qa::{Cmd, NOBODY, Running, Scratch, procfs, require, years};
 use rustix::process::Signal;
 
 struct Server<'a> {
@@ -250,8 +250,7 @@ fn each_request_that_cannot_be_served_gets_its_cause() {
 fn silent_clients_are_dropped_and_take_a_bounded_number_of_descriptors() {
     let scratch = Scratch::new();
     let server = Server::start(&scratch);
-    let descriptors =
-        || fs::read_dir(format!("/proc/{}/fd", server.running.pid())).unwrap().count();
+    let descriptors = || procfs::descriptors(server.running.pid());
     assert!(server.get("/").contains("200 OK"));
     let (before, mut most) = (descriptors(), 0);
     let mut silent: Vec<_> = (0..100).map(|_| server.connect()).collect();

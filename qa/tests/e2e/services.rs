@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Cmd, Pmcd, Scratch, require, require_namespaces, wait_for};
+use qa::{Cmd, Pmcd, Scratch, procfs, require, require_namespaces, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::pmda::nginx;
@@ -106,7 +106,7 @@ fn a_process_in_a_container_appears_under_its_host_pid() {
     container.expect_line("ready");
     container.order(&["leak 31 56"]);
 
-    let pid = only_child(&scratch, container.pid());
+    let pid = procfs::only_child(container.pid());
     let only = (format!("{pid:06} puppet"), "31".to_owned());
     assert_eq!(pmcd.values("rtrace.memory.live.count"), [only].into());
     scratch.stat_pid(pid).complete().only().has("memory", &[("live.count", 31)]);
@@ -152,7 +152,7 @@ fn podman_runs_a_container_with_the_drop_in_under_its_default_filter() {
     let (pmcd, container) = (Pmcd::start(&scratch), start_puppet(&podman, &["leak 31 56"]));
 
     let pid = podmans_pid(&scratch);
-    assert!(fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("Seccomp:\t2"));
+    assert_eq!(procfs::number(pid, "Seccomp"), 2);
     assert_eq!(pmcd.of_process("rtrace.memory.live.count", pid), Some(31));
     let stat = scratch.report(&["stat", "-p", &pid.to_string()], None);
     stat.complete().only().has("memory", &[("live.bytes", 31 * 56)]);
@@ -180,11 +180,6 @@ fn a_hardened_unit_counts_with_the_drop_in_and_after_an_attach() {
     assert!(verdict.contains(&qa::marked_line("busy.c", "lose")), "{verdict}");
 }
 
-pub fn only_child(scratch: &Scratch, parent: u32) -> u32 {
-    let children = scratch.command("pgrep").args(["-P", &parent.to_string()]).succeed();
-    children.stdout.trim().parse().unwrap()
-}
-
 /// An nginx master, which has left the test's process group and is ended on drop.
 struct Master(u32);
 
@@ -193,8 +188,7 @@ impl Master {
     fn after(scratch: &Scratch, old: u32) -> Self {
         let read = || fs::read_to_string(scratch.path("nginx.pid")).ok()?.trim().parse().ok();
         let master = Self(wait_for("nginx's pid", || read().filter(|&pid| pid != old)));
-        let children = scratch.command("pgrep").args(["-P", &master.0.to_string()]);
-        wait_for("a worker", || children.output().status.success().then_some(()));
+        wait_for("a worker", || procfs::children(master.0).pop_first());
         master
     }
 }
@@ -243,7 +237,7 @@ fn killing_the_pmda_or_pmcd_disturbs_nothing_and_the_counts_return_at_once() {
     assert_eq!(pmcd.single(LIVE), 107);
 
     let server = pmcd.single("pmcd.pid") as u32;
-    signal(only_child(&scratch, server), Signal::KILL).unwrap();
+    signal(procfs::only_child(server), Signal::KILL).unwrap();
     stays.order(&["free 30"]);
     assert!(ends.finish().status.success());
     // The first answer must be right.

@@ -1,6 +1,6 @@
 //! Symbols are found wherever gdb finds them, and a library is known by what is mapped.
 
-use qa::{Cmd, Pmcd, Report, Scratch, is_root, require, wait_for};
+use qa::{Cmd, Pmcd, Report, Scratch, is_root, procfs, require, wait_for};
 use serde_json::Value;
 
 const ROOT: &str = "it takes root to read map_files and to mount";
@@ -268,9 +268,7 @@ fn any_user_names_a_library_that_has_moved() {
 
 #[test]
 fn any_user_gets_the_exports_of_a_library_that_is_gone() {
-    let may_read =
-        std::fs::read("/proc/sys/kernel/yama/ptrace_scope").ok().is_none_or(|it| it == b"0\n");
-    require!(may_read, "Yama keeps a user from reading another process's memory");
+    require!(!procfs::has_yama(), "Yama keeps a user from reading another process's memory");
     let scratch = with_sources(Scratch::unprivileged());
     for flags in [BUILD_IDS[0], "-Wl,--build-id=none,--hash-style=sysv"] {
         for steps in GONE {

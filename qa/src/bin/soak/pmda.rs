@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use qa::{Pmcd, Scratch};
+use qa::{Pmcd, Scratch, procfs};
 
 /// What it may gain once a load is under way: 12 bytes for each later short process.
 const FLAT_KIB: u64 = 1024;
@@ -42,7 +42,7 @@ impl<'a> Pmda<'a> {
                     fetch.succeed();
                 }
             });
-            (0..rounds).map(|n| (round(n), resident_kib(self.pid)).1).collect()
+            (0..rounds).map(|n| (round(n), procfs::number(self.pid, "VmRSS")).1).collect()
         });
         println!("the PMDA's resident KiB after each round: {sizes:?}");
         self.sizes.borrow_mut().extend(&sizes);
@@ -69,13 +69,6 @@ impl<'a> Pmda<'a> {
     }
 }
 
-/// The resident size of a process.
-pub fn resident_kib(pid: u32) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("a running process");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse().unwrap()
-}
-
 /// The PMDA among the descendants of this process.
 fn find(scratch: &Scratch) -> u32 {
     let (program, mut family) = (scratch.pmda().canonicalize().unwrap(), vec![std::process::id()]);
@@ -83,8 +76,7 @@ fn find(scratch: &Scratch) -> u32 {
         if fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == program) {
             return pid;
         }
-        let children = scratch.command("pgrep").args(["-P", &pid.to_string()]).output().stdout;
-        family.extend(children.lines().map(|child| child.parse::<u32>().unwrap()));
+        family.extend(procfs::children(pid));
     }
     panic!("the PMDA is not running");
 }

@@ -2,7 +2,9 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use crate::pmda::{Pmda, resident_kib};
+use qa::procfs;
+
+use crate::pmda::Pmda;
 
 const ROUNDS: u64 = 10;
 const WINDOWS: u64 = 100;
@@ -38,7 +40,7 @@ pub fn windows(pmda: &Pmda) {
             assert!((count("alloc") - count("free")).abs() <= THREADS * HELD, "{report}");
         }
         let ledgers = scratch.ledgers().into_iter().filter_map(|path| path.metadata().ok());
-        sizes.push([resident_kib(pid), ledgers.map(|file| file.blocks() / 2).sum()]);
+        sizes.push([procfs::number(pid, "VmRSS"), ledgers.map(|file| file.blocks() / 2).sum()]);
     });
     let (first, last) = (sizes[0], sizes[sizes.len() - 1]);
     println!("{} finished traces with {events} events, {empty} with none", ROUNDS * WINDOWS);

@@ -3,10 +3,10 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use qa::{Cmd, Running, Scratch};
+use qa::{Cmd, Running, Scratch, procfs};
 use rustix::process::Signal;
 
-use crate::missing_processes::{status_of, stop, tree};
+use crate::missing_processes::{stop, tree};
 
 /// The check of a program whose children exit when it is sent a line.
 fn gathered(scratch: &Scratch, children: u32, launcher: Cmd) -> Running {
@@ -26,15 +26,11 @@ fn assert_passes(running: Running, processes: &str) {
 fn a_process_that_waits_for_its_scan_sleeps() {
     let scratch = Scratch::new();
     let mut running = gathered(&scratch, 1, scratch.command("env"));
-    let child_of = |pid: u32| {
-        let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
-        children.unwrap().trim().parse().unwrap()
-    };
-    let waiting = child_of(child_of(running.pid()));
+    let waiting = procfs::only_child(procfs::only_child(running.pid()));
     stop(&running);
     running.send_line("");
     sleep(Duration::from_secs(2));
-    let sleeps = status_of(waiting, "voluntary_ctxt_switches:");
+    let sleeps = procfs::number(waiting, "voluntary_ctxt_switches");
     assert!(sleeps < 100, "{sleeps}");
     running.signal(Signal::CONT);
     assert_passes(running, "2");

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
-use qa::{DEADLINE, Pmcd, Running, Scratch, require, wait_for};
+use qa::{DEADLINE, Pmcd, Running, Scratch, procfs, require, wait_for};
 use rustix::process::Signal;
 
 use super::{GROWTH, drip, leaking_site, wait_for_growth};
@@ -177,7 +177,7 @@ fn a_program_has_the_sum_of_its_resident_memory_and_the_share_of_its_fullest_pro
     };
     let running = [start("b", 400), start("a", 200), start("b", 40), start("c", 100)];
     let pmcd = Pmcd::start(&scratch);
-    let open = fs::read_dir(format!("/proc/{}/fd", running[0].pid())).unwrap().count() as u64;
+    let open = procfs::descriptors(running[0].pid()) as u64;
     for (name, limit) in [("a", 200), ("b", 40), ("c", 100)] {
         let used = pmcd.number("rtrace.program.limit_used.fd", name);
         assert_eq!(used, Some((100 * open).div_ceil(limit)), "{name}");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use qa::{Pmcd, Running, Scratch, wait_for};
+use qa::{Pmcd, Running, Scratch, procfs, wait_for};
 
 use super::{drip, free_port, leaking_site};
 
@@ -10,7 +10,7 @@ use super::{drip, free_port, leaking_site};
 fn holder(scratch: &Scratch) -> (Running, String) {
     let script = "for n in {3..46}; do eval \"exec $n</dev/null\"; done; echo ready; read";
     let running = scratch.traced(&scratch.shell(script)).ready();
-    let count = fs::read_dir(format!("/proc/{}/fd", running.pid())).unwrap().count();
+    let count = procfs::descriptors(running.pid());
     (running, count.to_string())
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use qa::{Cmd, NOBODY, Running, Scratch, require, wait_for};
+use qa::{Cmd, NOBODY, Running, Scratch, procfs, require, wait_for};
 use rustix::process::Signal;
 
 use super::{functions, program, report, site};
@@ -130,8 +130,7 @@ fn first_events(mode: &str) -> u64 {
     running.order(&[""]);
     interrupt(recorder);
     report(&scratch, &[]).complete().only().has("memory", &[("alloc.count", 100)]);
-    let status = fs::read_to_string(format!("/proc/{}/status", running.pid())).unwrap();
-    status.split_whitespace().skip_while(|&word| word != "VmLck:").nth(1).unwrap().parse().unwrap()
+    procfs::number(running.pid(), "VmLck")
 }
 
 #[test]

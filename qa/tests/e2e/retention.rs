@@ -1,6 +1,6 @@
 //! What an allocator retains, against the allocator's own figures and known answers.
 
-use qa::{Cmd, Pmcd, Running, Scratch};
+use qa::{Cmd, Pmcd, Running, Scratch, procfs};
 
 use crate::allocators::Allocator::{self, Glibc, Linked, Preloaded};
 use crate::allocators::{JEMALLOC, TCMALLOC, mimalloc};
@@ -84,9 +84,10 @@ fn each_allocator_is_named_with_its_remedy_and_retains_what_it_keeps_resident() 
         (Preloaded(mimalloc()), ["mimalloc retains", "MIMALLOC_"]),
     ] {
         let program = start(&scratch.traced(&command(&scratch, allocator, "untouched own holes")));
-        let [retained, heap, other] = parts(&scratch, program.pid);
+        let [retained, heap, _] = parts(&scratch, program.pid);
         // All that is neither the blocks nor the program's own mapping is the allocator's.
-        near(retained, other - 64 * MIB, words[0]);
+        let anonymous = procfs::number(program.pid, "RssAnon") << 10;
+        near(retained, anonymous - heap - 64 * MIB, words[0]);
         assert!(retained > FREED / 4 && heap < 64 * MIB, "{}: {retained}, {heap}", words[0]);
         let text = scratch.rtrace(&["stat", "-p", &program.pid.to_string()]).succeed().stdout;
         assert!(words.iter().all(|words| text.contains(words)), "{text}");

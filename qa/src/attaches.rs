@@ -1,12 +1,11 @@
 //! Attaching again and again to programs at work, which check their own results.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::{Cmd, Running, Scratch, procfs, source, wait_for, workload};
+use crate::{Cmd, Running, Scratch, procfs, servers, source, wait_for, workload};
 
 const NODE: &str = "const zlib = require('zlib'), text = 'abc'.repeat(9999);
     const work = () => zlib.deflate(text, (_, packed) => {
@@ -70,12 +69,9 @@ fn assert_counts_heap(scratch: &Scratch, pid: u32) {
 }
 
 fn redis(scratch: &Scratch, times: usize) {
-    let options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""];
-    let server = scratch.command("redis-server").args(options).spawn();
-    let ask = |words: &[&str]| {
-        scratch.command("redis-cli").args(["-s", "redis.sock"]).args(words).output().stdout
-    };
-    wait_for("redis to listen", || (ask(&["set", "known", "answer"]) == "OK\n").then_some(()));
+    let (server, client) = servers::start_redis(scratch, &servers::redis(scratch));
+    let ask = |words: &[&str]| client.clone().args(words).output().stdout;
+    assert_eq!(ask(&["set", "known", "answer"]), "OK\n");
     let load = ["-s", "redis.sock", "-l", "-c", "8", "-r", "9999", "-d", "500", "-t", "set,get"];
     let load = scratch.command("redis-benchmark").args(load).arg("--csv").spawn();
     repeat(scratch, server.pid(), times);
@@ -89,15 +85,10 @@ fn redis(scratch: &Scratch, times: usize) {
 
 fn nginx(scratch: &Scratch, times: usize) {
     // wrk cannot use a unix socket.
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
-    let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-    let paths = paths.map(|kind| format!("{kind}_temp_path tmp;")).concat();
+    let address = format!("127.0.0.1:{}", servers::free_port());
     let server = format!("server {{ listen {address}; root .; gzip on; gzip_types *; }}");
-    let http = format!("http {{ access_log off; {paths} {server} }}");
-    scratch.write("nginx.conf", format!("daemon off; pid pid; events {{}} {http}"));
     scratch.write("page", "text ".repeat(1000));
-    let options = ["-e", "stderr", "-c", "nginx.conf", "-p"];
-    let master = scratch.command("/usr/sbin/nginx").args(options).arg(scratch.dir()).spawn();
+    let master = servers::nginx(scratch, "daemon off;", &server).spawn();
     let worker = procfs::only_child(master.pid());
     let load = ["-t", "1", "-c", "8", "-d", "600", "-H", "Accept-Encoding: gzip"];
     let load = scratch.command("wrk").args(load).arg(format!("http://{address}/page")).spawn();
@@ -128,7 +119,7 @@ pub fn survives_kills(scratch: &Scratch, kills: usize) -> usize {
         let kill = if is_of_worker { kill_worker } else { kill_command };
         done += usize::from(kill(scratch, &attach, seed));
         runs += 1;
-        wait_for("another attach", || attach.output().status.success().then_some(()));
+        attach.until_success();
         assert_right(target);
     }
     runs

@@ -128,6 +128,12 @@ impl Cmd {
         assert!(output.status.success(), "`{self}` failed: {output}");
         output
     }
+
+    /// Runs it again and again until it succeeds.
+    #[track_caller]
+    pub fn until_success(&self) {
+        crate::wait_for(&self.to_string(), || self.output().status.success().then_some(()));
+    }
 }
 
 impl fmt::Display for Cmd {

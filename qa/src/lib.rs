@@ -30,6 +30,7 @@ pub mod python;
 mod report;
 mod running;
 mod scratch;
+pub mod servers;
 pub mod shop;
 mod steps;
 pub mod synthetic;

@@ -2,9 +2,8 @@
 
 use std::fs;
 
+use qa::servers::{redis, start_redis};
 use qa::{Cmd, Process, Scratch, follow, procfs, wait_for, workload};
-
-use crate::real_programs::start_redis;
 
 const FILES: &[&str] = &["file.fd", "file.fp"];
 
@@ -170,7 +169,7 @@ input('closed\\n')
 #[ignore = "needs redis"]
 fn the_kernel_agrees_on_redis_under_load() {
     let scratch = Scratch::new();
-    let (server, client) = start_redis(&scratch);
+    let (server, client) = start_redis(&scratch, &scratch.traced(&redis(&scratch)));
     let load = scratch.command("redis-benchmark").args(["-s", "redis.sock", "-t", "set", "-q"]);
     load.clone().args(["-n", "2000", "-k", "0"]).succeed();
     client.clone().args(["config", "set", "appendonly", "yes"]).succeed();

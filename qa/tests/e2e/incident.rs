@@ -1,8 +1,6 @@
 //! An incident on a real server, from the verdict to the evidence that a kill leaves.
 
-use std::os::unix::net::UnixStream;
-
-use qa::{Pmcd, Scratch, marked_line, wait_for};
+use qa::{Pmcd, Scratch, marked_line, servers, wait_for};
 use rustix::process::Signal;
 
 #[test]
@@ -11,11 +9,8 @@ fn a_leak_in_redis_is_followed_from_its_verdict_to_its_dead_process() {
     let (scratch, line) = (Scratch::new(), marked_line("soak/planted.c", "note_work"));
     let planted = scratch.compile("soak/planted.c", "planted.so", &["-DBYTES=4096"]);
     let pmcd = Pmcd::start(&scratch);
-    let options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""];
-    let redis = scratch.command("redis-server").args(options).env("LD_PRELOAD", planted);
-    let redis = scratch.traced(&redis).spawn();
-    wait_for("redis to listen", || UnixStream::connect(scratch.path("redis.sock")).ok());
-    let client = scratch.command("redis-cli").args(["-s", "redis.sock"]);
+    let redis = scratch.traced(&servers::redis(&scratch).env("LD_PRELOAD", planted));
+    let (redis, client) = servers::start_redis(&scratch, &redis);
     let fill = "for n = 1, 50000 do redis.call('set', 'key' .. n, 'value' .. n) end";
     client.clone().args(["eval", fill, "0"]).succeed();
     let load = client.clone().args(["-r", "-1", "-i", "0.005", "get", "key7"]);

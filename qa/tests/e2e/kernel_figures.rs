@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use qa::servers::idle_nginx;
 use qa::{Pmcd, Scratch, procfs, require, source, wait_for};
 use rustix::process::Signal;
-
-use crate::pmda::nginx;
 
 /// Asserts figures below `process` in `stat -p` and in the PMDA, whose answers can be late.
 #[track_caller]
@@ -158,7 +157,7 @@ fn agreed(scratch: &Scratch, pid: u32) -> [i64; 3] {
 fn nginx_agrees_with_proc_across_reloads() {
     let scratch = Scratch::unprivileged();
     let settings = "daemon off; worker_processes 3; thread_pool qa threads=4;";
-    let master = scratch.traced(&nginx(&scratch, settings)).spawn();
+    let master = scratch.traced(&idle_nginx(&scratch, settings)).spawn();
     let mut old = BTreeSet::new();
     for generation in 1..=5 {
         let workers = wait_for("three new workers with their threads", || {

@@ -6,7 +6,8 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Cmd, NOBODY, Pmcd, Scratch, procfs, require, wait_for};
+use qa::servers::idle_nginx;
+use qa::{NOBODY, Pmcd, Scratch, procfs, require, wait_for};
 use rustix::process::Signal;
 
 #[test]
@@ -150,21 +151,6 @@ fn every_metric_has_help_and_can_be_fetched_and_logged() {
     assert!(format!("{store}").contains("No permission"), "{store}");
 }
 
-/// An nginx on a unix socket, with these settings and its pid in `nginx.pid`.
-pub fn nginx(scratch: &Scratch, settings: &str) -> Cmd {
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path tmp;"))
-        .concat();
-    let configuration = format!(
-        "{settings} pid nginx.pid; events {{}}
-         http {{ access_log off; {temporary} server {{ listen unix:{}; }} }}",
-        scratch.path("socket").display()
-    );
-    scratch.write("nginx.conf", configuration);
-    let nginx = scratch.command("/usr/sbin/nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
-    nginx.arg(scratch.dir())
-}
-
 #[test]
 #[ignore = "needs nginx"]
 fn nginx_shows_every_worker_also_after_a_reload() {
@@ -172,7 +158,7 @@ fn nginx_shows_every_worker_also_after_a_reload() {
     let scratch = Scratch::with_install("stage");
     let pmcd = Pmcd::start(&scratch);
     let settings = "daemon off; user nobody nogroup; worker_processes 3;";
-    let master = scratch.traced(&nginx(&scratch, settings)).spawn();
+    let master = scratch.traced(&idle_nginx(&scratch, settings)).spawn();
 
     let mut old = BTreeSet::new();
     for generation in 1..=2 {

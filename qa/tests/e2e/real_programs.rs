@@ -1,8 +1,7 @@
 //! Real programs do under rtrace what they do without it, and are counted.
 
-use std::os::unix::net::UnixStream;
-
-use qa::{Cmd, Report, Running, Scratch, source, wait_for, workload};
+use qa::servers::{redis, start_redis};
+use qa::{Cmd, Report, Scratch, source, wait_for, workload};
 
 /// Asserts that `cmd` succeeds with the same output when traced, and that `names` are counted.
 #[track_caller]
@@ -16,14 +15,6 @@ fn unchanged(scratch: &Scratch, cmd: &Cmd, names: &[&str]) -> Report {
         assert!(counted, "{name} is not counted: {stat}");
     }
     stat
-}
-
-/// Starts a traced redis-server on a unix socket, and gives a command that talks to it.
-pub fn start_redis(scratch: &Scratch) -> (Running, Cmd) {
-    let options = ["--port", "0", "--unixsocket", "redis.sock", "--save", ""];
-    let server = scratch.traced(&scratch.command("redis-server").args(options)).spawn();
-    wait_for("redis to listen", || UnixStream::connect(scratch.path("redis.sock")).ok());
-    (server, scratch.command("redis-cli").args(["-s", "redis.sock"]))
 }
 
 #[test]
@@ -91,7 +82,7 @@ fn parallel_make_with_gcc() {
 #[ignore = "needs real programs"]
 fn redis_on_jemalloc() {
     let scratch = Scratch::new();
-    let (server, client) = start_redis(&scratch);
+    let (server, client) = start_redis(&scratch, &scratch.traced(&redis(&scratch)));
     let ask = |words: &[&str]| client.clone().args(words).succeed().stdout;
     let live = || scratch.stat_pid(server.pid()).complete().only().metric("memory.live.count");
     assert!(ask(&["info", "memory"]).contains("mem_allocator:jemalloc"));

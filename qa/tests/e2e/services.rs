@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
 use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
+use qa::servers::{idle_nginx, redis, start_redis};
 use qa::{Cmd, Pmcd, Scratch, procfs, require, require_namespaces, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
-
-use crate::pmda::nginx;
 
 fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal)
@@ -56,15 +54,13 @@ fn redis_runs_at_every_level_under_the_filter_of_its_unit() {
     assert_eq!(forbidden.status.signal(), Some(Signal::SYS.as_raw()), "{forbidden}");
     let variables = drop_in(&scratch, "service.conf", "Environment=");
     let service = confine.arg("env").args(variables.iter().map(|it| it.replace("%p", "cache")));
-    let client = scratch.command("redis-cli").args(["-s", "redis.sock"]);
-    let ask = |words: &[&str]| client.clone().args(words).succeed().stdout;
     let pmcd = Pmcd::start(&scratch);
 
     for level in ["count", "sample", "trace"] {
         let first = format!("RTRACE_LEVEL={}", level.replace("trace", "sample"));
-        let options = ["redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", ""];
-        let server = service.clone().arg(first).args(options).spawn();
-        wait_for("redis to listen", || UnixStream::connect(scratch.path("redis.sock")).ok());
+        let command = redis(&scratch).under(service.clone().arg(first));
+        let (server, client) = start_redis(&scratch, &command);
+        let ask = |words: &[&str]| client.clone().args(words).succeed().stdout;
         let pid = format!("{:06}", server.pid());
         let recorder = (level == "trace").then(|| crate::record::attach(&scratch, server.pid()));
 
@@ -206,7 +202,7 @@ fn an_upgrade_of_nginx_loses_the_agent_unless_it_is_kept() {
         let scratch = Scratch::with_install("stage");
         let pmcd = Pmcd::start(&scratch);
         // nginx refuses an upgrade unless it is a daemon.
-        let daemon = nginx(&scratch, "error_log error.log;")
+        let daemon = idle_nginx(&scratch, "error_log error.log;")
             .under(scratch.shell("\"$@\" 2>log; cat").arg("sh"));
         let stat = scratch.rtrace(&["stat", "-n", "0", "--json", "stat.json", "--"]);
         let run = scratch.rtrace(&["run"]).args(is_kept.then_some("--keep")).arg("--");

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use qa::servers::{redis, start_redis};
 use qa::{Cmd, NOBODY, Pmcd, Report, Running, Scratch, require, wait_for};
-
-use crate::real_programs::start_redis;
 
 pub fn service(scratch: &Scratch, depth: &str) -> Running {
     let program = scratch.program("service.c", &[]).arg(depth).env("RTRACE_SAMPLE_BYTES", "8192");
@@ -70,7 +69,8 @@ fn names_survive_a_replaced_binary_and_a_full_table_overflows_visibly() {
 #[ignore = "needs redis"]
 fn redis_on_jemalloc_grows_where_it_keeps_its_data() {
     let scratch = Scratch::new();
-    let ((_server, client), pmcd) = (start_redis(&scratch), Pmcd::start(&scratch));
+    let ((_server, client), pmcd) =
+        (start_redis(&scratch, &scratch.traced(&redis(&scratch))), Pmcd::start(&scratch));
     let script = "for n = 1, 100 do redis.call('setrange', redis.call('incr', 'n'), 4000, 'x') end";
     wait_for("a growing site", || {
         client.clone().args(["eval", script, "0"]).succeed();

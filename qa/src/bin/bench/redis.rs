@@ -1,6 +1,6 @@
 //! What the agent adds to a server's processor time for a request.
 
-use qa::{Cmd, Running, wait_for};
+use qa::{Cmd, Running, servers};
 use rustix::process::Signal;
 
 use crate::Bench;
@@ -20,10 +20,10 @@ struct Server {
 impl Server {
     fn start(bench: &Bench, socket: &str, launcher: Cmd) -> Self {
         let scratch = &bench.scratch;
-        let server = scratch.command("redis-server").args(["--port", "0", "--unixsocket", socket]);
-        let running = server.args(["--save", "", "--logfile", "/dev/null"]).under(launcher).spawn();
-        let ping = scratch.command("redis-cli").args(["-s", socket, "ping"]);
-        wait_for(socket, || ping.output().status.success().then_some(()));
+        let server =
+            servers::redis(scratch).args(["--unixsocket", socket, "--logfile", "/dev/null"]);
+        let running = server.under(launcher).spawn();
+        scratch.command("redis-cli").args(["-s", socket, "ping"]).until_success();
         let load = scratch.command("redis-benchmark").args(["-s", socket, "-q", "-t", "set,get"]);
         Self {
             running,

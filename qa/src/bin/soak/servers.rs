@@ -1,10 +1,10 @@
 //! Real servers, each with a steady load that takes a small part of one processor.
 
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use qa::{Cmd, DEADLINE, Scratch, wait_for};
+use qa::{Cmd, DEADLINE, Scratch, servers, wait_for};
 use rustix::process::Signal;
 
 /// One kind of server.
@@ -40,16 +40,10 @@ fn number_after(label: &str, text: &str) -> u64 {
     rest.trim_start().split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap()
 }
 
-fn until_success(probe: Cmd) {
-    wait_for(&probe.to_string(), || probe.output().status.success().then_some(()));
-}
-
 /// A cache of values of many sizes, which is full within a minute and then evicts.
 fn redis(scratch: &Scratch) -> Server {
-    let command = scratch
-        .command("redis-server")
-        .args(["--port", "0", "--unixsocket", "redis.sock", "--save", ""])
-        .args(["--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru"]);
+    let command =
+        servers::redis(scratch).args(["--maxmemory", "16mb", "--maxmemory-policy", "allkeys-lru"]);
     let client = scratch.command("redis-cli").args(["-s", "redis.sock"]);
     let ping = client.clone().arg("ping");
     let burst = scratch
@@ -68,11 +62,7 @@ fn redis(scratch: &Scratch) -> Server {
         assert!(number_after("evicted_keys:", &stats) > 0, "redis never reached its maxmemory");
         number_after("total_commands_processed:", &stats)
     };
-    Server {
-        command,
-        await_start: Box::new(move || until_success(ping.clone())),
-        load: Box::new(load),
-    }
+    Server { command, await_start: Box::new(move || ping.until_success()), load: Box::new(load) }
 }
 
 /// Debian keeps the server's programs out of `PATH`.
@@ -93,7 +83,7 @@ fn postgres(scratch: &Scratch) -> Server {
     let (ready, bench) = (client("pg_isready"), client("pgbench"));
     let fill = bench.clone().args(["-i", "-q", "postgres"]);
     let await_start = move || {
-        until_success(ready.clone().args(["-d", "postgres"]));
+        ready.clone().args(["-d", "postgres"]).until_success();
         fill.succeed();
     };
     let load = move |duration: Duration| {
@@ -107,37 +97,27 @@ fn postgres(scratch: &Scratch) -> Server {
 /// Four workers that compress a page from a proxied server, about 150 times a second.
 fn nginx(scratch: &Scratch) -> Server {
     // wrk cannot use a unix socket.
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
+    let address = format!("127.0.0.1:{}", servers::free_port());
     let back = scratch.path("back.sock");
     let back = back.display();
     scratch.write("page", (0..1000).map(|number| format!("{number}\n")).collect::<String>());
     scratch.write("pause.lua", "function delay() return 100 end");
-    scratch.write(
-        "nginx.conf",
-        format!(
-            "daemon off; pid pid; worker_processes 4; events {{}}
-            http {{
-                access_log off; gzip on; gzip_types *;
-                client_body_temp_path body; proxy_temp_path proxy;
-                fastcgi_temp_path fastcgi; scgi_temp_path scgi; uwsgi_temp_path uwsgi;
-                server {{ listen unix:{back}; root .; }}
-                server {{ listen {address} reuseport; location / {{ proxy_pass http://unix:{back}; }} }}
-            }}"
-        ),
+    let http = format!(
+        "gzip on; gzip_types *; server {{ listen unix:{back}; root .; }}
+        server {{ listen {address} reuseport; location / {{ proxy_pass http://unix:{back}; }} }}"
     );
-    let command =
-        scratch.command("nginx").args(["-c", "nginx.conf", "-e", "log", "-p"]).arg(scratch.dir());
-    let pid_file = scratch.path("pid");
+    let command = servers::nginx(scratch, "daemon off; worker_processes 4;", &http);
+    let (url, pid_file) = (format!("http://{address}/page"), scratch.path("nginx.pid"));
     // nginx writes its pid only once the port is its own.
     let await_start = move || {
         wait_for("nginx to listen", || {
-            pid_file.exists().then(|| TcpStream::connect(address).ok())?
+            pid_file.exists().then(|| TcpStream::connect(&address).ok())?
         });
     };
     let wrk = scratch
         .command("wrk")
         .args(["-t", "1", "-c", "16", "-s", "pause.lua", "-H", "Accept-Encoding: gzip"])
-        .arg(format!("http://{address}/page"));
+        .arg(url);
     let load = move |duration: Duration| {
         let run = wrk.clone().args(["-d", &duration.as_secs().to_string()]);
         let report = run.timeout(duration + DEADLINE).succeed().stdout;

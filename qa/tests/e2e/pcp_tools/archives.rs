@@ -44,7 +44,7 @@ fn an_archive_names_the_leak_after_the_process_and_a_pmda_have_gone() {
     scratch.shell(&format!("kill -KILL $(pgrep -P {daemon})")).succeed();
     let revive = format!("kill -HUP {daemon}; pminfo -f rtrace.total.processes | grep 'value 1'");
     let revive = pmcd.client("sh").args(["-c", &revive]);
-    wait_for("a new PMDA", || revive.output().status.success().then_some(()));
+    revive.until_success();
     // A chart needs several samples.
     let last = || wait_until_logged(&scratch, LINE, 1, names_it);
     let time = (0..6)

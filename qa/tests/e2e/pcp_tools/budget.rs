@@ -2,20 +2,14 @@
 
 use std::fs;
 
-use qa::{Pmcd, Running, Scratch, wait_for};
+use qa::servers::{idle_nginx, redis};
+use qa::{Cmd, Pmcd, Scratch, wait_for};
 
 use super::pmlogger;
 use super::servers::{Proxy, scraped_names};
 
-const NGINX: &str = "daemon off; pid pid; worker_processes 16; events {}
-    http { access_log off; client_body_temp_path body; proxy_temp_path proxy;
-        fastcgi_temp_path fastcgi; scgi_temp_path scgi; uwsgi_temp_path uwsgi;
-        server { listen unix:nginx.sock; } }";
-
-/// Each waits for input or for clients.
-const PROGRAMS: [&[&str]; 10] = [
-    &["/usr/sbin/nginx", "-p", ".", "-c", "nginx.conf", "-e", "nginx.log"],
-    &["redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", ""],
+/// Each waits for input. The other two are servers.
+const PROGRAMS: [&[&str]; 8] = [
     &["/usr/bin/python3", "-c", "import asyncio, json, sqlite3, ssl; input()"],
     &["perl", "-e", "my %h = map { $_, 'x' x 100 } 1..50000; <STDIN>"],
     &["node", "-e", "process.stdin.resume()"],
@@ -31,12 +25,12 @@ const PROGRAMS: [&[&str]; 10] = [
 fn ten_programs_need_under_500_series_and_20_kb_a_sample() {
     const SAMPLES: u64 = 8;
     let scratch = Scratch::new();
-    scratch.write("nginx.conf", NGINX);
     // Small samples give the sites that a long life would.
     let launcher = scratch.rtrace(&["run", "--sample-bytes", "4096", "--"]);
-    let start =
-        |words: &[&str]| scratch.command(words[0]).args(&words[1..]).under(launcher.clone());
-    let _running: [Running; 10] = PROGRAMS.map(|words| start(words).spawn());
+    let start = |command: Cmd| command.under(launcher.clone()).spawn();
+    let _servers =
+        [idle_nginx(&scratch, "daemon off; worker_processes 16;"), redis(&scratch)].map(start);
+    let _others = PROGRAMS.map(|words| start(scratch.command(words[0]).args(&words[1..])));
     let pmcd = Pmcd::start(&scratch);
     let proxy = Proxy::start(&scratch, &pmcd);
     wait_for("all processes, and their sites", || {

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use qa::servers::free_port;
 use qa::{Pmcd, Running, Scratch, procfs, wait_for};
 
-use super::{drip, free_port, leaking_site};
+use super::{drip, leaking_site};
 
 /// A traced shell with some fifty descriptors, and their number by the kernel's word.
 fn holder(scratch: &Scratch) -> (Running, String) {

@@ -11,7 +11,6 @@ mod top;
 mod views;
 
 use std::fs;
-use std::net::TcpListener;
 
 use qa::{Cmd, Pmcd, Running, Scratch, wait_for};
 
@@ -44,8 +43,4 @@ fn pmlogger(scratch: &Scratch, pmcd: &Pmcd, name: &str) -> Cmd {
     let groups = scratch.installed("var/lib/pcp/config/pmlogconf");
     pmcd.client("pmlogconf").args(["-c", "-d"]).arg(groups).arg("log.conf").succeed();
     pmcd.client("pmlogger").args(["-c", "log.conf", "-l", "pmlogger.log", "-t", "0.25", name])
-}
-
-fn free_port() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
 }

@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
+use qa::servers::free_port;
 use qa::{Pmcd, Running, Scratch, wait_for};
 use serde_json::Value;
 
-use super::free_port;
 use super::servers::Proxy;
 
 #[test]

@@ -3,9 +3,8 @@
 use std::fs;
 use std::net::TcpStream;
 
+use qa::servers::free_port;
 use qa::{Pmcd, Running, Scratch, wait_for};
-
-use super::free_port;
 
 const SETTINGS: &str = "[pmproxy]\npcp.enabled = false\nhttp.enabled = true\n\
     redis.enabled = false\nsecure.enabled = false\n[redis]\nenabled = true\n\

@@ -59,11 +59,24 @@ pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
-/// The name of the line of a file in `qa/programs` that has its function's name in a comment.
-pub fn marked_line(file: &str, function: &str) -> String {
+/// The number of the first line of a file in `qa/programs` that holds `mark`. A mark that ends with
+/// a newline must end the line.
+#[track_caller]
+pub fn line_of(file: &str, mark: &str) -> usize {
     let text = std::fs::read_to_string(source("qa/programs").join(file)).unwrap();
-    let line = text.lines().position(|it| it.contains(&format!("/* {function} */"))).unwrap();
-    format!("{function} {}:{}", file.rsplit('/').next().unwrap(), line + 1)
+    text.split_once(mark).expect(mark).0.matches('\n').count() + 1
+}
+
+/// That line as rtrace gives it, such as `leak.c:7`.
+#[track_caller]
+pub fn place_of(file: &str, mark: &str) -> String {
+    format!("{}:{}", file.rsplit('/').next().unwrap(), line_of(file, mark))
+}
+
+/// The name of the line that has its function's name in a comment.
+#[track_caller]
+pub fn marked_line(file: &str, function: &str) -> String {
+    format!("{function} {}", place_of(file, &format!("/* {function} */")))
 }
 
 /// Where cargo has the source of a crate in `Cargo.lock`.

@@ -6,8 +6,7 @@ use qa::{Cmd, Pmcd, Scratch, Terminal, source, wait_for};
 
 /// Such as `orders.cpp:37`, for the line that ends with `mark`.
 pub fn planted(file: &str, mark: &str) -> String {
-    let text = fs::read_to_string(source("qa/programs/planted").join(file)).unwrap();
-    format!("{file}:{}", text.lines().position(|line| line.ends_with(mark)).unwrap() + 1)
+    qa::place_of(&format!("planted/{file}"), &format!("{mark}\n"))
 }
 
 /// The first line of `text` that holds `mark`.

@@ -11,9 +11,7 @@ use rustix::process::Signal;
 
 /// Such as `lose habits.py:17`, for the line that ends with the function's name in a comment.
 fn line(file: &str, function: &str) -> String {
-    let text = std::fs::read_to_string(source("qa/programs/python").join(file)).unwrap();
-    let index = text.lines().position(|it| it.ends_with(&format!("# {function}"))).unwrap();
-    format!("{function} {file}:{}", index + 1)
+    format!("{function} {}", qa::place_of(&format!("python/{file}"), &format!("# {function}\n")))
 }
 
 fn habit(scratch: &Scratch, case: &str) -> Cmd {

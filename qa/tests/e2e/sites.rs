@@ -13,9 +13,7 @@ pub fn service(scratch: &Scratch, depth: &str) -> Running {
 
 /// The name of a site in a function of `service.c` that is on one line.
 pub fn site_in(function: &str) -> String {
-    let source = fs::read_to_string(qa::source("qa/programs/service.c")).unwrap();
-    let line = source.lines().position(|it| it.contains(&format!("{function}(void)"))).unwrap();
-    format!(" {function} service.c:{}", line + 1)
+    format!(" {function} {}", qa::place_of("service.c", &format!("{function}(void)")))
 }
 
 /// The site with the highest value of a metric, if that is above 0.

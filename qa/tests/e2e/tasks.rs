@@ -11,11 +11,7 @@ const LEAKS: [(&str, i64, &str); 3] = [
 
 /// Such as `spawn.rs:5`, for the line that a comment marks with the resource's name.
 fn marked(file: &str, resource: &str) -> String {
-    let text = std::fs::read_to_string(source("qa/programs/resources").join(file)).unwrap();
-    format!(
-        "{file}:{}",
-        text.lines().position(|line| line.ends_with(&format!("// {resource}"))).unwrap() + 1
-    )
+    qa::place_of(&format!("resources/{file}"), &format!("// {resource}\n"))
 }
 
 /// The one site of a resource that holds anything.

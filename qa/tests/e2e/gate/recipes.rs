@@ -47,8 +47,7 @@ fn follow(scratch: &Scratch, heading: &str, line: &str) -> [Output; 2] {
 #[ignore = "needs CMake and GoogleTest"]
 fn ctest() {
     let scratch = project("suite");
-    let text = std::fs::read_to_string(scratch.path("suite.cpp")).unwrap();
-    let line = 1 + text.lines().position(|line| line.ends_with("// The leak.")).unwrap();
+    let line = qa::line_of("check/suite/suite.cpp", "// The leak.\n");
     let name = format!("Registry_Counts_Test::TestBody suite.cpp:{line}");
     let [passed, _] = follow(&scratch, "CTest", &name);
     assert!(

@@ -10,8 +10,6 @@ mod servers;
 mod top;
 mod views;
 
-use std::fs;
-
 use qa::{Cmd, Pmcd, Running, Scratch, wait_for};
 
 /// A traced `drip.c` that counts as the program `mode`.
@@ -25,9 +23,7 @@ fn drip(scratch: &Scratch, mode: &str) -> Running {
 
 /// How the name of the site that leaks heap in `drip.c` ends.
 fn leaking_site() -> String {
-    let source = fs::read_to_string(qa::source("qa/programs/drip.c")).unwrap();
-    let line = source.lines().position(|it| it.contains("reply = malloc")).unwrap();
-    format!(" cache_reply drip.c:{}", line + 1)
+    format!(" cache_reply {}", qa::place_of("drip.c", "reply = malloc"))
 }
 
 const GROWTH: &str = "rtrace.leak.growth.bytes";

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use qa::{Scratch, source};
+use qa::Scratch;
 use serde_json::{Value, json};
 use trace::{Kind, Note};
 
@@ -10,8 +10,7 @@ use super::{functions, program, record, recorded, replay, report, site};
 
 /// The number of the line of known.c that has this comment.
 fn line(comment: &str) -> usize {
-    let text = fs::read_to_string(source("qa/programs/record/known.c")).unwrap();
-    text.lines().position(|line| line.ends_with(&format!("/* {comment} */"))).unwrap() + 1
+    qa::line_of("record/known.c", &format!("/* {comment} */\n"))
 }
 
 #[test]

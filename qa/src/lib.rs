@@ -18,6 +18,7 @@ pub mod allocators;
 pub mod attaches;
 pub mod browser;
 mod command;
+pub mod conda;
 mod golden;
 pub mod graphs;
 pub mod growth;

@@ -5,16 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::{Cmd, Report, Scratch, source};
+use crate::{Cmd, Report, Scratch, conda, source};
 
 /// The builds on conda-forge, the newest last. A `t` marks a free-threaded one.
 pub const VERSIONS: [&str; 8] = ["3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
 
 /// One of [`VERSIONS`] with these other packages, which is fetched once. `None` without `micromamba`.
 pub fn from_conda(scratch: &Scratch, version: &str, packages: &[&str]) -> Option<PathBuf> {
-    scratch.shell("command -v micromamba").output().status.success().then_some(())?;
-    let prefix =
-        crate::target_dir().join("pythons").join([&[version], packages].concat().join("-"));
+    let name = format!("pythons/{}", [&[version], packages].concat().join("-"));
     let build =
         format!("python={}=*_cp{}", version.trim_end_matches('t'), version.replace('.', ""));
     let build = if ["3.10", "3.11", "3.12"].contains(&version) {
@@ -22,16 +20,7 @@ pub fn from_conda(scratch: &Scratch, version: &str, packages: &[&str]) -> Option
     } else {
         build
     };
-    let fetch = r#"mkdir -p "${0%/*}"; exec 9>"$0.lock"; flock 9; [[ -e $0/complete ]] && exit
-        rm -rf "$0"; micromamba create -q -y -p "$0" -c conda-forge "$@" && touch "$0/complete""#;
-    scratch
-        .shell(fetch)
-        .arg(&prefix)
-        .arg(build)
-        .args(packages)
-        .timeout(5 * crate::DEADLINE)
-        .succeed();
-    Some(prefix.join("bin/python3"))
+    Some(conda::install(scratch, &name, &[&[&*build], packages].concat())?.join("bin/python3"))
 }
 
 /// A file of `qa/programs/python`, run by this interpreter.

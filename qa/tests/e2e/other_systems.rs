@@ -65,10 +65,7 @@ fn debian_13_passes_the_core_tests() {
 #[ignore = "fetches glibc 2.34"]
 fn glibc_2_34_passes_the_core_tests() {
     let scratch = Scratch::new();
-    require!(
-        scratch.shell("command -v micromamba").output().status.success(),
-        "micromamba is not installed"
-    );
+    require!(qa::conda::has_micromamba(&scratch), "micromamba is not installed");
     let old = on(&scratch, "glibc-2.34");
     core_tests_pass(&old, CORE, 14);
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use qa::{synthetic, workload};
+use qa::{conda, synthetic, workload};
 
 use crate::Bench;
 use crate::compare::{interleave, time_and_size, verdict};
@@ -12,16 +12,10 @@ const PAIRS: u64 = 50_000_000;
 
 /// The `analysis` section. Debian's heaptrack 1.4 can run out of memory here, so it takes 1.5.
 pub fn beside_heaptrack(bench: &Bench) {
-    let (scratch, prefix) = (&bench.scratch, qa::target_dir().join("heaptrack"));
-    if !prefix.join("bin/heaptrack_print").exists() {
-        let mut install = std::process::Command::new("micromamba");
-        install
-            .args(["create", "-q", "-y", "-c", "conda-forge", "heaptrack=1.5", "-p"])
-            .arg(&prefix);
-        if !install.status().is_ok_and(|status| status.success()) {
-            return println!("skipped: micromamba is missing, or could not install heaptrack 1.5");
-        }
-    }
+    let scratch = &bench.scratch;
+    let Some(prefix) = conda::install(scratch, "heaptrack", &["heaptrack=1.5"]) else {
+        return println!("skipped: micromamba is missing");
+    };
     let python = workload::python(scratch, 20);
     python.under(recorder(bench)).succeed();
     let heaptrack = scratch.command(prefix.join("bin/heaptrack")).args(["--raw", "-o", "theirs"]);

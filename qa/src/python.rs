@@ -85,10 +85,7 @@ pub fn has_pythons_stacks(
     // Then nearly every object is an event, and the stack caches are at work.
     let busy =
         program.clone().env("PYTHONMALLOC", if seed % 2 == 1 { "malloc" } else { "default" });
-    let printed = busy
-        .under(scratch.rtrace(&["record", "-qf", "-b", "500", "-o", "t", "--"]))
-        .succeed()
-        .stdout;
+    let printed = scratch.recorded(&["-q", "-b", "500"], &busy).succeed().stdout;
     assert_same(
         scratch.report(&["report", "t", "--function", "valloc"], None).complete(),
         "valloc",

@@ -118,6 +118,14 @@ impl Scratch {
         self.command("bash").args(["-c", script])
     }
 
+    /// A bash script that ends at its first failure, with the installed commands first on `PATH`.
+    pub fn typed(&self, script: &str) -> Cmd {
+        self.shell(&format!(
+            "set -e; PATH='{}':$PATH; {script}",
+            self.installed("usr/bin").display()
+        ))
+    }
+
     /// The installed `rtrace` with these arguments.
     pub fn rtrace(&self, args: &[&str]) -> Cmd {
         self.command(self.installed("usr/bin/rtrace")).args(args)
@@ -126,6 +134,11 @@ impl Scratch {
     /// `rtrace run -- CMD`.
     pub fn traced(&self, cmd: &Cmd) -> Cmd {
         cmd.under(self.rtrace(&["run", "--"]))
+    }
+
+    /// `rtrace record FLAGS -- CMD`, which writes the trace `t`.
+    pub fn recorded(&self, flags: &[&str], cmd: &Cmd) -> Cmd {
+        cmd.under(self.rtrace(&["record", "-f", "-o", "t"]).args(flags).arg("--"))
     }
 
     /// Runs `rtrace stat -- CMD`, without the sites, whose names take time.
@@ -177,6 +190,12 @@ impl Scratch {
             .args(flags)
             .succeed();
         self.path(output)
+    }
+
+    /// What a compiler needs for these packages of pkg-config.
+    #[track_caller]
+    pub fn flags_for(&self, packages: &str) -> String {
+        self.command("pkg-config").args(["--cflags", "--libs", packages]).succeed().stdout
     }
 
     /// Compiles `source` as [`Self::compile`] does, to a program named after it.

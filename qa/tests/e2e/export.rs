@@ -13,11 +13,7 @@ const LIVE: u64 = 4_000_000 + 150_000 + 72;
 
 fn recorded() -> Scratch {
     let scratch = Scratch::new();
-    scratch
-        .program("answers/server.c", &[])
-        .arg("3")
-        .under(scratch.rtrace(&["record", "-qo", "t"]))
-        .succeed();
+    scratch.recorded(&["-q"], &scratch.program("answers/server.c", &[]).arg("3")).succeed();
     scratch
 }
 

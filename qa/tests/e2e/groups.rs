@@ -175,7 +175,7 @@ fn brief_json_has_only_what_the_text_would() {
 fn brief_is_suggested_before_very_much_json() {
     let scratch = Scratch::new();
     let years = qa::years::program(&scratch, "stacks 30000");
-    years.under(scratch.rtrace(&["record", "-q", "-o", "t", "--"])).succeed();
+    scratch.recorded(&["-q"], &years).succeed();
     let size = |name| scratch.path(name).metadata().unwrap().len();
     let whole = scratch.rtrace(&["report", "--json", "whole", "t"]).succeed();
     let estimate = whole.says("--brief").stderr.split(' ').nth(3).unwrap().parse::<f64>().unwrap();

@@ -23,15 +23,14 @@ fn follow(page: &str, program: &str) {
 }
 
 fn run_page(scratch: &Scratch, page: &str) {
-    let path = format!("{}:/usr/bin:/bin", scratch.installed("usr/bin").display());
     let page = std::fs::read_to_string(qa::source("docs").join(page)).unwrap();
     let (mut output, mut checked) = (String::new(), 0);
     for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("sh", script) => {
                 output = scratch
-                    .shell(&format!("set -e; exec 2>&1\n{script}"))
-                    .env("PATH", &path)
+                    .typed(&format!("exec 2>&1\n{script}"))
+                    .env("PATH", "/usr/bin:/bin")
                     .succeed()
                     .stdout;
             }

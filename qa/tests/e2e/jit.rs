@@ -47,10 +47,7 @@ fn buffers(report: &Report) -> (Vec<&str>, &str) {
 }
 
 fn recorded(scratch: &Scratch, cmd: &Cmd) -> Report {
-    cmd.clone()
-        .input("/dev/null")
-        .under(scratch.rtrace(&["record", "-q", "-o", "t", "--"]))
-        .succeed();
+    scratch.recorded(&["-q"], &cmd.clone().input("/dev/null")).succeed();
     let report = scratch.report(&["report", "t"], None);
     std::fs::remove_file(format!("/tmp/perf-{}.map", report.only().pid())).unwrap();
     report

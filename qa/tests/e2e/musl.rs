@@ -35,7 +35,7 @@ fn threads_have_exact_counts() {
 fn fork_inherits_and_exec_starts_anew_in_counts_and_in_a_trace() {
     let scratch = Scratch::new();
     let family = program(&scratch, "family.c", &[]);
-    family.under(scratch.rtrace(&["record", "-qo", "t", "--"])).succeed();
+    scratch.recorded(&["-q"], &family).succeed();
     for report in [scratch.stat(&family), scratch.report(&["report", "t"], None)] {
         let [parent, child, image] = report.complete().processes()[..] else { panic!("{report}") };
         parent.has("memory", &[("alloc.count", 11), ("live.count", 10)]);

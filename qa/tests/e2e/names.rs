@@ -45,8 +45,7 @@ fn is_named_first(scratch: &Scratch, program: &Cmd, name: &str) -> [String; 2] {
 }
 
 fn against(scratch: &Scratch, packages: &str, file: &str) -> Cmd {
-    let flags =
-        scratch.command("pkg-config").args(["--cflags", "--libs", packages]).succeed().stdout;
+    let flags = scratch.flags_for(packages);
     let flags: Vec<_> = flags.split_whitespace().chain(["-fPIC"]).collect();
     scratch.program(&format!("planted/{file}"), &flags)
 }

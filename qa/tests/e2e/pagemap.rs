@@ -10,7 +10,7 @@ const LAID_OUT: &str = "0x200000000000";
 
 fn record(scratch: &Scratch, ending: &str) -> Output {
     let program = scratch.program("answers/fragments.c", &[]).arg(ending);
-    let output = program.under(scratch.rtrace(&["record", "-qfo", "t", "-e", "pagemap"])).output();
+    let output = scratch.recorded(&["-q", "-e", "pagemap"], &program).output();
     assert_eq!(output.status.code(), Some(7), "{output}");
     output
 }

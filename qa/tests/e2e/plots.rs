@@ -223,7 +223,7 @@ fn a_picture_names_its_filter_and_does_not_call_later_releases_never() {
 fn children_that_run_in_turn_count_in_turn() {
     let scratch = Scratch::new();
     let program = scratch.program("answers/forks_in_turn.c", &[]);
-    program.under(scratch.rtrace(&["record", "-qo", "t"])).succeed();
+    scratch.recorded(&["-q"], &program).succeed();
     let texts = ["Peak: 20.0 MiB in 3 allocations", "Never released: 0 B in 0 allocations"];
     shows(&scratch, &["totals", "-r", "memory"], &texts);
 }
@@ -233,6 +233,6 @@ fn a_peak_just_below_a_unit_is_rounded_as_in_the_text() {
     let scratch = Scratch::new();
     let script = "import mmap; mmap.mmap(-1, 1048575)";
     let python = scratch.command(workload::PYTHON).args(["-c", script]);
-    python.under(scratch.rtrace(&["record", "-qo", "t"])).succeed();
+    scratch.recorded(&["-q"], &python).succeed();
     shows(&scratch, &["totals", "--size", "1048575"], &["Peak: 1.0 MiB", "peak 1 MiB"]);
 }

@@ -69,7 +69,7 @@ fn stacks_are_those_of_traceback_in_the_newest_python() {
 #[ignore = "needs Python"]
 fn python_and_native_frames_are_in_their_true_order_and_text_hides_the_interpreters() {
     let scratch = Scratch::new();
-    habit(&scratch, "order").under(scratch.rtrace(&["record", "-q", "-o", "t", "--"])).succeed();
+    scratch.recorded(&["-q"], &habit(&scratch, "order")).succeed();
     let report = scratch.report(&["report", "t", "--function", "valloc"], None);
     let stack = sites_of(&report, "valloc").next().unwrap()["stack"].as_array().unwrap();
     let known = ["lose", "order.<locals>.<lambda>", "qsort_r", "order", "<module>", "Py_BytesMain"];
@@ -172,7 +172,7 @@ fn finalization_greenlets_subinterpreters_and_forks_come_to_no_harm() {
     for (case, count) in [("greenlets", 20), ("subinterpreters", 1), ("forks", 1)] {
         habit(&scratch, case).under(run.clone()).succeed();
         // A greenlet frees memory while its stack is being switched.
-        habit(&scratch, case).under(scratch.rtrace(&["record", "-qfA", "-o", "t", "--"])).succeed();
+        scratch.recorded(&["-qA"], &habit(&scratch, case)).succeed();
         let report =
             scratch.report(&["report", "t", "--function", "valloc", "--group", "line"], None);
         let site = &report.complete().json["sites"][0];
@@ -194,9 +194,7 @@ fn a_library_that_takes_anothers_place_has_its_own_frames() {
     for name in ["one", "two"] {
         scratch.compile("python/opener.c", &format!("{name}.so"), &[&format!("-DNAME={name}")]);
     }
-    habit(&scratch, "plugins")
-        .under(scratch.rtrace(&["record", "-q", "-e", "file", "-o", "t", "--"]))
-        .succeed();
+    scratch.recorded(&["-q", "-e", "file"], &habit(&scratch, "plugins")).succeed();
     let report = scratch.report(&["report", "t", "--group", "function"], None);
     let mut all = names(&report, "dup");
     all.sort();

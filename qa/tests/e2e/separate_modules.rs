@@ -20,8 +20,7 @@ pub fn with_modules(scratch: &Scratch, modules: &str, cmd: &Cmd) -> Cmd {
 /// Compiles a file of `qa/programs/modules` against a pkg-config package. An `output` that ends
 /// in `.so` gives a program that lacks the package, and loads this as a private plugin.
 pub fn against(scratch: &Scratch, package: &str, file: &str, output: &str) -> Cmd {
-    let flags =
-        scratch.command("pkg-config").args(["--cflags", "--libs", package]).succeed().stdout;
+    let flags = scratch.flags_for(package);
     let flags: Vec<&str> = flags.split_whitespace().chain(["-fPIC", "-O0"]).collect();
     let built = scratch.compile(&format!("modules/{file}"), output, &flags);
     match output.ends_with(".so") {

@@ -8,9 +8,7 @@ use qa::{Cmd, Scratch, source, wait_for};
 
 /// A script that finds the installed commands.
 fn typed(scratch: &Scratch, script: &str) -> Cmd {
-    let path =
-        format!("{}:{}", scratch.installed("usr/bin").display(), std::env::var("PATH").unwrap());
-    scratch.shell(&format!("set -eo pipefail; {script}")).env("PATH", path)
+    scratch.typed(&format!("set -o pipefail; {script}"))
 }
 
 #[track_caller]

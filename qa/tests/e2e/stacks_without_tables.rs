@@ -24,7 +24,7 @@ fn functions(site: &Value) -> String {
 }
 
 fn recorded(scratch: &Scratch, cmd: &Cmd) -> Report {
-    cmd.under(scratch.rtrace(&["record", "-qf", "-o", "t", "--"])).succeed();
+    scratch.recorded(&["-q"], cmd).succeed();
     scratch.report(&["report", "t"], None)
 }
 

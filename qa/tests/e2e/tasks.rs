@@ -26,7 +26,7 @@ fn holder<'a>(report: &'a Report, resource: &str) -> &'a Value {
 
 /// What the counts say, and what a trace does.
 fn both(scratch: &Scratch, program: &Cmd) -> [Report; 2] {
-    let recorded = program.under(scratch.rtrace(&["record", "-qf", "-o", "t", "--"])).succeed();
+    let recorded = scratch.recorded(&["-q"], program).succeed();
     let mut report = scratch.report(&["report", "t"], None);
     report.output.stdout = recorded.stdout;
     [scratch.report(&["stat"], Some(program)), report]

@@ -11,7 +11,7 @@ pub fn pages(bench: &Bench) {
     let programs =
         [("python", workload::python(scratch, 40)), ("cc1plus", workload::cc1plus(scratch))];
     for (name, program) in programs {
-        program.under(scratch.rtrace(&["record", "--scan", "-qfo", "t"])).succeed();
+        scratch.recorded(&["--scan", "-q"], &program).succeed();
         scratch.rtrace(&["report", "t", "--html", "p.html", "--source"]).succeed();
         let events = scratch.report(&["report", "t"], None).json["events"].as_f64().unwrap() / 1e6;
         let megabytes = scratch.path("p.html").metadata().unwrap().len() as f64 / 1e6;

@@ -28,7 +28,7 @@ pub fn beside_memray(bench: &Bench) {
         &ways,
     );
 
-    let ours = cmd.under(scratch.rtrace(&["record", "-qf", "-o", "t", "--"]));
+    let ours = scratch.recorded(&["-q"], &cmd);
     let theirs = scratch.command(&python).args(["-B", "-m", "memray", "run", "-qf", "-o", "m"]);
     let theirs = theirs.arg(qa::source("qa/programs/python/shop.py")).arg(REQUESTS);
     let theirs = theirs.env("PYTHONHASHSEED", "0");

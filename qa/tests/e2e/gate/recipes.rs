@@ -29,10 +29,9 @@ fn follow(scratch: &Scratch, heading: &str, line: &str) -> [Output; 2] {
     let page = std::fs::read_to_string(source("docs/how-to/ci.md")).unwrap();
     let section = page.split_once(&format!("## {heading}\n")).unwrap().1;
     let script = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
-    let path =
-        format!("{}:{}", scratch.installed("usr/bin").display(), std::env::var("PATH").unwrap());
-    let path = if heading == "pytest" { path.replacen(':', ":/usr/bin:", 1) } else { path };
-    let recipe = scratch.shell(&format!("set -e; exec 2>&1\n{script}")).env("PATH", path);
+    let first = if heading == "pytest" { "/usr/bin:" } else { "" };
+    let path = format!("{first}{}", std::env::var("PATH").unwrap());
+    let recipe = scratch.typed(&format!("exec 2>&1\n{script}")).env("PATH", path);
     let recipe = with_go(scratch, recipe).env("CARGO_TARGET_DIR", scratch.path("target"));
     let (passed, failed) = (recipe.succeed(), recipe.env("SUITE_LEAKS", "1").output());
     assert!(

@@ -146,8 +146,7 @@ fn idle_workers_of_a_pool_hide_nothing() {
 #[ignore = "needs GLib and Valgrind"]
 fn glibs_slices_are_blocks_even_in_a_cleared_environment() {
     let scratch = Scratch::new();
-    let flags =
-        scratch.command("pkg-config").args(["--cflags", "--libs", "gobject-2.0"]).succeed().stdout;
+    let flags = scratch.flags_for("gobject-2.0");
     let program = app(&scratch, "slices.c", &Vec::from_iter(flags.split_whitespace()));
     assert_eq!(lost_by_valgrind(&scratch, &program)[0], 600);
     blames(&scratch, &[], &program, 600);

@@ -4,11 +4,11 @@ use qa::namespaces::unshared;
 use qa::{Running, Scratch, require_namespaces, wait_for};
 use rustix::process::Signal;
 
-use super::{program, recorded, report, site};
+use super::{program, report, site};
 
 /// Records a program that stands still before 6 million events, until its first 7 are written.
 fn paused(scratch: &Scratch) -> Running {
-    let running = recorded(scratch, &[], &program(scratch, "busy.c", "paused")).ready();
+    let running = scratch.recorded(&[], &program(scratch, "busy.c", "paused")).ready();
     wait_for("the first events", || (report(scratch, &[]).json["events"] == 7).then_some(()));
     running
 }
@@ -62,7 +62,7 @@ fn a_full_or_read_only_ledger_directory_is_reported() {
     for options in ["ro", "size=4k", "size=16k", "size=32k", "size=48k", "size=64k", "size=256k"] {
         let script = format!("mount -t tmpfs -o {options} none \"$RTRACE_DIR\"; exec \"$@\"");
         let output =
-            recorded(&scratch, &["-q"], &leak).under(unshared(&scratch, &[], &script)).succeed();
+            scratch.recorded(&["-q"], &leak).under(unshared(&scratch, &[], &script)).succeed();
         assert_eq!(output.stdout, "leaked\n");
         let report = report(&scratch, &[]);
         if report.json["events"] != 9 {
@@ -76,7 +76,7 @@ fn a_full_or_read_only_ledger_directory_is_reported() {
 fn an_unusual_file_system_gives_a_whole_trace_or_the_call_and_a_remedy() {
     let scratch = Scratch::new();
     let odd = scratch.program("hazards/odd_fs.c", &[]);
-    let record = recorded(&scratch, &[], &scratch.program("leak.c", &[]).arg("9"));
+    let record = scratch.recorded(&[], &scratch.program("leak.c", &[]).arg("9"));
     record.under(odd.clone().arg("fallocate")).succeed();
     report(&scratch, &[]).complete().only().has("memory", &[("live.count", 9)]);
 

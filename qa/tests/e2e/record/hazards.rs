@@ -105,7 +105,7 @@ fn a_fatal_seccomp_filter_does_not_kill_a_recorded_program() {
     let scratch = Scratch::new();
     for way in ["prctl", "syscall"] {
         let program = scratch.program("hazards/seccomp.c", &[]).arg(way);
-        assert_eq!(super::recorded(&scratch, &[], &program).succeed().stdout, "survived\n");
+        assert_eq!(scratch.recorded(&[], &program).succeed().stdout, "survived\n");
         let report = report(&scratch, &[]);
         let lost = report.only().0["missing_events"].as_u64().unwrap();
         assert_eq!(lost + report.json["events"].as_u64().unwrap(), 300_000);

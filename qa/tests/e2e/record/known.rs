@@ -6,7 +6,7 @@ use qa::Scratch;
 use serde_json::{Value, json};
 use trace::{Kind, Note};
 
-use super::{functions, program, record, recorded, replay, report, site};
+use super::{functions, program, record, replay, report, site};
 
 /// The number of the line of known.c that has this comment.
 fn line(comment: &str) -> usize {
@@ -72,7 +72,7 @@ fn stacks_are_for_the_chosen_sizes_and_for_releases_on_request() {
 #[test]
 fn events_keep_their_thread() {
     let scratch = Scratch::new();
-    let output = recorded(&scratch, &[], &program(&scratch, "known.c", "threads")).succeed();
+    let output = scratch.recorded(&[], &program(&scratch, "known.c", "threads")).succeed();
     let [first, second] = output.stdout.lines().collect::<Vec<_>>()[..] else { panic!("{output}") };
     for (thread, bytes) in [(first, 3 * 105), (second, 3 * 106)] {
         report(&scratch, &["-t", thread]).only().has("memory", &[("live.requested", bytes)]);
@@ -133,7 +133,7 @@ fn each_image_of_a_tree_has_its_own_stream() {
     let scratch = Scratch::new();
     scratch.compile("leak.c", "leak", &[]);
     let script = scratch.command("sh").args(["-c", "./leak 3; exec env sh -c './leak 5; exit 7'"]);
-    assert_eq!(recorded(&scratch, &[], &script).output().status.code(), Some(7));
+    assert_eq!(scratch.recorded(&[], &script).output().status.code(), Some(7));
     let report = report(&scratch, &[]);
     let leaks = report.complete().named("leak");
     assert_eq!(leaks.iter().map(|p| p.metric("memory.live.count")).collect::<Vec<_>>(), [3, 5]);
@@ -166,7 +166,7 @@ fn loads_and_unloads_are_noted_and_removed_files_still_named() {
     let scratch = Scratch::new();
     let library = scratch.compile("record/plugin.c", "a.so", &["-DNAME=from_a"]);
     let host = program(&scratch, "known.c", "libraries").arg(&library);
-    let mut running = recorded(&scratch, &[], &host).spawn();
+    let mut running = scratch.recorded(&[], &host).spawn();
     running.expect_line("loaded");
     qa::wait_for("the block", || {
         let report = scratch.rtrace(&["report", "t", "-s", "110"]).output();

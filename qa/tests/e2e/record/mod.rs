@@ -16,11 +16,6 @@ use resource::Resource;
 use serde_json::Value;
 use trace::{Event, ImageId, Kind, Note, Sink, Trace};
 
-/// `rtrace record FLAGS -- CMD`, which writes the trace `t`.
-fn recorded(scratch: &Scratch, flags: &[&str], cmd: &Cmd) -> Cmd {
-    cmd.under(scratch.rtrace(&["record", "-f", "-o", "t"]).args(flags).arg("--"))
-}
-
 fn report(scratch: &Scratch, flags: &[&str]) -> Report {
     scratch.report(&[&["report", "t"], flags].concat(), None)
 }
@@ -28,7 +23,7 @@ fn report(scratch: &Scratch, flags: &[&str]) -> Report {
 /// Records a command that must succeed, and reports on a trace that must be complete.
 #[track_caller]
 fn record(scratch: &Scratch, flags: &[&str], cmd: &Cmd) -> Report {
-    recorded(scratch, flags, cmd).succeed();
+    scratch.recorded(flags, cmd).succeed();
     let report = report(scratch, &[]);
     report.complete();
     report

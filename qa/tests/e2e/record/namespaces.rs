@@ -3,7 +3,7 @@
 use qa::{Cmd, Scratch, require_namespaces, wait_for};
 use trace::Note;
 
-use super::{program, recorded, replay};
+use super::{program, replay};
 
 const MIB: u64 = 1 << 20;
 
@@ -16,7 +16,7 @@ fn a_trace_has_the_resident_size_of_the_process_itself() {
     let scratch = Scratch::new();
     require_namespaces!(&scratch);
     let program = as_pid_one(&scratch, &program(&scratch, "resident.c", "97"));
-    let mut running = recorded(&scratch, &[], &program).spawn();
+    let mut running = scratch.recorded(&[], &program).spawn();
     running.expect_line("touched");
     let largest = wait_for("a resident size of 97 MiB", || {
         let sizes = replay(&scratch, |_, _| ()).into_iter().filter_map(|note| match note {

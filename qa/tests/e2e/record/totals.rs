@@ -5,13 +5,13 @@ use std::os::unix::process::ExitStatusExt;
 use qa::namespaces::unshared;
 use qa::{Cmd, Report, Scratch, require_namespaces, workload};
 
-use super::{assert_in_order, program, recorded, report, site};
+use super::{assert_in_order, program, report, site};
 
 /// Records `rtrace stat -- CMD` under a launcher, and compares the counts of all its images.
 #[track_caller]
 fn agrees_under(scratch: &Scratch, launcher: Cmd, cmd: &Cmd) {
     let stat = cmd.under(scratch.rtrace(&["stat", "-n", "0", "--json", "stat.json", "--"]));
-    let output = recorded(scratch, &[], &stat).under(launcher).succeed();
+    let output = scratch.recorded(&[], &stat).under(launcher).succeed();
     let (ledgers, trace) = (Report::read(&scratch.path("stat.json"), output), report(scratch, &[]));
     let traced = trace.complete().processes();
     for counted in ledgers.complete().processes() {
@@ -93,7 +93,7 @@ fn a_sudden_death_loses_nothing() {
     for (way, code, signal) in
         [("kill", None, Some(9)), ("abort", None, Some(6)), ("_exit", Some(3), None)]
     {
-        let status = recorded(&scratch, &[], &program(&scratch, "busy.c", way)).output().status;
+        let status = scratch.recorded(&[], &program(&scratch, "busy.c", way)).output().status;
         assert_eq!((status.code(), status.signal()), (code, signal));
         let report = report(&scratch, &[]);
         let process = report.complete().only();

@@ -272,7 +272,7 @@ impl Graph {
             (line, site["metrics"]["lost.requested"].as_u64().unwrap() as usize)
         });
         let (found, lost) = (BTreeSet::from_iter(found), BTreeSet::from_iter(self.lost.clone()));
-        let status = Some(if lost.is_empty() { 0 } else { 23 });
+        let status = Some(if lost.is_empty() { 0 } else { crate::LEAKS });
         (found != lost || report.output.status.code() != status || report.json["complete"] != true)
             .then(|| {
                 let [missed, blamed] =

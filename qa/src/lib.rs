@@ -55,6 +55,11 @@ pub use terminal::Terminal;
 /// How long anything may take before it is held to hang. Generous, for loaded machines.
 pub const DEADLINE: Duration = Duration::from_secs(180);
 
+/// The exit status of a command that has found leaks.
+pub const LEAKS: i32 = 23;
+/// That of `rtrace check` when it could not check.
+pub const UNCHECKED: i32 = 125;
+
 /// A path in the source tree, given from its top.
 pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use qa::{Cmd, Pmcd, Report, Scratch, Terminal, source};
+use qa::{Cmd, LEAKS, Pmcd, Report, Scratch, Terminal, source};
 
 use crate::own_modules::build_starter;
 
@@ -45,7 +45,7 @@ fn reports_plots_exports_and_limits_know_each() {
         }
         scratch.write("known", format!("{name}:^main$\n"));
         for (most, suppressions, status) in
-            [(2, "/dev/null", 23), (3, "/dev/null", 0), (0, "known", 0)]
+            [(2, "/dev/null", LEAKS), (3, "/dev/null", 0), (0, "known", 0)]
         {
             let limit = format!("{name}.live.count={most}");
             let check = ["check", "-l", &limit, "--suppressions", suppressions];
@@ -139,7 +139,7 @@ fn an_own_resource_wins_its_name_in_filters_limits_and_suppressions() {
             assert_eq!(resources_of_sites(&report), [&*own].into());
             scratch.write("known", format!("{word}:^main$\n"));
             for (most, suppressions, status) in
-                [(1, "/dev/null", 23), (2, "/dev/null", 0), (0, "known", 0)]
+                [(1, "/dev/null", LEAKS), (2, "/dev/null", 0), (0, "known", 0)]
             {
                 let limit = format!("{word}.live.count={most}");
                 let check =

@@ -5,7 +5,7 @@ use std::fs;
 use qa::attaches::{assert_right, attach, busy, survives, survives_kills};
 use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Pmcd, Scratch, marked_line, procfs, require, require_namespaces, wait_for};
+use qa::{LEAKS, Pmcd, Scratch, marked_line, procfs, require, require_namespaces, wait_for};
 use rustix::process::Signal;
 
 macro_rules! scratch {
@@ -189,7 +189,7 @@ pub fn names_the_leak(scratch: &Scratch, pid: u32) {
     let line = marked_line("busy.c", "lose");
     while !watch.read_line().contains(&line) {}
     watch.signal(Signal::INT);
-    assert_eq!(watch.finish().status.code(), Some(23));
+    assert_eq!(watch.finish().status.code(), Some(LEAKS));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use qa::growth::{command, line, start};
-use qa::{Running, Scratch, procfs};
+use qa::{LEAKS, Running, Scratch, procfs};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -50,7 +50,7 @@ fn each_leak_gets_its_line_and_what_only_looks_like_one_gets_nothing() {
     std::thread::sleep(std::time::Duration::from_secs(12));
     watch.signal(Signal::INT);
     let output = watch.finish();
-    assert_eq!(output.status.code(), Some(23), "{text}{output}");
+    assert_eq!(output.status.code(), Some(LEAKS), "{text}{output}");
     assert!(output.stdout.contains("6 leaks after"), "{text}{output}");
     assert!(text.contains("such as file /dev/null"), "{text}");
 
@@ -90,7 +90,7 @@ fn the_time_left_is_that_until_the_kernels_limit_also_where_libc_is_bypassed() {
     wait_for_all(&mut watch, &["it meets its limit of 100 descriptors in".into()]);
     let open = procfs::descriptors(program.pid()) as f64;
     program.finish();
-    assert_eq!(watch.finish().status.code(), Some(23));
+    assert_eq!(watch.finish().status.code(), Some(LEAKS));
     let document = document(&scratch);
     let [verdict] = &document["verdicts"].as_array().unwrap()[..] else { panic!("{document:#}") };
     let gain =
@@ -135,7 +135,10 @@ fn a_daemon_is_watched_and_its_leak_counts_although_it_dies() {
     watch.send_line("");
     wait_for_all(&mut watch, &["growth has ended while it still gained heap blocks".into()]);
     let output = watch.finish();
-    assert!(output.status.code() == Some(23) && output.stdout.contains("1 leak after"), "{output}");
+    assert!(
+        output.status.code() == Some(LEAKS) && output.stdout.contains("1 leak after"),
+        "{output}"
+    );
 }
 
 #[test]

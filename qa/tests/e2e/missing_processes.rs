@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use qa::namespaces::unshared;
-use qa::{Cmd, Pmcd, Report, Running, Scratch, procfs, require_namespaces, wait_for};
+use qa::{Cmd, Pmcd, Report, Running, Scratch, UNCHECKED, procfs, require_namespaces, wait_for};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 
-const UNCHECKED: i32 = 125;
 const STAT: &[&str] = &["stat", "-n", "0", "--json", "out.json", "--"];
 const RECORD: &[&str] = &["record", "-f", "-o", "t", "--"];
 const LENIENT_CHECK: &[&str] = &["check", "--allow-killed", "--json", "out.json", "--"];

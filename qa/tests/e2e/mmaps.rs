@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use qa::workload::PYTHON;
 use qa::{Cmd, Report, Scratch, source, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -81,7 +82,7 @@ fn same_as_strace(scratch: &Scratch, cmd: &Cmd) -> Report {
 fn date_and_python_make_the_calls_that_strace_sees() {
     let scratch = Scratch::new();
     // Python's own allocator makes other calls in each run, as its addresses fall.
-    let python = scratch.command("/usr/bin/python3").args(["-S", "-c", "import mmap"]);
+    let python = scratch.command(PYTHON).args(["-S", "-c", "import mmap"]);
     same_as_strace(&scratch, &python.env("PYTHONMALLOC", "malloc").env("PYTHONHASHSEED", "0"));
     let date = same_as_strace(&scratch, &scratch.command("date").env("LC_ALL", "C.UTF-8"));
     let purposes = |file: &str| -> Vec<&str> {
@@ -146,7 +147,7 @@ fn the_final_address_space_is_that_in_proc() {
     let script =
         "import os, sqlite3; print(os.getpid(), 'waiting', sep='\\n', flush=True); input()";
     for cmd in [
-        scratch.command("/usr/bin/python3").args(["-c", script]),
+        scratch.command(PYTHON).args(["-c", script]),
         scratch.program("mmaps/shapes.c", &[]),
         scratch.command(scratch.compile("mmaps/shapes.c", "static", &["-static"])),
         scratch.command("./slices").env("GOGC", "off"),

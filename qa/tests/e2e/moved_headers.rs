@@ -4,9 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use qa::years::sites;
-use qa::{Cmd, Scratch};
+use qa::{Cmd, LEAKS, Scratch};
 
-const LEAKS: i32 = 23;
 const PAGE: usize = 4096;
 const HEADER_BYTES: usize = 56;
 const BUILD_ID: &str = "-Wl,--build-id=0xc0dec0dec0dec0de";

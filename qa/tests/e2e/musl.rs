@@ -1,6 +1,6 @@
 //! Programs whose libc is musl, under the same agent.
 
-use qa::{Cmd, Scratch, follow, marked_line, source};
+use qa::{Cmd, LEAKS, Scratch, follow, marked_line, source};
 
 fn program(scratch: &Scratch, file: &str, flags: &[&str]) -> Cmd {
     let compiler = scratch.command("musl-gcc").args([
@@ -53,7 +53,7 @@ fn a_leak_through_strdup_has_its_caller() {
     let check = scratch.report(&["check"], Some(&leaker));
     assert_eq!(
         (check.output.status.code(), check.only().metric("memory.lost.count")),
-        (Some(23), 100),
+        (Some(LEAKS), 100),
         "{check}"
     );
     for report in [check, scratch.report(&["stat", "--sample-bytes", "1"], Some(&leaker))] {

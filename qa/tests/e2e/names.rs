@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use qa::{Cmd, Pmcd, Scratch, Terminal, source, wait_for};
+use qa::{Cmd, LEAKS, Pmcd, Scratch, Terminal, source, wait_for};
 
 /// Such as `orders.cpp:37`, for the line that ends with `mark`.
 pub fn planted(file: &str, mark: &str) -> String {
@@ -22,7 +22,7 @@ fn is_named_first(scratch: &Scratch, program: &Cmd, name: &str) -> [String; 2] {
     let stat = program.under(scratch.rtrace(&["stat", "--"])).succeed().stderr;
     has_name(stat.split_once("top sites").unwrap().1, "memory");
     let check = program.under(scratch.rtrace(&["check", "-f", "-o", "t", "--"])).output();
-    assert_eq!(check.status.code(), Some(23), "{check}");
+    assert_eq!(check.status.code(), Some(LEAKS), "{check}");
     has_name(&check.stderr, " from ");
     let report = scratch.rtrace(&["report", "t"]).succeed().stdout;
     has_name(&report, " from ");
@@ -136,7 +136,7 @@ fn json_keeps_whole_names_and_suppressions_match_either_form() {
         ("^shop::Book::place[abi:cxx11](int)$", 0),
         ("^shop::Book::replay$", 0),
         ("^void shop::Book::replay<std::function<", 0),
-        ("^shop::Book::replay<int>$", 23),
+        ("^shop::Book::replay<int>$", LEAKS),
     ] {
         scratch.write("known", format!("leak:{pattern}"));
         let output =

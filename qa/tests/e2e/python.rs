@@ -6,7 +6,7 @@ use qa::python::{
     VERSIONS, counts_as_python_does, from_conda, has_pythons_stacks, script, sites_of,
 };
 use qa::workload::PYTHON;
-use qa::{Cmd, Pmcd, Report, Scratch, require, source, wait_for};
+use qa::{Cmd, LEAKS, Pmcd, Report, Scratch, require, source, wait_for};
 use rustix::process::Signal;
 
 /// Such as `lose habits.py:17`, for the line that ends with the function's name in a comment.
@@ -109,7 +109,7 @@ fn every_reader_has_the_line_and_suppressions_match_it() {
 
     let check =
         |flags: &[&str]| program.under(scratch.rtrace(&["check"]).args(flags).arg("--")).output();
-    assert_eq!(check(&[]).says(&line("habits.py", "lose")).status.code(), Some(23));
+    assert_eq!(check(&[]).says(&line("habits.py", "lose")).status.code(), Some(LEAKS));
     let valgrinds = "{\nfrom Valgrind\nMemcheck:Leak\n...\nfun:_PyObject_MakeTpCall\nfun:_PyEval_EvalFrameDefault\n}";
     for pattern in ["leak:^lose$", "leak:python/habits.py", valgrinds] {
         scratch.write("known", pattern);

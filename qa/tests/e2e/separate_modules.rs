@@ -1,9 +1,8 @@
 //! The memtransfer, gobject and qobject modules, alone and with all the others.
 
+use qa::workload::PYTHON;
 use qa::{Cmd, Pmcd, Scratch, follow, source};
 
-/// Debian's, for which python3-gi is built.
-const PYTHON: &str = "/usr/bin/python3";
 const PYGOBJECT: &str = "import sys
 from gi.repository import GObject
 class Own(GObject.Object): pass

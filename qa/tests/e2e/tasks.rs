@@ -63,7 +63,10 @@ fn each_leak_is_named_after_its_line_and_fails_a_limit() {
                 .then_some(())
         });
         let check = scratch.rtrace(&["check", "-l", &format!("{resource}.live.count=0"), "--"]);
-        assert_eq!(program.under(check.clone()).output().says(&name).status.code(), Some(23));
+        assert_eq!(
+            program.under(check.clone()).output().says(&name).status.code(),
+            Some(qa::LEAKS)
+        );
         program.clone().arg("tidy").under(check).succeed();
     }
     for report in [&live, &trace] {

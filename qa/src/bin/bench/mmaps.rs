@@ -1,5 +1,7 @@
 //! `rtrace mmaps` beside strace on the same calls.
 
+use qa::workload::PYTHON;
+
 use crate::Bench;
 use crate::compare::{interleave, verdict};
 
@@ -9,7 +11,7 @@ pub fn mmaps(bench: &Bench) {
     let calls = "trace=mmap,munmap,mremap,mprotect,pkey_mprotect,brk,shmat,shmdt";
     let strace = scratch.command("strace").args(["-f", "--seccomp-bpf", "-e", calls, "-o", "log"]);
     let rtrace = scratch.rtrace(&["mmaps", "--"]);
-    let python = |script| scratch.command("/usr/bin/python3").args(["-c", script]);
+    let python = |script| scratch.command(PYTHON).args(["-c", script]);
     let maps = "import mmap\nfor _ in range(10000): mmap.mmap(-1, 4096).close()";
     let workloads = [
         ("date", scratch.command("date"), 51),

@@ -1,5 +1,6 @@
 //! CPython's regression tests of what the agent wraps or could disturb.
 
+use qa::workload::PYTHON;
 use qa::{Output, Scratch};
 
 use crate::suite::{Results, Suite, Unit};
@@ -71,7 +72,7 @@ fn compare_modules(modules: &[&str], stat_flags: &'static [&'static str]) {
     let unit = |name: &&str| Unit {
         name: name.to_string(),
         alone: false,
-        command: format!("/usr/bin/python3 '{}' {name} \"$HOME/results\"", driver.display()),
+        command: format!("{PYTHON} '{}' {name} \"$HOME/results\"", driver.display()),
     };
     Suite { units: modules.iter().map(unit).collect(), results, stat_flags }.compare(&install);
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use qa::{DEADLINE, Report, Scratch};
+use qa::{DEADLINE, LEAKS, Report, Scratch};
 use serde_json::Value;
 
 use crate::servers::{KINDS, Kind};
@@ -66,7 +66,11 @@ fn judge(kind: &Kind, is_planted: bool, duration: Duration) {
         assert!(is_right, "{title}: not one lasting verdict on {line}: {report}");
     }
     let holds = verdicts.iter().any(|verdict| verdict["holds"] == true);
-    assert_eq!(report.output.status.code(), Some(if holds { 23 } else { 0 }), "{title}: {report}");
+    assert_eq!(
+        report.output.status.code(),
+        Some(if holds { LEAKS } else { 0 }),
+        "{title}: {report}"
+    );
 }
 
 /// Gives the number of requests that the server served, and what `rtrace leaks` made of it.

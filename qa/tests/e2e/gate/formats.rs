@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use qa::workload::PYTHON;
 use qa::{Cmd, Output, Scratch, source};
 use serde_json::{Value, json};
 
@@ -36,8 +37,7 @@ fn gate(scratch: &Scratch, cmd: &Cmd) -> Output {
 }
 
 fn read(scratch: &Scratch) -> Value {
-    let reader =
-        scratch.command("/usr/bin/python3").arg(source("qa/programs/check/read_reports.py"));
+    let reader = scratch.command(PYTHON).arg(source("qa/programs/check/read_reports.py"));
     serde_json::from_str(
         &reader
             .arg(qa::crate_directory(scratch, "serde-sarif").join("src/schema.json"))

@@ -8,10 +8,8 @@ mod recipes;
 mod scan;
 mod suppressions;
 
-use qa::{Cmd, Report, Scratch, memcheck};
+use qa::{Cmd, LEAKS, Report, Scratch, UNCHECKED, memcheck};
 
-const LEAKS: i32 = 23;
-const UNCHECKED: i32 = 125;
 /// How often a case must give the same answer.
 const RUNS: usize = 20;
 

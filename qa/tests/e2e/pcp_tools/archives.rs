@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use qa::workload::PYTHON;
 use qa::{Pmcd, Scratch, wait_for};
 use rustix::process::Signal;
 
@@ -66,7 +67,7 @@ fn an_archive_names_the_leak_after_the_process_and_a_pmda_have_gone() {
         "{stacks}"
     );
 
-    let pmrep = scratch.command("pmrep").env("PCP_PYTHON_PROG", "/usr/bin/python3");
+    let pmrep = scratch.command("pmrep").env("PCP_PYTHON_PROG", PYTHON);
     let pmrep = pmrep.arg("-c").arg(scratch.installed("etc/pcp/pmrep"));
     let table = pmrep.args(["-a", "leak", "-u", ":rtrace-leaks"]).succeed().stdout;
     let has_figures = |line: &str| line.contains("leak/memory/") && !line.contains("N/A");

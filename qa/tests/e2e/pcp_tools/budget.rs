@@ -3,6 +3,7 @@
 use std::fs;
 
 use qa::servers::{idle_nginx, redis};
+use qa::workload::PYTHON;
 use qa::{Cmd, Pmcd, Scratch, wait_for};
 
 use super::pmlogger;
@@ -10,7 +11,7 @@ use super::servers::{Proxy, scraped_names};
 
 /// Each waits for input. The other two are servers.
 const PROGRAMS: [&[&str]; 8] = [
-    &["/usr/bin/python3", "-c", "import asyncio, json, sqlite3, ssl; input()"],
+    &[PYTHON, "-c", "import asyncio, json, sqlite3, ssl; input()"],
     &["perl", "-e", "my %h = map { $_, 'x' x 100 } 1..50000; <STDIN>"],
     &["node", "-e", "process.stdin.resume()"],
     &["gdb", "-q", "-nx"],

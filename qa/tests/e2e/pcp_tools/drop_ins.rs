@@ -3,6 +3,7 @@
 use std::fs;
 
 use qa::servers::free_port;
+use qa::workload::PYTHON;
 use qa::{Pmcd, Running, Scratch, procfs, wait_for};
 
 use super::{drip, leaking_site};
@@ -33,7 +34,7 @@ fn pmrep_and_dstat_report() {
     let scratch = Scratch::new();
     let ((_holder, count), pmcd) = (holder(&scratch), Pmcd::start(&scratch));
     // PCP's Python modules belong to the system's interpreter.
-    let client = |name| pmcd.client(name).env("PCP_PYTHON_PROG", "/usr/bin/python3");
+    let client = |name| pmcd.client(name).env("PCP_PYTHON_PROG", PYTHON);
     let pmrep = |set| client("pmrep").args(["-s", "1", set]);
     let dstat = client("pcp").args(["dstat", "--rtrace-heap", "--rtrace", "1", "1"]);
     for report in [pmrep(":rtrace"), pmrep(":rtrace-programs"), pmrep(":rtrace-processes"), dstat] {

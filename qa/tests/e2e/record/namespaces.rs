@@ -1,6 +1,6 @@
 //! A command that starts a pid namespace, in which its processes have the pids of others.
 
-use qa::{Cmd, Scratch, require_namespaces, wait_for};
+use qa::{Cmd, LEAKS, Scratch, require_namespaces, wait_for};
 use trace::Note;
 
 use super::{program, replay};
@@ -39,7 +39,7 @@ fn a_scan_reads_the_process_itself() {
     for (case, lost) in [("lost", 8), ("held", 0), ("fork-lost", 3)] {
         let program = as_pid_one(&scratch, &scratch.program("check/shapes.c", &[]).arg(case));
         let report = scratch.report(&["check", "--only", "shapes"], Some(&program));
-        let status = if lost > 0 { 23 } else { 0 };
+        let status = if lost > 0 { LEAKS } else { 0 };
         assert_eq!(report.output.status.code(), Some(status), "{case}: {}", report.output);
         let processes = report.named("shapes");
         let counts = processes.iter().filter_map(|process| process.get("memory.lost.count"));

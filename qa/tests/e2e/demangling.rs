@@ -14,9 +14,10 @@ fn mangled(scratch: &Scratch, files: &str) -> Vec<String> {
     names.into_iter().map(String::from).collect()
 }
 
-fn filtered(scratch: &Scratch, names: &[String]) -> Vec<String> {
+fn filtered(scratch: &Scratch, flags: &[&str], names: &[String]) -> Vec<String> {
     let input = scratch.write("names", names.join("\n") + "\n");
-    let output = scratch.command("c++filt").arg("--no-recurse-limit").input(input).succeed();
+    let output =
+        scratch.command("c++filt").arg("--no-recurse-limit").args(flags).input(input).succeed();
     output.stdout.lines().map(String::from).collect()
 }
 
@@ -47,7 +48,8 @@ fn misfolded(name: &str) -> Option<String> {
 fn assert_agrees(scratch: &Scratch, files: &str, at_least: usize) {
     let names = mangled(scratch, files);
     assert!(names.len() >= at_least, "only {} names in {files}", names.len());
-    let differing = names.iter().zip(filtered(scratch, &names)).filter_map(|(name, expected)| {
+    let theirs = filtered(scratch, &[], &names);
+    let differing = names.iter().zip(theirs).filter_map(|(name, expected)| {
         let found = demangled(name);
         let is_right = found != *name && (found == expected || expected == *name);
         (!is_right).then(|| format!("{name}\n  c++filt: {expected}\n  rtrace:  {found}"))
@@ -96,13 +98,10 @@ fn so_does_every_symbol_of_rtrace_but_for_hashes() {
     let scratch = Scratch::new();
     let names = mangled(&scratch, scratch.installed("usr/bin/rtrace").to_str().unwrap());
     assert!(names.len() > 1_000, "only {} names", names.len());
-    let input = scratch.write("names", names.join("\n") + "\n");
-    let flags = ["--no-recurse-limit", "--no-verbose"];
-    let expected = scratch.command("c++filt").args(flags).input(input).succeed().stdout;
-    for (name, expected) in names.iter().zip(expected.lines()) {
+    for (name, expected) in names.iter().zip(filtered(&scratch, &["--no-verbose"], &names)) {
         // `rustfilt` keeps a number that tells two local symbols apart.
         let found = demangled(name);
-        let number = found.strip_prefix(expected).and_then(|rest| rest.strip_prefix('.'));
+        let number = found.strip_prefix(&expected).and_then(|rest| rest.strip_prefix('.'));
         assert!(found == expected || number.is_some(), "{name}\n{expected}\n{found}");
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ledger::layout::Header;
 use qa::namespaces::can_unshare;
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{Cmd, NOBODY, Pmcd, Scratch, require, wait_for};
+use qa::{Cmd, NOBODY, Pmcd, Scratch, Terminal, require, wait_for};
 
 /// Less than a hung helper is given, so a name that comes in this time did not wait for one.
 const NAME_TIMEOUT: Duration = Duration::from_secs(45);
@@ -67,16 +67,13 @@ fn top_opens_a_hung_process() {
     let scratch = Scratch::new();
     require!(can_mount(&scratch), NEEDS_FUSE);
     let _hung = hung_root(&scratch, 0).ready();
-    let tmux = |words: &[&str]| scratch.command("tmux").args(["-f/dev/null", "-Ssock"]).args(words);
-    let _server = tmux(&["-D"]).spawn();
-    wait_for("tmux", || scratch.path("sock").exists().then_some(()));
-    let top =
-        format!("{} top; echo left with $?; cat", scratch.installed("usr/bin/rtrace").display());
-    tmux(&["new-session", "-d", "-x120", &top]).succeed();
+    let top = scratch
+        .rtrace(&["top"])
+        .under(scratch.shell(r#""$@"; echo left with $?; cat"#).arg("bash"));
+    let terminal = Terminal::start(&scratch, &top);
     for (text, key) in [("hung_root", "Enter"), ("hung_root+0x", "q"), ("left with 0", "Enter")] {
-        let screen = || tmux(&["capture-pane", "-p"]).succeed().stdout;
-        wait_for(text, || screen().contains(text).then_some(()));
-        tmux(&["send-keys", key]).succeed();
+        terminal.see(.., &[text]);
+        terminal.press(&[key]);
     }
 }
 

@@ -4,7 +4,6 @@
 
 #![forbid(unsafe_code)]
 
-mod added_resources;
 mod agent_file;
 mod allocator_exports;
 mod allocators;
@@ -76,6 +75,7 @@ mod stacks;
 mod stacks_without_tables;
 mod symbol_sources;
 mod system;
+mod task_resources;
 mod tasks;
 mod top;
 mod valgrind;

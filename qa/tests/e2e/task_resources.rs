@@ -1,4 +1,4 @@
-//! Threads, children and watches follow from their rows, and change nothing that is older than they.
+//! Threads, children and watches in each command, and beside own resources of the same names.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,7 +7,7 @@ use qa::{Cmd, LEAKS, Pmcd, Report, Scratch, Terminal, source};
 
 use crate::own_modules::build_starter;
 
-const ADDED: [&str; 3] = ["thread", "child", "inotify"];
+const RESOURCES: [&str; 3] = ["thread", "child", "inotify"];
 
 /// It keeps three of each, and two converters.
 fn program(scratch: &Scratch) -> Cmd {
@@ -28,7 +28,7 @@ fn resources_of_sites(report: &Report) -> BTreeSet<&str> {
 fn reports_plots_exports_and_limits_know_each() {
     let scratch = Scratch::new();
     record(&scratch, "default");
-    for name in ADDED {
+    for name in RESOURCES {
         let report = scratch.report(&["report", "-r", name, "a.rtrace"], None);
         report.complete().only().has(name, &[("live.count", 3)]);
         assert_eq!(resources_of_sites(&report), [name].into());
@@ -126,7 +126,7 @@ fn a_service_that_preloads_an_own_module_keeps_its_counts() {
 #[test]
 #[ignore = "slow"]
 fn an_own_resource_wins_its_name_in_filters_limits_and_suppressions() {
-    for name in ADDED {
+    for name in RESOURCES {
         let scratch = Scratch::new();
         scratch.rtrace(&["module", "new", name]).succeed();
         let description = fs::read_to_string(scratch.path(format!("{name}.module"))).unwrap();
@@ -159,7 +159,7 @@ fn a_trace_has_figures_only_for_what_its_agent_knew() {
     assert!(old.processes().iter().any(|process| process.get("file.fp.live.count").is_some()));
     scratch.rtrace(&["record", "-q", "-o", "a.rtrace", "--", "true"]).succeed();
     let new = scratch.report(&["report", "a.rtrace"], None);
-    for key in ADDED.map(|name| format!("{name}.live.count")) {
+    for key in RESOURCES.map(|name| format!("{name}.live.count")) {
         assert!(old.processes().iter().all(|process| process.get(&key).is_none()), "{old}");
         assert_eq!(new.only().metric(&key), 0);
     }
@@ -178,9 +178,9 @@ fn sp_rtraces_commands_have_none_of_them() {
     let graph = old("rtrace-calltree").arg("a.rtrace").succeed().stdout;
     for (output, kept) in [(text, "inotify_init<fd>"), (graph, "malloc<memory>")] {
         assert!(output.contains(kept), "{output}");
-        let added = ["thread", "child", "watches", "inotify_add_watch", "vfork"];
+        let theirs = ["thread", "child", "watches", "inotify_add_watch", "vfork"];
         let mut words = output.split(|c: char| !c.is_alphanumeric() && c != '_');
-        assert_eq!(words.find(|word| added.contains(word)), None, "{output}");
+        assert_eq!(words.find(|word| theirs.contains(word)), None, "{output}");
     }
 
     for modules in [&[][..], &["-e", "all"]] {
@@ -212,7 +212,7 @@ fn top_shows_the_sites_of_each() {
     let terminal = Terminal::start(&scratch, &scratch.rtrace(&["top", "-d", "0.5"]));
     terminal.see(1..3, &["namesake"]);
     terminal.press(&["Enter"]);
-    for name in ADDED {
+    for name in RESOURCES {
         terminal.see(1..18, &[&format!("{name}    "), " 3 ", "main namesake.c:"]);
     }
 }

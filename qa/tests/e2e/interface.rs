@@ -1,10 +1,12 @@
-//! The flags, installed paths and JSON keys that scripts depend on, against `qa/golden`.
+//! The flags, installed paths and JSON keys that scripts depend on. `qa/golden` lists them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use qa::shop::Shop;
 use qa::{Cmd, Scratch, hold_golden};
 use serde_json::Value;
+
+use crate::manual::verbs;
 
 /// Adds a line for each flag of a command and of its subcommands.
 fn add_flags(name: &str, command: Cmd, lines: &mut BTreeSet<String>) {
@@ -18,7 +20,7 @@ fn add_flags(name: &str, command: Cmd, lines: &mut BTreeSet<String>) {
         let flags = words.take_while(|word| word.starts_with('-'));
         lines.extend(flags.map(|flag| format!("{name} {}", flag.trim_end_matches('.'))));
     }
-    for verb in crate::manual::verbs(&help) {
+    for verb in verbs(&help) {
         add_flags(&format!("{name} {verb}"), command.clone().arg(verb), lines);
     }
 }
@@ -31,6 +33,57 @@ fn no_published_flag_has_gone() {
         add_flags(path.file_name().unwrap().to_str().unwrap(), scratch.command(&path), &mut lines);
     }
     hold_golden("qa/golden/flags", lines);
+}
+
+/// The help of a command and of all below it.
+fn helps(scratch: &Scratch, words: &[&str]) -> Vec<String> {
+    let help = scratch.rtrace(words).arg("--help").succeed().stdout;
+    let below = verbs(&help).flat_map(|verb| helps(scratch, &[words, &[verb]].concat()));
+    below.chain([help.clone()]).collect()
+}
+
+#[test]
+fn a_letter_stands_for_one_flag_in_every_command() {
+    let mut meanings = HashMap::new();
+    for help in helps(&Scratch::new(), &[]) {
+        // The letters of readprofile are not ours to choose.
+        let own = help.split("as readprofile does:").next().unwrap();
+        for (letter, rest) in own.lines().filter_map(|line| line.trim().split_once(", --")) {
+            let flag = rest.split(' ').next().unwrap().to_owned();
+            assert_eq!(meanings.entry(letter.to_owned()).or_insert(flag.clone()), &flag);
+        }
+    }
+    assert_eq!(meanings["-n"], "top");
+}
+
+#[test]
+fn each_help_lists_the_default_modules() {
+    let names = Vec::from_iter(resource::Modules::DEFAULT.iter().map(resource::Module::name));
+    let helps = helps(&Scratch::new(), &[]);
+    let flags = Vec::from_iter(helps.iter().filter_map(|help| help.split_once("--modules <")));
+    assert!(flags.len() >= 6, "{helps:?}");
+    for (_, text) in flags {
+        let (_, default) = text.split_once("[default:").unwrap();
+        assert_eq!(default.split(']').next().unwrap().trim(), names.join(","));
+    }
+}
+
+#[test]
+fn flags_that_do_not_go_together_are_a_usage_error() {
+    let scratch = Scratch::new();
+    for line in [
+        "stat -p 1 --level count",
+        "record --scan -b 0 true",
+        "record -e file -p 1",
+        "diff --repeats 1 a b",
+        "export --format csv --by peak a",
+        "plot flame a -o a.dot",
+        "pagemap a -o a.gif",
+        "profile -p saved -r",
+    ] {
+        let output = scratch.rtrace(&[]).args(line.split(' ')).output();
+        assert_eq!(output.status.code(), Some(2), "{line}: {output}");
+    }
 }
 
 #[test]

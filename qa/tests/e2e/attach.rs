@@ -3,9 +3,8 @@
 use std::fs;
 
 use qa::attaches::{assert_right, attach, busy, survives, survives_kills};
-use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
-use qa::{LEAKS, Pmcd, Scratch, marked_line, procfs, require, require_namespaces, wait_for};
+use qa::{LEAKS, Pmcd, Scratch, marked_line, procfs, require, wait_for};
 use rustix::process::Signal;
 
 macro_rules! scratch {
@@ -199,88 +198,4 @@ fn releases_of_older_blocks_do_not_hide_a_leak() {
     let target = busy(&scratch, "leak").ready();
     names_the_leak(&scratch, target.pid());
     assert_right(target);
-}
-
-#[test]
-#[ignore = "needs containers"]
-fn ledgers_in_a_containers_own_directory_are_found_and_labelled() {
-    let scratch = scratch!();
-    require_namespaces!(&scratch);
-    scratch.compile("puppet.c", "puppet", &[]);
-    let contained = |script: &str| {
-        let script = format!("mount -t tmpfs none /dev/shm; unset RTRACE_DIR; {script}");
-        let running = unshared(&scratch, &["-pf", "--mount-proc", "--kill-child"], &script).ready();
-        (procfs::only_child(running.pid()), running)
-    };
-    // This one has no file of rtrace's.
-    let (late, mut bare) = contained("mount -t tmpfs none stage; exec ./puppet");
-    let (early, mut preloaded) = contained("exec stage/usr/bin/rtrace run -- ./puppet");
-    attach(&scratch, late);
-    bare.order(&["leak 31 56"]);
-    preloaded.order(&["leak 17 56"]);
-
-    let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-fl", "rtrace.memory.alloc.count"]);
-    let pcp = pcp.env("RTRACE_CONTAINERS", "");
-    for (pid, blocks) in [(late, 31), (early, 17)] {
-        scratch.stat_pid(pid).complete().only().has("memory", &[("alloc.count", blocks)]);
-        let value = format!("\"{pid:06} puppet\"] value {blocks}\n");
-        let text = wait_for("its instance", || {
-            Some(pcp.succeed().stdout).filter(|it| it.contains(&value))
-        });
-        let labels = text.lines().find(|it| it.contains(&format!("\"pid\":{pid}")));
-        assert!(labels.is_some_and(|it| it.contains("\"container\":\"")), "{text}");
-    }
-    let off = pcp.env("RTRACE_CONTAINERS", "off").succeed();
-    assert!(!off.stdout.contains("puppet"), "{off}");
-}
-
-#[test]
-#[ignore = "needs containers"]
-fn no_link_or_mount_in_a_container_leads_to_a_ledger_of_the_host() {
-    let scratch = scratch!();
-    require_namespaces!(&scratch);
-    let host = start_puppet(&traced_puppet(&scratch), &[]);
-    let scripts = [
-        "mkdir -p d; mount -t tmpfs none d; ln -s \"$RTRACE_DIR\" d/shm; mount --rbind d /dev",
-        "mkdir -p m; mount --bind \"$RTRACE_DIR\" m; mount -t tmpfs none /dev/shm; ln -s \"$PWD\"/m/* /dev/shm",
-        "mount --bind \"$RTRACE_DIR\" /dev/shm",
-    ];
-    let _containers =
-        scripts.map(|it| unshared(&scratch, &[], &format!("{it}; exec ./puppet")).ready());
-    let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-f", "rtrace.process.command"]);
-    let instance = format!("{:06} puppet", host.pid());
-    assert!(pcp.succeed().stdout.contains(&instance));
-    let output = pcp.env("RTRACE_DIR", scratch.dir()).env("RTRACE_CONTAINERS", "").succeed();
-    assert!(!output.stdout.contains(&instance), "{output}");
-}
-
-#[test]
-#[ignore = "needs containers"]
-fn a_containers_ledger_is_opened_with_its_processs_rights() {
-    let scratch = scratch!();
-    require!(qa::is_root() && can_unshare(&scratch), "needs root and namespaces");
-    scratch.compile("drops_root.c", "daemon", &[]);
-    let _host = start_puppet(&traced_puppet(&scratch), &[]);
-    let copy = |mode| {
-        let files = "from=$(echo \"$RTRACE_DIR\"/*.ledger); to=/dev/shm/${from##*/}; exec 3<$from";
-        format!(
-            "{files}; mount -t tmpfs none /dev/shm; cat <&3 >$to; chmod {mode} $to; exec ./daemon $to"
-        )
-    };
-    let own =
-        "mount -t tmpfs none /dev/shm; unset RTRACE_DIR; exec stage/usr/bin/rtrace run -- ./daemon";
-    for (script, is_read) in [(own.into(), true), (copy(644), true), (copy(600), false)] {
-        let daemon = scratch.command("unshare").args(["-m", "bash", "-c", &script]).ready();
-        let pid = daemon.pid().to_string();
-        let stat = scratch.rtrace(&["stat", "-n", "0", "-p", &pid]).succeed();
-        assert_eq!(stat.stderr.contains("/proc knows"), !is_read, "{script}: {stat}");
-
-        let pcp = scratch.rtrace(&["pcp", "--", "pminfo", "-f", "rtrace.process.command"]);
-        let pcp = pcp.env("RTRACE_DIR", scratch.dir()).env("RTRACE_CONTAINERS", "");
-        let is_listed = || pcp.succeed().stdout.contains(&format!("inst [{pid} or"));
-        match is_read {
-            true => wait_for("its instance", || is_listed().then_some(())),
-            false => assert!(!is_listed()),
-        }
-    }
 }

@@ -8,6 +8,7 @@ mod agent_file;
 mod allocator_exports;
 mod allocators;
 mod attach;
+mod containers;
 mod demangling;
 mod descriptors;
 mod diff;

@@ -1,13 +1,12 @@
-//! rtrace left on: in hardened services and containers, through upgrades and PCP's restarts.
+//! rtrace left on: in hardened services, through upgrades and PCP's restarts.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
-use qa::namespaces::{can_unshare, unshared};
 use qa::puppet::{start_puppet, traced_puppet};
 use qa::servers::{idle_nginx, redis, start_redis};
-use qa::{Cmd, Pmcd, Scratch, procfs, require, require_namespaces, wait_for};
+use qa::{Cmd, Pmcd, Scratch, procfs, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 
 fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
@@ -15,7 +14,7 @@ fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
 }
 
 /// The values of a key in an installed drop-in, with `/usr` moved to the staged tree.
-fn drop_in(scratch: &Scratch, name: &str, key: &str) -> Vec<String> {
+pub fn drop_in(scratch: &Scratch, name: &str, key: &str) -> Vec<String> {
     let text = fs::read_to_string(scratch.installed("usr/share/rtrace/systemd").join(name));
     let text = text.unwrap().replace("/usr/", scratch.installed("usr/").to_str().unwrap());
     text.lines().filter_map(|line| Some(line.strip_prefix(key)?.to_owned())).collect()
@@ -80,79 +79,6 @@ fn redis_runs_at_every_level_under_the_filter_of_its_unit() {
             assert!(report.processes()[0].metric("memory.alloc.count") > 20_000, "{report}");
         }
     }
-}
-
-#[test]
-#[ignore = "needs real servers and containers"]
-fn a_process_in_a_container_appears_under_its_host_pid() {
-    let scratch = Scratch::with_install("stage");
-    require_namespaces!(&scratch);
-    let pmcd = Pmcd::start(&scratch);
-    let mut script = "mount -t tmpfs none /opt; mount -t tmpfs none /run\n".to_owned();
-    for volume in drop_in(&scratch, "container.conf", "Volume=") {
-        let [from, to, ..] = volume.split(':').collect::<Vec<_>>()[..] else { panic!("{volume}") };
-        let from = from.replace("/run/rtrace", "$RTRACE_DIR");
-        script += &format!("mkdir {to}; mount --bind \"{from}\" {to}\n");
-    }
-    script += "mount -t tmpfs none /dev/shm; echo $$; exec env \"$@\" ./puppet";
-    let container = unshared(&scratch, &["-pfi", "--mount-proc", "--kill-child"], &script);
-    scratch.compile("puppet.c", "puppet", &[]);
-    let mut container = container.args(drop_in(&scratch, "container.conf", "Environment=")).spawn();
-    container.expect_line("1");
-    container.expect_line("ready");
-    container.order(&["leak 31 56"]);
-
-    let pid = procfs::only_child(container.pid());
-    let only = (format!("{pid:06} puppet"), "31".to_owned());
-    assert_eq!(pmcd.values("rtrace.memory.live.count"), [only].into());
-    scratch.stat_pid(pid).complete().only().has("memory", &[("live.count", 31)]);
-}
-
-/// podman, with the program `name` alone in its root. The scratch's ledgers are in `/run/rtrace`.
-fn podman(scratch: &Scratch, name: &str, flags: impl IntoIterator<Item = String>) -> Cmd {
-    scratch.shell("mkdir root; cp -L --parents /lib/x86_64-linux-gnu/libc.so.6 /lib64/ld-linux-x86-64.so.2 root").succeed();
-    scratch.compile(&format!("{name}.c"), &format!("root/{name}"), &[]);
-    let script = r#"mount -t tmpfs none /run; mkdir /run/rtrace; mount --bind "$RTRACE_DIR" /run/rtrace
-        mount -t tmpfs none /dev/shm; mount -t tmpfs none /var/lib; mount -t cgroup2 none /sys/fs/cgroup
-        exec podman --storage-driver vfs --runtime crun --cgroup-manager cgroupfs --events-backend none \
-            run -i --rm --cgroups=disabled --network=none --ulimit nofile=1024 --ulimit nproc=1024 \
-            --pidfile "$PWD/pid" "$@""#;
-    let podman = scratch.command("unshare").args(["-m", "sh", "-ec", script, "sh"]).args(flags);
-    podman.arg("--rootfs").arg(scratch.path("root")).arg(format!("/{name}"))
-}
-
-fn podmans_pid(scratch: &Scratch) -> u32 {
-    wait_for("the pid", || fs::read_to_string(scratch.path("pid")).ok()?.parse().ok())
-}
-
-#[test]
-#[ignore = "needs podman"]
-fn an_attach_from_the_host_names_a_leak_in_podman() {
-    let scratch = Scratch::with_install("stage");
-    require!(qa::is_root() && can_unshare(&scratch), "it takes root and namespaces");
-    let container = podman(&scratch, "busy", []).arg("leak").ready();
-    crate::attach::names_the_leak(&scratch, podmans_pid(&scratch));
-    qa::attaches::assert_right(container);
-}
-
-#[test]
-#[ignore = "needs podman"]
-fn podman_runs_a_container_with_the_drop_in_under_its_default_filter() {
-    let scratch = Scratch::with_install("stage");
-    require!(qa::is_root() && can_unshare(&scratch), "it takes root and namespaces");
-    let flags = |key, flag| {
-        drop_in(&scratch, "container.conf", key).into_iter().map(move |it| format!("{flag}={it}"))
-    };
-    let flags = flags("Volume=", "--volume").chain(flags("Environment=", "--env"));
-    let podman = podman(&scratch, "puppet", flags);
-    let (pmcd, container) = (Pmcd::start(&scratch), start_puppet(&podman, &["leak 31 56"]));
-
-    let pid = podmans_pid(&scratch);
-    assert_eq!(procfs::number(pid, "Seccomp"), 2);
-    assert_eq!(pmcd.of_process("rtrace.memory.live.count", pid), Some(31));
-    let stat = scratch.report(&["stat", "-p", &pid.to_string()], None);
-    stat.complete().only().has("memory", &[("live.bytes", 31 * 56)]);
-    assert!(container.finish().status.success());
 }
 
 #[test]

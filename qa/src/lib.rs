@@ -1,11 +1,11 @@
-//! The harness of the end-to-end tests and the benchmark.
+//! The harness of the end-to-end tests, the benchmark and the soak test.
 //!
-//! Both run the tree that `make stage` installs, as a user would. A test makes a [`Scratch`],
+//! All run the tree that `make stage` installs, as a user would. A test makes a [`Scratch`],
 //! compiles programs from `qa/programs` in it, describes a [`Cmd`] and runs that bare or traced:
 //!
 //! ```text
 //! let scratch = Scratch::new();
-//! let program = scratch.program("leaky.c", &[]).arg("10");
+//! let program = scratch.program("leak.c", &[]).arg("10");
 //! let stat = scratch.stat(&program);
 //! assert_eq!(stat.complete().only().metric("memory.live.count"), 10);
 //! ```

@@ -45,7 +45,7 @@ const SECTIONS: &[Section] = &[
     ("record", "The cost of a full trace, beside heaptrack", record::record),
     ("recorder", "The recorder's processor time for an event", record::per_event),
     ("python", "Python frames and small objects, beside memray", python::beside_memray),
-    ("massif", "The same, beside Valgrind's Massif", record::massif),
+    ("massif", "The cost of a full trace, beside Valgrind's Massif", record::massif),
     ("analysis", "A report on the python trace, beside heaptrack's", report::beside_heaptrack),
     ("report", "Writing and reading a trace", report::synthetic),
     ("check", "The leak gate, beside Memcheck", check::check),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use qa::{Pmcd, Scratch, procfs};
 
-/// What it may gain once a load is under way: 12 bytes for each later short process.
+/// What it may gain once a load is under way: 13 bytes for each later short process.
 const FLAT_KIB: u64 = 1024;
 
 pub struct Pmda<'a> {

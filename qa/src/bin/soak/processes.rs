@@ -12,8 +12,10 @@ const ROUNDS: u64 = 10;
 const PARENTS: u64 = 4;
 /// Of each parent in each round.
 const CHILDREN: u64 = 2500;
-/// What the directory may hold at any time, and when all is quiet again.
+/// What the directory may hold at any time.
 const MAX_USAGE: Usage = Usage { files: 2048, kib: 32 << 10 };
+/// And when all is quiet again: the kept ledgers, and 16 others, since only up to that many does
+/// every sweep look at them all.
 const FILES_LEFT: u64 = 16 + ledger::killed::MAX_PER_USER as u64;
 
 /// What a directory holds.

@@ -21,7 +21,11 @@ struct Cli {
 }
 
 fn parse() -> Cli {
-    let mut matches = overview::group_by_job(Cli::command()).get_matches();
+    let command = Cli::command();
+    let has_verb =
+        std::env::args_os().nth(1).is_some_and(|word| command.find_subcommand(word).is_some());
+    let mut matches =
+        if has_verb { command } else { overview::group_by_job(command) }.get_matches();
     Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
 }
 

@@ -27,6 +27,8 @@ mod top;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
+// Defining every verb's flags would be a third of the time that `rtrace run` takes.
+#[command(defer = true)]
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Command {
     Leaks(leaks::Args),

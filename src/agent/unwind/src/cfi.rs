@@ -50,8 +50,8 @@ impl Row {
     fn column(&mut self, register: u64, return_register: u64) -> Option<&mut Saved> {
         match register {
             _ if register == return_register => Some(&mut self.return_address),
-            _ if register == FRAME_POINTER.into() => Some(&mut self.frame_pointer),
-            _ if register == STACK_POINTER.into() => Some(&mut self.stack_pointer),
+            _ if register == u64::from(FRAME_POINTER) => Some(&mut self.frame_pointer),
+            _ if register == u64::from(STACK_POINTER) => Some(&mut self.stack_pointer),
             _ => None,
         }
     }

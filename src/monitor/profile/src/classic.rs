@@ -5,9 +5,10 @@
 //! that range to the last counter.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use flate2::bufread::MultiGzDecoder;
 use processes::system::{KALLSYMS, KERNEL_PROFILE, kernel_release};
 
 use crate::counts::unknown_slot;
@@ -18,7 +19,7 @@ use crate::{Function, Kind, Module, Name, Profile, Source};
 pub const LIVE: &str = KERNEL_PROFILE;
 
 /// No profile or map is this large, so a device or a damaged archive ends here.
-const MAX_BYTES: u64 = 512 << 20;
+const MAX_MEBIBYTES: u64 = 256;
 
 /// Why there is no profile.
 #[derive(Debug, thiserror::Error)]
@@ -56,15 +57,8 @@ pub fn reset(multiplier: Option<u32>) -> Result<(), Error> {
 
 /// The content of a file, unpacked if it is gzipped.
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    fn whole(reader: impl Read) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        match reader.take(MAX_BYTES).read_to_end(&mut bytes)? as u64 {
-            MAX_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
-            _ => Ok(bytes),
-        }
-    }
-    let bytes = File::open(path).and_then(whole).and_then(|bytes| match *bytes {
-        [0x1f, 0x8b, ..] => whole(flate2::bufread::MultiGzDecoder::new(bytes.as_slice())),
+    let bytes = text::file::read(path, MAX_MEBIBYTES).and_then(|bytes| match *bytes {
+        [0x1f, 0x8b, ..] => text::file::read_stream(MultiGzDecoder::new(&bytes[..]), MAX_MEBIBYTES),
         _ => Ok(bytes),
     });
     bytes.map_err(|error| match error.kind() {

@@ -11,6 +11,7 @@ mod cpython;
 mod gate;
 mod glib;
 mod graphs;
+mod oldest_rust;
 mod pmda;
 mod processes;
 mod servers;
@@ -37,6 +38,7 @@ enum Work {
 
 /// A name to select it by, a heading, and the work.
 const SECTIONS: &[(&str, &str, Work)] = &[
+    ("rust", "A build with the oldest Rust", Work::Alone(oldest_rust::build)),
     ("cpython", "CPython's regression tests", Work::Alone(cpython::compare)),
     (
         "frames",

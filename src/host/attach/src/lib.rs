@@ -4,7 +4,7 @@
 //! is stopped where it may call `dlopen` (`safe_point`), and makes a few calls (`borrowed`, `visit`).
 //! It never depends on this process to get back to its own work.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]
 #[path = "x86_64.rs"]

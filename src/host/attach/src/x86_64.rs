@@ -129,8 +129,10 @@ fn for_frame(extended: &[u8]) -> Vec<u8> {
         extended.get(at..).and_then(|it| it.first_chunk()).map_or(0, |&it| u64::from_ne_bytes(it))
     };
     let features = word(KERNELS_BYTES) & (!TILES | word(HEADER));
-    let ends =
-        (2..u64::BITS).filter(|bit| features >> bit & 1 != 0).map(|bit| __cpuid_count(0xd, bit));
+    #[allow(unsafe_code, unused_unsafe, reason = "Rust 1.88 has it as unsafe")]
+    // SAFETY: every x86-64 processor has the instruction.
+    let part = |bit| unsafe { __cpuid_count(0xd, bit) };
+    let ends = (2..u64::BITS).filter(|bit| features >> bit & 1 != 0).map(part);
     let length = ends.map(|part| part.ebx + part.eax).fold(MIN_STATE_BYTES, u32::max);
     let mut state = extended.to_vec();
     state.resize(length as usize, 0);

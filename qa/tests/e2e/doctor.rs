@@ -32,6 +32,7 @@ fn it_follows_a_process_as_far_as_pmcd() {
     let puppet = start_puppet(&traced_puppet(&scratch), &[]);
     let pid = puppet.pid().to_string();
     finds(&doctor(&scratch), 0, &["ledgers can be made", "no pmcd answers"]);
+    finds(&doctor(&scratch).env("PCP_BINADM_DIR", "absent"), 0, &["PCP is not installed"]);
     finds(&doctor(&scratch).env("RTRACE_DIR", "absent"), 1, &["absent does not exist"]);
 
     let (pmcd, other) = (Pmcd::start(&scratch), Scratch::new());

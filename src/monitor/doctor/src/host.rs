@@ -23,7 +23,9 @@ pub fn examine_host() -> Vec<Finding> {
 
 /// Checks that the local pmcd serves the ledgers of `directory`, and that of `pid` among them.
 pub(crate) fn examine_pmcd(directory: &Path, pid: Option<HostPid>) -> Finding {
-    let Some(run) = pcp::config::path("PCP_RUN_DIR") else {
+    // PCP's libraries bring its settings, and none of its programs.
+    let has_pmcd = pcp::config::path("PCP_BINADM_DIR").is_some_and(|dir| dir.join("pmcd").exists());
+    let Some(run) = pcp::config::path("PCP_RUN_DIR").filter(|_| has_pmcd) else {
         return Finding::note("PCP is not installed", "for metrics, install the package pcp");
     };
     let socket = pcp::config::path("PMCD_SOCKET").unwrap_or_else(|| run.join("pmcd.socket"));

@@ -143,6 +143,7 @@ fn the_pmda_carries_on_after_a_pdu_that_it_cannot_understand() {
     for (words, complaint) in [
         (&[12, 0x7fff, 0][..], "unknown type 0x7fff"),
         (&[16, 5, 0, 0], "unknown type 0x5"),
+        (&[12, 0, 0], "unknown type 0x0"),
         (&[32, 0x7003, 0, 0, 0, 0, 1_000_000, 0], "cannot decode FETCH"),
         (&[32, 0x7001, 0, 0, 0, 1_000_000, 0, 0], "cannot decode RESULT"),
         (&[32, 0x7006, 0, 484 << 22, 0, 0, 0, 1_000_000], "cannot decode INSTANCE_REQ"),

@@ -100,7 +100,8 @@ fn word(pdu: &[u8], index: usize) -> Option<u32> {
 }
 
 /// Whether libpcp_pmda can be given a request. When its version 6 cannot decode a result or a
-/// name, it frees the one before a second time, or a pointer that was never set.
+/// name, it frees the one before a second time, or a pointer that was never set. It takes the type 0
+/// for the end of its input, and leaks the request.
 pub fn is_sound(pdu: &[u8]) -> bool {
     let has_name = |index| {
         word(pdu, index).is_some_and(|length| 4 * (index + 1) + length as usize <= pdu.len())
@@ -109,7 +110,7 @@ pub fn is_sound(pdu: &[u8]) -> bool {
         Some("RESULT") => is_sound_result(pdu),
         Some("INSTANCE_REQ") => has_name(7),
         Some("PMNS_CHILD" | "PMNS_TRAVERSE") => has_name(4),
-        _ => true,
+        _ => Summary::of(pdu).kind != 0,
     }
 }
 
@@ -191,6 +192,12 @@ mod tests {
     fn a_missing_body_is_short_and_an_unknown_type_has_its_number() {
         assert!(summary(&[12, 0x7003, 0]).is_short());
         assert_eq!(summary(&[12, 0x7fff, 0]).name(), "0x7fff");
+    }
+
+    #[test]
+    fn of_the_unknown_types_only_zero_is_unsound() {
+        let of_type = |kind: u32| is_sound(&[12, kind, 0].map(u32::to_be_bytes).concat());
+        assert_eq!([0, 5, u32::MAX].map(of_type), [false, true, true]);
     }
 
     #[test]

@@ -338,7 +338,7 @@ impl Recorder {
             self.abandon(ledger, Some(fault));
         }
         let image = self.images.remove(&ledger.serial())??;
-        self.lost += image.lost;
+        self.lost = self.lost.saturating_add(image.lost);
         let limit = ledger.snapshot().python_limit();
         self.warnings.extend(limit.map(|limit| Warning::Python(process_name(ledger), limit)));
         Some(image)

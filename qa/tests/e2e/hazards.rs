@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::fs;
 
-use qa::namespaces::{can_unshare, unshared};
+use qa::namespaces::unshared;
 use qa::{Cmd, Scratch, require};
 use rustix::process::Signal;
 
@@ -249,7 +249,7 @@ fn a_child_in_an_empty_root_runs_and_is_reported() {
 #[test]
 fn the_ledger_of_a_killed_process_with_the_same_pid_is_cleaned_up() {
     let scratch = Scratch::new();
-    require!(can_unshare(&scratch), "namespaces are not allowed here");
+    qa::require_namespaces!(&scratch);
     let program = scratch.program("leak.c", &[]).arg("5");
     // Each runs as the second process of a new pid namespace, as in a restarted container.
     let contained = |then: &str| {

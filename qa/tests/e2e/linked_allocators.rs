@@ -7,8 +7,8 @@ use qa::{Cmd, Pmcd, Report, Scratch, Terminal, marked_line};
 
 use crate::allocators::Allocator;
 
-const LEAKS: Option<i32> = Some(23);
-const UNCHECKED: Option<i32> = Some(125);
+const LEAKS: Option<i32> = Some(qa::LEAKS);
+const UNCHECKED: Option<i32> = Some(qa::UNCHECKED);
 
 fn check(scratch: &Scratch, cmd: &Cmd) -> Report {
     scratch.report(&["check"], Some(cmd))
@@ -326,7 +326,7 @@ fn a_program_that_takes_the_address_of_malloc_still_uses_libcs() {
 
 #[test]
 fn the_imports_of_an_unreadable_program_show_its_allocator() {
-    qa::require!(rustix::process::geteuid().is_root(), "needs root, to be another user");
+    qa::require!(qa::is_root(), "changing user takes root");
     let scratch = Scratch::new();
     let program = scratch.program("hazards/own_pages.c", &["-s"]);
     scratch.shell("chmod 711 own_pages").succeed();

@@ -67,7 +67,7 @@ fn calls_through_dlsym_count_and_a_program_without_the_library_sees_none_of_it()
     let script = "import ctypes as c
 assert not hasattr(c.CDLL(None), 'sqlite3_open')
 c.CDLL('libsqlite3.so.0').sqlite3_open(b':memory:', c.byref(c.c_void_p()))";
-    let python = scratch.command("/usr/bin/python3").args(["-c", script]);
+    let python = scratch.command(qa::workload::PYTHON).args(["-c", script]);
     let stat = scratch.report(&["stat", "-e", "sqlite3"], Some(&python));
     stat.complete().only().has("custom.sqlite3_connection", &[("live.count", 1)]);
     assert_eq!(stat.only().get("memory.live.count"), None);
@@ -81,7 +81,7 @@ fn the_template_builds_as_it_is_and_is_found_by_name_or_path() {
     scratch.rtrace(&["module", "build", "mine.module", "-o", "lib"]).succeed();
     let script = "import ctypes as c
 for to in b'UTF-8', b'UTF-8', b'none': c.CDLL(None).iconv_open(to, b'ASCII')";
-    let python = scratch.command("/usr/bin/python3").args(["-c", script]);
+    let python = scratch.command(qa::workload::PYTHON).args(["-c", script]);
     let listed = python.clone().env("RTRACE_MODULE_PATH", "missing:lib");
     for (modules, cmd) in [("lib/librtrace-mine.so", &python), ("memory,mine,mine", &listed)] {
         let stat = scratch.report(&["stat", "-e", modules], Some(cmd));

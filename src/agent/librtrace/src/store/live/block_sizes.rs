@@ -82,7 +82,7 @@ pub unsafe fn set(block: usize, size: usize) -> Option<()> {
 #[inline(always)]
 pub unsafe fn take(block: usize) -> Option<usize> {
     let place = place(block)?;
-    // SAFETY: as in `set`.
+    // SAFETY: these bytes stand for the block, and a leaf has room for a word after its last.
     unsafe {
         match place.replace(0) {
             LONG => Some(usize::from_ne_bytes(place.add(1).cast::<[u8; 8]>().replace([0; 8]))),

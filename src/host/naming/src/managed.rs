@@ -2,6 +2,8 @@
 //!
 //! There the native code is mostly the runtime's, wherever it was installed.
 
+use std::num::NonZeroU16;
+
 use bstr::ByteSlice;
 use symbols::{FrameKind, Library, SourceFrame};
 use text::base_name;
@@ -30,10 +32,16 @@ fn has_no_file(call: &SourceFrame) -> bool {
     call.location.file.starts_with(b"<") && !call.location.file.starts_with(b"<frozen ")
 }
 
+pub fn find_package(call: &SourceFrame) -> Option<NonZeroU16> {
+    let file = &call.location.file;
+    let (_, rest) = is_python(call).then(|| file.rsplit_once_str("-packages/"))??;
+    NonZeroU16::new((file.len() - rest.len()).try_into().ok()?)
+}
+
 /// The installed package that a file is in.
-fn package<'a>(call: &SourceFrame<'a>) -> Option<&'a [u8]> {
-    let (_, rest) = is_python(call).then(|| call.location.file.rsplit_once_str("-packages/"))??;
-    rest.split_str("/").next()
+fn package<'a>((call, evidence): &Judged<'a>) -> Option<&'a [u8]> {
+    let rest = call.location.file.get(evidence.package?.get().into()..)?;
+    rest.split(|&byte| byte == b'/').next()
 }
 
 /// The evaluator is the native caller of every run of Python frames.
@@ -62,7 +70,7 @@ fn is_launcher(outermost: &SourceFrame, inner: &[Judged]) -> bool {
         .iter()
         .rev()
         .filter(|(call, _)| is_python(call))
-        .map(|(call, _)| (&call.location.file, package(call)));
+        .map(|judged| (&judged.0.location.file, package(judged)));
     let prefix = file.strip_suffix(base_name(file)).and_then(|it| it.strip_suffix(b"bin/"));
     match prefix.filter(|_| !file.ends_with(b".py")) {
         Some(prefix) => files.any(|(file, package)| {
@@ -102,10 +110,10 @@ pub fn weigh(calls: &mut [Judged]) {
     }
     if calls.iter().all(|(_, evidence)| evidence.origin != Origin::Own) {
         let is_program = |name: &&[u8]| HOSTS.iter().all(|host| host.as_bytes() != *name);
-        let program = calls.iter().rev().find_map(|(call, _)| package(call).filter(is_program));
-        for (call, evidence) in calls.iter_mut().filter(|(_, evidence)| !evidence.is_marked) {
-            if program.is_some() && package(call) == program {
-                evidence.origin = Origin::Installed;
+        let program = calls.iter().rev().find_map(|judged| package(judged).filter(is_program));
+        for judged in calls.iter_mut().filter(|(_, evidence)| !evidence.is_marked) {
+            if program.is_some() && package(judged) == program {
+                judged.1.origin = Origin::Installed;
             }
         }
     }

@@ -1,5 +1,7 @@
 //! The evidence of one call, and the user's say in it.
 
+use std::num::NonZeroU16;
+
 use symbols::{FrameKind, SourceFrame, fold};
 use text::pattern;
 
@@ -35,6 +37,8 @@ pub struct Evidence {
     pub(crate) is_marked: bool,
     /// Whether text leaves it out if it turns out to be the interpreter's.
     pub(crate) may_hide: bool,
+    /// Where in its file's path the name of an installed Python package begins.
+    pub(crate) package: Option<NonZeroU16>,
 }
 
 /// How calls are judged.
@@ -112,6 +116,7 @@ impl Naming {
             },
             is_marked: mark.is_some(),
             may_hide: !self.shows_interpreter,
+            package: managed::find_package(call),
         }
     }
 }

@@ -140,7 +140,7 @@ macro_rules! piece {
             "test %rax, %rax\n jz 9f\n",
             piece!(header_size "%rax"),
             piece!(acquire_below_peak),
-            "ret\n .balign 16\n 2:\n",
+            "ret\n .balign 64\n 2:\n",
             piece!(gate 4 else "{general}"),
             $find_size,
             piece!(call $requested),
@@ -167,7 +167,7 @@ macro_rules! piece {
             piece!(test_release "8f"),
             piece!(release),
             "jmp *{next}(%rip)\n",
-            "3: ret\n .balign 16\n 2:\n",
+            "3: ret\n .balign 64\n 2:\n",
             piece!(gate 4 else "9f"),
             piece!(paged_size),
             piece!(test_release "8f"),
@@ -282,6 +282,8 @@ macro_rules! fast_path {
             // No function uses every operand.
             "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
             "{others} {ceiling} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
+            // The function has a section of its own, so this aligns its start and adds no padding.
+            ".balign 64",
             ".cfi_startproc",
             "0: mov {probe_sites}(%rip), %eax",
             piece!($function),

@@ -27,7 +27,7 @@ mod top;
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-// Defining every verb's flags would be a third of the time that `rtrace run` takes.
+// Defining the flags of every verb would slow each `rtrace run` by half a millisecond.
 #[command(defer = true)]
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Command {

@@ -76,7 +76,9 @@ fn each_call_counts_once() {
 #[ignore = "needs other allocators"]
 fn mimallocs_wide_string_has_its_own_size() {
     let scratch = Scratch::new();
-    scratch.recorded(&[], &scratch.program("wide_copies.c", &[mimalloc()])).succeed();
+    scratch
+        .recorded(&[], &scratch.program("wide_copies.c", &[&format!("-l:{}", mimalloc())]))
+        .succeed();
     let report = scratch.report(&["report", "t", "--size", "8"], None);
     report.only().has("memory", &[("live.count", 100)]);
 }

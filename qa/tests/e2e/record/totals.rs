@@ -136,12 +136,12 @@ fn every_wrapper_of_a_resource_is_traced() {
     }
 }
 
-/// Of three segments, the creator does not see the end of the one that its child removes.
+/// Of four segments, the creator does not see the end of the one that its child removes.
 #[test]
 fn segments_end_where_their_creator_sees_it() {
     let scratch = Scratch::new();
     let segments = scratch.program("resources/segments.c", &[]).input("/dev/null");
     super::record(&scratch, &[], &segments).processes()[0]
-        .has("shmsysv.segment", &[("alloc.count", 3), ("free.count", 2)])
-        .has("shmsysv.address", &[("alloc.count", 3), ("free.count", 3)]);
+        .has("shmsysv.segment", &[("alloc.count", 4), ("free.count", 3)])
+        .has("shmsysv.address", &[("alloc.count", 4), ("free.count", 4)]);
 }

@@ -21,7 +21,7 @@ use crate::store::live::{
 };
 use crate::store::rings::pool;
 use crate::store::rings::recording::{self, Inherited, Request};
-use crate::store::{capture, libraries, python, sites, table};
+use crate::store::{capture, libraries, python, sites};
 
 /// The gaps that describe the address space, which a child shares with its parent.
 const HEREDITARY: Gaps = Gaps::OF_LINKED_ALLOCATOR
@@ -233,9 +233,6 @@ fn begin_child(parent: &'static LedgerMemory) -> Option<(&'static LedgerMemory, 
     copy_settings((&kept.0, &kept.1), (&header.identity, &header.control));
     draft::prepare_far_totals(draft.file());
     after_fork(Fork { parent, child: draft.file() });
-    if table::was_growing_at_fork() {
-        header.status.missed.add(1);
-    }
     if let Some(recording) = recording.as_ref().filter(|_| draft.has_file()) {
         recording.begin(draft.file());
     }
@@ -277,7 +274,7 @@ fn after_fork(fork: Fork<'_>) {
     segments::after_fork();
     threads::after_fork();
     children::after_fork();
-    watches::after_fork();
+    watches::after_fork(fork);
     // Each of these reads what the next one resets.
     ids::after_fork(fork);
     shared::after_fork(fork);

@@ -20,7 +20,8 @@ pub const CLOCK_GETTIME: &str = "__clock_gettime";
 /// One of glibc's second names for `malloc` and its kin.
 pub const MALLOC_ALIAS: &str = "__libc_malloc";
 
-/// Calls the macro `$then` with glibc's second names for `malloc`, `calloc`, `memalign`, `valloc`, `pvalloc`, `realloc` and `free`.
+/// Calls the macro `$then` with glibc's second names for `malloc`, `calloc`, `memalign`, `valloc`,
+/// `pvalloc`, `realloc` and `free`.
 #[macro_export]
 macro_rules! with_heap_aliases {
     ($then:ident) => {

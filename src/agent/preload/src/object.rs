@@ -273,7 +273,7 @@ impl<'a> Object<'a> {
     }
 
     /// Whether the object leaves a symbol of this name for another to define. Unlike
-    /// [`Self::refers_to`], this touches no page of the relocations, most of which the loader has not read.
+    /// [`Self::refers_to`], this as a rule touches no page of the relocations.
     pub fn imports(self, name: &CStr) -> bool {
         let (gnu, sysv) = (self.table::<u32>(DT_GNU_HASH), self.table::<u32>(DT_HASH));
         let (symbols, strings) = (self.table::<Elf64_Sym>(DT_SYMTAB), self.table::<u8>(DT_STRTAB));

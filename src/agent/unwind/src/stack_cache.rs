@@ -15,7 +15,7 @@
 
 use crate::arch::Registers;
 use crate::previous::StackWord;
-use crate::stack_guess::{self, Guesses, Situation};
+use crate::stack_guess::{self, FACTOR, Guesses, Situation};
 
 /// How many stacks are cached, and one more than the highest of their numbers.
 pub const STACK_CACHE_SIZE: usize = 1024;
@@ -29,7 +29,6 @@ const LANES: usize = stack_guess::WIDTH;
 /// In a longer chain, two patterns of the same two words could have the same sum.
 const MAX_ROWS_IN_PAGE: usize = 64;
 const ROWS: usize = 1 << 12;
-pub(crate) const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 const LANE_FACTORS: [u64; LANES - 1] =
     [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb, 0xd134_2543_de82_ef95];
 

@@ -12,8 +12,8 @@
 use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use crate::arch::Registers;
-use crate::stack_cache::FACTOR;
 
+pub const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 const GUESSES: usize = 4096;
 const ROWS: usize = 4096;
 /// Set in a guess that was right the last time. It then outlives one miss.

@@ -73,8 +73,8 @@ fn pause_in(is_handler: bool) -> bool {
     let paused = &head.exit_pause;
     // A second thread that exits meanwhile only waits.
     if paused.thread.0.compare_exchange(0, sys::thread_id().into(), AcqRel, Relaxed).is_ok() {
-        // SAFETY: none is certain. `_exit` may not wait for the loader's lock, so like `describe` this
-        // takes the chance that no other thread is in `dlclose` just now.
+        // SAFETY: this holds unless another thread is in `dlclose` just now. Like `describe` it takes
+        // that chance, since `_exit` may not wait for the loader's lock.
         if !is_handler && unsafe { linked::later::is_any_loaded_now() } {
             lifecycle::flag(Gap::AllocatorUnsupported);
         }

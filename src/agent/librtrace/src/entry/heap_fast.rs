@@ -6,8 +6,9 @@
 //! and then goes on to write the record.
 //!
 //! Each path is behind a [gate](current::Gates). Sizes come from glibc's chunk headers, from
-//! [`page_sizes`] or, for a linked allocator that cannot be asked, from [`block_sizes`]. None of the allocators that they serve passes a block from
-//! these functions on to another wrapper, so they need no guard against counting it twice.
+//! [`page_sizes`] or, for a linked allocator that cannot be asked, from [`block_sizes`]. None of
+//! the allocators that they serve passes a block from these functions on to another wrapper, so they
+//! need no guard against counting it twice.
 
 use core::mem::offset_of;
 

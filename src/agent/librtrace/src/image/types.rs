@@ -46,7 +46,7 @@ impl Site {
 ///
 /// The parent runs on and changes its ledger meanwhile. So what was true at the fork must come
 /// from private memory, and only declarations may be copied from `parent`. If there are none,
-/// the child's ledger is mapped over the parent's, and both fields are the same memory.
+/// the child's ledger may be mapped over the parent's, so that both fields are the same memory.
 #[derive(Clone, Copy)]
 pub struct Fork<'a> {
     pub parent: &'a LedgerMemory,

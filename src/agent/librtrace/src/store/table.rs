@@ -2,8 +2,8 @@
 
 use core::mem::offset_of;
 use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use ledger::private::samples::{self, SHARDS};
 use resource::Resource;
@@ -14,15 +14,6 @@ use crate::image::current;
 use crate::image::types::Site;
 
 const FIRST_BUCKETS: usize = 8;
-
-/// How many shards are moving their nodes to more buckets.
-static GROWING: AtomicUsize = AtomicUsize::new(0);
-
-/// In a forked child, whether a table may have lost ids, which is told once.
-pub fn was_growing_at_fork() -> bool {
-    // A store would cost every fork a page fault.
-    GROWING.load(Relaxed) != 0 && GROWING.swap(0, Relaxed) != 0
-}
 
 /// What is known of one id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -198,7 +189,6 @@ impl Shard {
     #[cold]
     fn grow(&mut self, count: usize) {
         let Some(larger) = arena::many::<Link>(count) else { return };
-        GROWING.fetch_add(1, AcqRel);
         for chain in self.buckets.get() {
             while let Some(node) = pop(chain) {
                 if let Some(chain) = bucket(larger, node.id) {
@@ -207,8 +197,6 @@ impl Shard {
             }
         }
         self.buckets.set(larger);
-        // It is zero in the child of a signal handler that forked here.
-        let _ = GROWING.fetch_update(AcqRel, Relaxed, |count| count.checked_sub(1));
     }
 
     fn recycle(&mut self, node: &mut Node) -> IdInfo {
@@ -308,9 +296,14 @@ impl Table {
         }
     }
 
-    /// In a forked child, frees the locks of threads that did not survive.
-    pub fn after_fork(&self) {
-        self.shards().iter().for_each(Lock::after_fork);
+    /// In a forked child, frees the locks of threads that did not survive. Tells whether one of
+    /// those may have been growing its shard, and so have lost ids.
+    pub fn after_fork(&self) -> bool {
+        let was_growing = |lock: &&'static Lock<Shard>| {
+            lock.after_fork();
+            lock.lock().is_some_and(|shard| shard.length >= shard.buckets.count.max(1))
+        };
+        self.shards().iter().filter(|lock| lock.is_held()).filter(was_growing).count() != 0
     }
 
     /// In a forked child, forgets every id. Their memory is left untouched, so it stays shared.
@@ -343,11 +336,10 @@ mod tests {
     #[test]
     fn a_forked_child_has_every_id_or_is_told() {
         let table: &Table = Box::leak(Box::new(Table::new()));
-        let added = AtomicUsize::new(0);
+        let added = core::sync::atomic::AtomicUsize::new(0);
         let is_right_in_child = || {
-            table.after_fork();
             let has = |id| table.update(Resource::MEMORY, id as u64 * 16, |_| {}) != Ok(None);
-            was_growing_at_fork() || (0..added.load(Acquire)).all(has)
+            table.after_fork() || (0..added.load(Acquire)).all(has)
         };
         std::thread::scope(|scope| {
             let adder = scope.spawn(|| {

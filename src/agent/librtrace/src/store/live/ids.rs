@@ -10,7 +10,9 @@ pub static LIVE: Table = Table::new();
 
 /// Drops the ids that a child does not inherit. The totals must still be the parent's.
 pub fn after_fork(fork: Fork<'_>) {
-    LIVE.after_fork();
+    if LIVE.after_fork() {
+        fork.child.header.status.missed.add(1);
+    }
     if shared::live(Resource::SHM_OBJECT) + shared::live(Resource::SEGMENT) != Amount::ZERO {
         LIVE.retain(&mut |resource, _, _| fork.inherits(resource));
     }

@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use resource::Resource;
 
-use crate::image::types::Site;
+use crate::image::types::{Fork, Site};
 use crate::store::table::{IdInfo, Table, or_miss};
 
 /// By number, with the instance as its note.
@@ -170,8 +170,10 @@ impl Instance {
 }
 
 /// A forked child shares its parent's instances, and so starts with their watches.
-pub fn after_fork() {
-    TABLE.after_fork();
+pub fn after_fork(fork: Fork<'_>) {
+    if TABLE.after_fork() {
+        fork.child.header.status.missed.add(1);
+    }
 }
 
 pub fn forget_all() {

@@ -122,6 +122,7 @@ pub fn table_address() -> usize {
 }
 
 pub fn after_fork() {
+    // Samples that a fork loses only make an estimate a little too high.
     SAMPLES.after_fork();
     PYTHON.after_fork();
 }

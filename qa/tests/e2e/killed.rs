@@ -88,8 +88,12 @@ fn only_an_end_with_no_exit_and_no_exec_is_kept_and_counted() {
     for has_pmda in [false, true] {
         let scratch = Scratch::new();
         let pmcd = has_pmda.then(|| Pmcd::start(&scratch));
+        // Other tests have the kernel kill an `ends`, and the PMDA would go by that name.
+        let program = scratch.command(scratch.compile("ends.c", "ways", &[]));
         for way in EXITS.iter().chain(&KILLS) {
-            ends(&scratch, way, way).under(scratch.command("prlimit").arg("--core=0")).output();
+            let traced =
+                program.clone().arg(way).under(scratch.rtrace(&["run", "--name", way, "--"]));
+            traced.under(scratch.command("prlimit").arg("--core=0")).output();
         }
         let programs: Vec<_> =
             dead(&scratch).iter().rev().map(|it| it["program"].clone()).collect();

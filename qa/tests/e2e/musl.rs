@@ -96,7 +96,7 @@ fn a_function_that_musl_lacks_is_not_found() {
 #[ignore = "needs musl"]
 fn a_module_wraps_a_linked_library() {
     let scratch = Scratch::new();
-    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+    crate::own_modules::build_pool(&scratch);
     let _ = program(&scratch, "modules/pool.c", &["-shared", "-fPIC"]);
     std::fs::rename(scratch.path("app"), scratch.path("libpool.so")).unwrap();
     let user = program(&scratch, "modules/pool.c", &["-DUSER", "./libpool.so"]);

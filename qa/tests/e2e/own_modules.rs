@@ -11,6 +11,11 @@ pub fn build_starter(scratch: &Scratch, name: &str) {
     assert_eq!(built.stderr, format!("rtrace: wrote ./librtrace-{name}.so\n"));
 }
 
+/// Builds the module `pool`, for the library of `modules/pool.c`.
+pub fn build_pool(scratch: &Scratch) {
+    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+}
+
 #[test]
 fn the_header_works_with_and_without_the_agent_however_a_program_is_built() {
     let scratch = Scratch::new();
@@ -92,7 +97,7 @@ for to in b'UTF-8', b'UTF-8', b'none': c.CDLL(None).iconv_open(to, b'ASCII')";
 #[test]
 fn sp_rtraces_configuration_builds_and_its_module_survives_reloading() {
     let scratch = Scratch::new();
-    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+    build_pool(&scratch);
     // Older linkers put the symbol table among the code, where it cannot be changed.
     for layout in ["-Wl,-z,separate-code", "-Wl,-z,noseparate-code"] {
         let library = scratch.compile("modules/pool.c", "libpool.so", &[layout]);
@@ -110,7 +115,7 @@ fn sp_rtraces_configuration_builds_and_its_module_survives_reloading() {
 #[test]
 fn a_library_that_is_rebuilt_between_loads_is_wrapped_again() {
     let scratch = Scratch::new();
-    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+    build_pool(&scratch);
     let library = scratch.compile("modules/pool.c", "libpool.so", &[]);
     let rebuilt = scratch.compile("modules/pool.c", "new.so", &["-DMOVED"]);
     let plugin =
@@ -123,7 +128,7 @@ fn a_library_that_is_rebuilt_between_loads_is_wrapped_again() {
 #[test]
 fn a_reference_that_cannot_be_changed_holds_up_no_other() {
     let scratch = Scratch::new();
-    scratch.rtrace(&["module", "build"]).arg(source("qa/programs/modules/pool.conf")).succeed();
+    build_pool(&scratch);
     let library = scratch.compile("modules/pool.c", "libpool.so", &[]);
     let flags = ["-DUSER", "-DPACKED", "-Wl,-z,now", library.to_str().unwrap()];
     let user = scratch.program("modules/pool.c", &flags);

@@ -24,31 +24,31 @@ const GONE: [&str; 3] = [
     "open codec.so memfd load-fd close open decoy.so",
 ];
 
+/// After each series of steps, and after the first with a separate debug file too.
+#[track_caller]
+fn assert_lines_after(scratch: &Scratch, series: &[&str]) {
+    for flags in BUILD_IDS {
+        for steps in series {
+            assert_named(scratch, &libraries(flags), &host(scratch, steps), WITH_LINES);
+        }
+        let setup = format!("{}; {SPLIT_OFF}", libraries(flags));
+        assert_named(scratch, &setup, &host(scratch, series[0]), WITH_LINES);
+    }
+}
+
 #[test]
 #[ignore = "slow"]
 fn root_names_a_library_that_has_no_path() {
     require!(is_root(), ROOT);
     let scratch = with_sources(Scratch::new());
-    for flags in BUILD_IDS {
-        for steps in GONE {
-            assert_named(&scratch, &libraries(flags), &host(&scratch, steps), WITH_LINES);
-        }
-        let setup = format!("{}; {SPLIT_OFF}", libraries(flags));
-        assert_named(&scratch, &setup, &host(&scratch, GONE[0]), WITH_LINES);
-    }
+    assert_lines_after(&scratch, &GONE);
 }
 
 #[test]
 #[ignore = "slow"]
 fn any_user_names_a_library_that_has_moved() {
     let scratch = with_sources(Scratch::unprivileged());
-    for flags in BUILD_IDS {
-        for steps in MOVED {
-            assert_named(&scratch, &libraries(flags), &host(&scratch, steps), WITH_LINES);
-        }
-        let setup = format!("{}; {SPLIT_OFF}", libraries(flags));
-        assert_named(&scratch, &setup, &host(&scratch, MOVED[0]), WITH_LINES);
-    }
+    assert_lines_after(&scratch, &MOVED);
 }
 
 #[test]

@@ -156,9 +156,14 @@ unsafe fn bind(allocator: Object<'static>) -> Result<(), Refused> {
                 _ => to_stub(address, name),
             }
         };
-        Object::all().try_for_each(|object| match object == allocator {
-            true => patcher.point_references(object, within),
-            false => patcher.point_references(object, to_stub),
-        })
+        // One object that cannot be patched is no reason to lose the calls of the others.
+        let mut result = Ok(());
+        for object in Object::all() {
+            result = result.and(match object == allocator {
+                true => patcher.point_references(object, within),
+                false => patcher.point_references(object, to_stub),
+            });
+        }
+        result
     }
 }

@@ -292,6 +292,26 @@ fn the_kernels_log_tells_of_a_lack_of_memory_with_no_pmda() {
 }
 
 #[test]
+fn a_lack_of_memory_is_not_blamed_for_the_kill_of_a_namesake() {
+    let (scratch, group) = (Scratch::new(), SmallCgroup::new());
+    require!(
+        group.is_some() && fs::File::open("/dev/kmsg").is_ok(),
+        "it needs a cgroup and the kernel's log"
+    );
+    let (pmcd, group) = (Pmcd::start(&scratch), group.unwrap());
+    let sibling = ends(&scratch, "job", "burst 1").ready();
+    wait_for("its instance", || pmcd.values("rtrace.process.command").into_keys().next());
+    // The victim has no agent, so no ledger claims its kill.
+    let victim = scratch.command(scratch.path("ends")).args(["burst", "1000"]).ready();
+    fs::write(group.0.join("cgroup.procs"), victim.pid().to_string()).unwrap();
+    victim.finish();
+    sibling.finish();
+    wait_for("its end", || (pmcd.single("rtrace.total.killed") == 1).then_some(()));
+    assert_eq!(pmcd.values("rtrace.kill.summary").len(), 0);
+    assert_eq!(dead(&scratch)[0]["killed"]["out_of_memory"], false);
+}
+
+#[test]
 fn a_process_of_a_container_is_found_by_its_host_pid() {
     let scratch = Scratch::new();
     require_namespaces!(&scratch);

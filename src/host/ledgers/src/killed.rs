@@ -63,8 +63,11 @@ impl Ledger {
 
     /// The pid by which the user of this host knows its process, as far as that can be told.
     pub fn known_pid(&self) -> u32 {
-        let host = self.owner.or_else(|| self.death()?.pid);
-        host.map_or(self.image().pid.get(), HostPid::get)
+        self.host_pid().map_or(self.image().pid.get(), HostPid::get)
+    }
+
+    fn host_pid(&self) -> Option<HostPid> {
+        self.owner.or_else(|| self.death()?.pid)
     }
 
     /// Writes down why a kill deserves a look, which also keeps the ledger before others.
@@ -92,6 +95,7 @@ pub fn ran_out_of_memory(ledgers: &[&Ledger], kills: &mut OomKills) -> Vec<bool>
     order.sort_by_key(|&index| Reverse(heap(ledgers[index])));
     let suspect = |&index: &usize| Suspect {
         pid: ledgers[index].known_pid(),
+        is_host_pid: ledgers[index].host_pid().is_some(),
         command: &ledgers[index].image().command,
     };
     let mut answers: Vec<_> =

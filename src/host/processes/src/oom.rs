@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use bstr::{ByteSlice, ByteVec};
 
+use crate::{HostPid, Namespace};
+
 const MAX_KILLS: usize = 4096;
 /// How long after its kill a process may end. Giving back a large memory takes seconds.
 const SURE_DELAY: Duration = Duration::from_secs(600);
@@ -17,6 +19,8 @@ const SURE_DELAY: Duration = Duration::from_secs(600);
 const GUESSED_DELAY: Duration = Duration::from_secs(5);
 /// The length of a `comm`.
 const NAME_LENGTH: usize = 15;
+/// The inode of the first pid namespace, whose pids the log gives. The kernel fixes it.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 #[derive(Debug, PartialEq, Eq)]
 struct Victim {
@@ -35,12 +39,16 @@ struct Kill {
 #[derive(Clone, Copy, Debug)]
 pub struct Suspect<'a> {
     pub pid: u32,
+    /// Whether that is known to be its pid in the reader's namespace, and not only in its own.
+    pub is_host_pid: bool,
     /// The base name of its program.
     pub command: &'a [u8],
 }
 
 pub struct OomKills {
     log: Option<File>,
+    /// Whether the log's pids are the reader's.
+    has_host_pids: bool,
     counted: u64,
     kills: VecDeque<Kill>,
 }
@@ -67,8 +75,13 @@ impl Default for OomKills {
     /// Begins with those that are in the log.
     fn default() -> Self {
         let log = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg");
-        let mut kills =
-            Self { log: log.ok(), counted: count().unwrap_or(0), kills: VecDeque::new() };
+        let namespace = HostPid::caller().and_then(|pid| pid.namespace(Namespace::Pid));
+        let mut kills = Self {
+            log: log.ok(),
+            has_host_pids: namespace == Some(FIRST_PID_NAMESPACE),
+            counted: count().unwrap_or(0),
+            kills: VecDeque::new(),
+        };
         if kills.counted > 0 {
             kills.read_log(None);
         }
@@ -119,7 +132,11 @@ impl OomKills {
         let mut explained = vec![false; suspects.len()];
         for is_guess in [false, true] {
             for (suspect, is_explained) in suspects.iter().zip(&mut explained).filter(|it| !*it.1) {
-                let found = self.kills.iter().rposition(|kill| kill.fits(suspect, is_guess));
+                let pid_decides = self.has_host_pids && suspect.is_host_pid;
+                let found = self.kills.iter().rposition(|kill| match is_guess {
+                    false => kill.names(suspect),
+                    true => kill.may_be_of(suspect, pid_decides),
+                });
                 *is_explained = found.and_then(|index| self.kills.remove(index)).is_some();
             }
         }
@@ -127,21 +144,28 @@ impl OomKills {
     }
 }
 
+impl Suspect<'_> {
+    fn is_called(&self, name: &[u8]) -> bool {
+        self.command.get(..NAME_LENGTH).unwrap_or(self.command) == name
+    }
+}
+
 impl Kill {
-    /// A pid in a container is not the log's, so a guess goes by the name.
-    fn fits(&self, suspect: &Suspect<'_>, is_guess: bool) -> bool {
-        let is_within = |delay| self.noticed.is_some_and(|noticed| noticed.elapsed() < delay);
-        let name = suspect.command.get(..NAME_LENGTH).unwrap_or(suspect.command);
-        match &self.victim {
-            Some(victim) if !is_guess => {
-                victim.pid == suspect.pid && (victim.name == name || is_within(SURE_DELAY))
-            }
-            victim => {
-                is_guess
-                    && is_within(GUESSED_DELAY)
-                    && victim.as_ref().is_none_or(|it| it.name == name)
-            }
-        }
+    fn is_within(&self, delay: Duration) -> bool {
+        self.noticed.is_some_and(|noticed| noticed.elapsed() < delay)
+    }
+
+    fn names(&self, suspect: &Suspect<'_>) -> bool {
+        self.victim.as_ref().is_some_and(|victim| {
+            victim.pid == suspect.pid
+                && (suspect.is_called(&victim.name) || self.is_within(SURE_DELAY))
+        })
+    }
+
+    /// A pid in a container is not the log's, so unless the `pid_decides` a guess goes by the name.
+    fn may_be_of(&self, suspect: &Suspect<'_>, pid_decides: bool) -> bool {
+        self.is_within(GUESSED_DELAY)
+            && self.victim.as_ref().is_none_or(|it| !pid_decides && suspect.is_called(&it.name))
     }
 }
 
@@ -166,9 +190,17 @@ mod tests {
         };
         let kills =
             [kill(None, 5, "old"), kill(now, 7, "db"), kill(now, 8, "boxed"), kill(now, 9, "x")];
-        let mut kills = OomKills { log: None, counted: 0, kills: kills.into() };
+        let mut kills =
+            OomKills { log: None, has_host_pids: true, counted: 0, kills: kills.into() };
+        let seen_alive = Suspect { pid: 3, is_host_pid: true, command: b"boxed" };
+        assert_eq!(kills.explain(&[seen_alive]), [false]);
+
         let suspects = [(6, "db"), (7, "db"), (1, "boxed"), (5, "new"), (4, "old"), (5, "old")];
-        let suspects = suspects.map(|(pid, command)| Suspect { pid, command: command.as_bytes() });
+        let suspects = suspects.map(|(pid, command)| Suspect {
+            pid,
+            is_host_pid: false,
+            command: command.as_bytes(),
+        });
         assert_eq!(kills.explain(&suspects), [false, true, true, false, false, true]);
     }
 }

@@ -67,9 +67,18 @@ impl SmallCgroup {
         (set("memory.limit_in_bytes", "64M") || set("memory.max", "64M")).then_some(group)
     }
 
+    /// One whose kills can be read in the kernel's log.
+    fn with_log() -> Option<Self> {
+        fs::File::open("/dev/kmsg").ok().and_then(|_| Self::new())
+    }
+
     /// Has the kernel kill the program `name` there, and gives its pid.
     pub fn burst(&self, scratch: &Scratch, name: &str) -> u32 {
-        let burst = ends(scratch, name, "burst 1000").ready();
+        self.run(ends(scratch, name, "burst 1000"))
+    }
+
+    fn run(&self, burst: Cmd) -> u32 {
+        let burst = burst.ready();
         let pid = burst.pid();
         fs::write(self.0.join("cgroup.procs"), pid.to_string()).unwrap();
         burst.finish();
@@ -277,11 +286,8 @@ fn a_process_that_may_not_read_the_clock_removes_no_evidence() {
 
 #[test]
 fn the_kernels_log_tells_of_a_lack_of_memory_with_no_pmda() {
-    let (scratch, group) = (Scratch::new(), SmallCgroup::new());
-    require!(
-        group.is_some() && fs::File::open("/dev/kmsg").is_ok(),
-        "it needs a cgroup and the kernel's log"
-    );
+    let (scratch, group) = (Scratch::new(), SmallCgroup::with_log());
+    require!(group.is_some(), "it needs a cgroup and the kernel's log");
     let pid = group.unwrap().burst(&scratch, "job");
     ends(&scratch, "job", "burst 1").output();
     let flags: Vec<_> =
@@ -293,18 +299,14 @@ fn the_kernels_log_tells_of_a_lack_of_memory_with_no_pmda() {
 
 #[test]
 fn a_lack_of_memory_is_not_blamed_for_the_kill_of_a_namesake() {
-    let (scratch, group) = (Scratch::new(), SmallCgroup::new());
-    require!(
-        group.is_some() && fs::File::open("/dev/kmsg").is_ok(),
-        "it needs a cgroup and the kernel's log"
-    );
-    let (pmcd, group) = (Pmcd::start(&scratch), group.unwrap());
-    let sibling = ends(&scratch, "job", "burst 1").ready();
+    let (scratch, group) = (Scratch::new(), SmallCgroup::with_log());
+    require!(group.is_some(), "it needs a cgroup and the kernel's log");
+    let pmcd = Pmcd::start(&scratch);
+    let program = scratch.command(scratch.compile("ends.c", "namesake", &[])).arg("burst");
+    let sibling = scratch.traced(&program.clone().arg("1")).ready();
     wait_for("its instance", || pmcd.values("rtrace.process.command").into_keys().next());
     // The victim has no agent, so no ledger claims its kill.
-    let victim = scratch.command(scratch.path("ends")).args(["burst", "1000"]).ready();
-    fs::write(group.0.join("cgroup.procs"), victim.pid().to_string()).unwrap();
-    victim.finish();
+    group.unwrap().run(program.arg("1000"));
     sibling.finish();
     wait_for("its end", || (pmcd.single("rtrace.total.killed") == 1).then_some(()));
     assert_eq!(pmcd.values("rtrace.kill.summary").len(), 0);

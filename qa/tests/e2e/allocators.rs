@@ -189,6 +189,19 @@ fn an_allocators_own_entry_points_count_however_the_program_is_bound() {
 }
 
 #[test]
+#[ignore = "needs jemalloc"]
+fn an_object_that_cannot_be_bound_is_a_gap_and_holds_up_no_other() {
+    let scratch = Scratch::new();
+    let library = scratch.compile("packed_mallocx.c", "libkeep.so", &["-DLIBRARY", "-Wl,-z,now"]);
+    let flags = [library.to_str().unwrap()];
+    let program = Linked(JEMALLOC).program(&scratch, "packed_mallocx.c", &flags);
+    let [none, some] = ["0", "7"].map(|blocks| scratch.stat(&program.clone().arg(blocks)));
+    let live = |stat: &qa::Report| stat.only().metric("memory.live.count");
+    assert_eq!(live(&some) - live(&none), 7);
+    assert_eq!(some.only().gaps(), ["allocator-entries"]);
+}
+
+#[test]
 fn mallocx_stays_absent_on_glibc() {
     let scratch = Scratch::new();
     let output = scratch.same_when_traced(&scratch.program("weak_mallocx.c", &[]));

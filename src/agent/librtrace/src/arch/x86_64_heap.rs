@@ -2,14 +2,14 @@
 //!
 //! They are in assembly because each instruction is half a percent of a busy program's time, and
 //! the compiler's version has two thirds more. If the event needs more than counting, a piece
-//! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to
-//! label 9. The registers are:
+//! jumps before it changes anything: to label 7 or 8 if a new peak or a record may be all, and else
+//! to label 9. The registers are:
 //!
 //! | `rax`, `rdi` | the new block, or the old one |
 //! | `rsi` | the size that was requested |
 //! | `rdx` | the block's size |
 //! | `rcx` | the offset of the thread's slot, plus that of one slot; or 0 |
-//! | `r8` | the block's index in a table, or the thread's counters |
+//! | `r8` | the block's index in a table |
 //! | `r9` | the ledger |
 //! | `r10` | the address of label 0, from which all tables are reached |
 
@@ -53,83 +53,89 @@ macro_rules! piece {
             "pop %rsi\n .cfi_adjust_cfa_offset -8\n",
         )
     };
-    // The size in glibc's chunk header. A chunk that was mapped by itself has another.
+    // The size in glibc's chunk header, which takes in the header. A chunk that was mapped by itself
+    // has another.
     (header_size $block:literal) => {
         concat!(
             "mov -8(", $block, "), %rdx\n",
             "test $2, %dl\n jnz 9f\n",
-            "and $-8, %rdx\n sub $8, %rdx\n",
+            "and $-8, %rdx\n",
             "lea 0b(%rip), %r10\n",
         )
     };
     // As `page_sizes::get`, less the test of the result.
-    (page_size $block:literal) => {
+    (page_size $block:literal $size:literal) => {
         concat!(
             "lea 0b(%rip), %r10\n",
-            "lea {page_bias}(", $block, "), %rdx\n shr $12, %rdx\n movzwl %dx, %r8d\n",
-            "xor {page_sizes} - 0b(%r10, %r8, 8), %rdx\n",
+            "lea {page_bias}(", $block, "), %r", $size, "\n shr $12, %r", $size, "\n",
+            "movzwl %", $size, ", %r8d\n xor {page_sizes} - 0b(%r10, %r8, 8), %r", $size, "\n",
         )
     };
-    // The size of a new block, if its request is known to be granted what its page holds.
+    // The size of a new block, if its request is known to be granted what its page holds. It is
+    // taken from the request, so that counting need not wait for the allocator's result.
     (granted_size) => {
         concat!(
             "cmp ${requests}, %rsi\n jae 9f\n",
-            piece!(page_size "%rax"),
-            "movzwl {granted} - 0b(%r10, %rsi, 2), %ecx\n",
+            piece!(page_size "%rax" "cx"),
+            "movzwl {granted} - 0b(%r10, %rsi, 2), %edx\n",
             "cmp %rcx, %rdx\n jne 9f\n",
         )
     };
-    // Leaves the thread's counters in a register, the new value of one in `xmm0`, and its distance
-    // from its threshold in `xmm1`.
-    (add $counter:literal $due:literal $counters:literal) => {
+    // A field of the thread's counters.
+    (own $field:literal) => { concat!("{slots} + {counters} + ", $field, " - 0b(%r10, %rcx, {scale})") };
+    // Leaves the new value of a counter in `xmm0`, and its distance from its threshold in `xmm1`.
+    // `$one` is the amount that the size is added to.
+    (add $one:literal $counter:literal $due:literal) => {
         concat!(
             "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n",
             "mov {ledger}(%rip), %r9\n",
-            "lea {slots} + {counters} - 0b(%r10, %rcx, {scale}), ", $counters, "\n",
             "movq %rdx, %xmm0\n pslldq $8, %xmm0\n",
-            "por {one}(", $counters, "), %xmm0\n",
-            "paddq ", $counter, "(", $counters, "), %xmm0\n",
-            "movdqa ", $due, "(", $counters, "), %xmm1\n psubq %xmm0, %xmm1\n",
+            "paddq ", piece!(own $one), ", %xmm0\n",
+            "paddq ", piece!(own $counter), ", %xmm0\n",
+            "movdqa ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n",
         )
     };
     // Goes to label 9 if an acquisition needs more than counting.
     (test_acquire) => {
         concat!(
-            piece!(add "{alloc}" "{due}" "%r8"),
+            piece!(add "{one}" "{alloc}" "{due}"),
             "movmskpd %xmm1, %r11d\n or {recorder}(%r9), %r11\n jnz 9f\n",
         )
     };
-    // Counts an acquisition that needs no more and cannot be a new peak, or else goes to label 8.
-    (acquire_below_peak) => {
+    // Counts an acquisition that needs no more and cannot be a new peak, or else goes to the label.
+    (acquire_below_peak $one:literal else $label:literal) => {
         concat!(
-            piece!(add "{alloc}" "{due}" "%r8"),
-            "movdqa {ceiling}(%r8), %xmm2\n paddq {free}(%r8), %xmm2\n psubq %xmm0, %xmm2\n",
-            "por %xmm1, %xmm2\n movmskpd %xmm2, %r11d\n or {recorder}(%r9), %r11\n jnz 8f\n",
-            piece!(store_acquired),
+            piece!(add $one "{alloc}" "{due}"),
+            "movdqa ", piece!(own "{ceiling}"), ", %xmm2\n",
+            "paddq ", piece!(own "{free}"), ", %xmm2\n psubq %xmm0, %xmm2\n",
+            "por %xmm1, %xmm2\n movmskpd %xmm2, %r11d\n or {recorder}(%r9), %r11\n jnz ", $label, "\n",
+            piece!(store "{alloc}" "{slot_alloc}"),
         )
     };
-    (store_acquired) => { "movdqa %xmm0, {alloc}(%r8)\n movdqa %xmm0, {slot_alloc}(%r9, %rcx)\n" };
+    (store $counter:literal $in_slot:literal) => {
+        concat!("movdqa %xmm0, ", piece!(own $counter), "\n movdqa %xmm0, ", $in_slot, "(%r9, %rcx)\n")
+    };
     // As `OwnCounters::acquire`.
     (acquire) => {
         concat!(
-            piece!(store_acquired),
-            "psubq {free}(%r8), %xmm0\n paddq {others}(%r8), %xmm0\n",
+            piece!(store "{alloc}" "{slot_alloc}"),
+            "psubq ", piece!(own "{free}"), ", %xmm0\n paddq ", piece!(own "{others}"), ", %xmm0\n",
             "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
         )
     };
     // Whether a flush is due, or the block may have a sample.
     (release_is_due) => { "movmskpd %xmm1, %r11d\n or {filter} - 0b(%r10, %r8), %r11b\n" };
-    (test_release $label:literal) => {
+    (test_release $one:literal else $label:literal) => {
         concat!(
-            "mov %edi, %r8d\n shr ${filter_shift}, %r8d\n movzwl %r8w, %r8d\n",
-            piece!(add "{free}" "{free_due}" "%rax"),
+            "imul $1 << (16 - {filter_shift}), %edi, %r8d\n shr $16, %r8d\n",
+            piece!(add $one "{free}" "{free_due}"),
             piece!(release_is_due),
             "or {recorder}(%r9), %r11\n jnz ", $label, "\n",
         )
     };
-    (release) => { "movdqa %xmm0, {free}(%rax)\n movdqa %xmm0, {slot_free}(%r9, %rcx)\n" };
+    (release) => { piece!(store "{free}" "{slot_free}") };
     (paged_size) => {
-        concat!(piece!(page_size "%rdi"), "cmp ${max_page_size}, %rdx\n ja 9f\n")
+        concat!(piece!(page_size "%rdi" "dx"), "cmp ${max_page_size}, %rdx\n ja 9f\n")
     };
     // A function that allocates, given the code that leaves the requested size in a register.
     (allocate $find_size:literal $requested:literal) => {
@@ -139,14 +145,15 @@ macro_rules! piece {
             piece!(call $requested),
             "test %rax, %rax\n jz 9f\n",
             piece!(header_size "%rax"),
-            piece!(acquire_below_peak),
+            piece!(acquire_below_peak "{one_in_chunk}" else "7f"),
             "ret\n .balign 64\n 2:\n",
             piece!(gate 4 else "{general}"),
             $find_size,
             piece!(call $requested),
             piece!(granted_size),
-            piece!(acquire_below_peak),
+            piece!(acquire_below_peak "{one}" else "8f"),
             "ret\n",
+            "7: sub $8, %rdx\n",
             "8: movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
             piece!(acquire),
             "mov %rax, %rdi\n cmpq $0, {recorder}(%r9)\n jne {recorded}\n ret\n",
@@ -164,16 +171,16 @@ macro_rules! piece {
             piece!(gate 0 else "2f"),
             "test %rdi, %rdi\n jz 3f\n",
             piece!(header_size "%rdi"),
-            piece!(test_release "8f"),
+            piece!(test_release "{one_in_chunk}" else "7f"),
             piece!(release),
             "jmp *{next}(%rip)\n",
             "3: ret\n .balign 64\n 2:\n",
             piece!(gate 4 else "9f"),
             piece!(paged_size),
-            piece!(test_release "8f"),
+            piece!(test_release "{one}" else "8f"),
             piece!(release),
             "jmp *{next}(%rip)\n",
-            "8:\n",
+            "7: sub $8, %rdx\n 8:\n",
             piece!(release_is_due),
             "jnz 9f\n",
             piece!(release),
@@ -258,7 +265,7 @@ macro_rules! piece {
             piece!(gate "{gate}" else "{general}"),
             piece!(save),
             $find_size,
-            piece!(test_release "9f"),
+            piece!(test_release "{one}" else "9f"),
             piece!(release),
             $forget_size,
             piece!(restore),
@@ -281,7 +288,7 @@ macro_rules! fast_path {
         core::arch::naked_asm!(
             // No function uses every operand.
             "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
-            "{others} {ceiling} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
+            "{one_in_chunk} {others} {ceiling} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
             // The function has a section of its own, so this aligns its start and adds no padding.
             ".balign 64",
             ".cfi_startproc",

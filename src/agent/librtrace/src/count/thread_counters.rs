@@ -39,6 +39,8 @@ pub struct ThreadCounters {
     free_due: Pair,
     /// One object of no size, where the fast path finds it without a look at another page.
     one: Pair,
+    /// The same less a header of glibc's, for a size that includes one.
+    one_in_chunk: Pair,
     /// The other threads' share of [`FLUSHED`], plus [`PEAK_BIAS`].
     others: Pair,
     slot: AtomicPtr<Slot>,
@@ -61,6 +63,7 @@ pub mod offsets {
     pub const OTHERS: usize = offset_of!(ThreadCounters, others);
     pub const FREE_DUE: usize = offset_of!(ThreadCounters, free_due);
     pub const ONE: usize = offset_of!(ThreadCounters, one);
+    pub const ONE_IN_CHUNK: usize = offset_of!(ThreadCounters, one_in_chunk);
 }
 
 impl ThreadCounters {
@@ -72,6 +75,7 @@ impl ThreadCounters {
             ceiling: Pair::new(),
             free_due: Pair::new(),
             one: Pair::new(),
+            one_in_chunk: Pair::new(),
             others: Pair::new(),
             slot: AtomicPtr::new(null_mut()),
             flushed: Pair::new(),
@@ -91,6 +95,7 @@ impl ThreadCounters {
     pub(super) unsafe fn own(&'static self, slot: &'static Slot) -> OwnCounters {
         self.slot.store((&raw const *slot).cast_mut(), Relaxed);
         self.one.set(Amount::one(0));
+        self.one_in_chunk.set(Amount::one((size_of::<usize>() as u64).wrapping_neg()));
         let own = OwnCounters(self, PhantomData);
         own.flush_peak(false);
         own

@@ -50,6 +50,7 @@ macro_rules! fast_path {
             counters = const offset_of!(slots::Slots, counters),
             scale = const size_of::<ThreadCounters>() / size_of::<Slot>(),
             one = const offsets::ONE,
+            one_in_chunk = const offsets::ONE_IN_CHUNK,
             alloc = const offsets::ALLOC,
             free = const offsets::FREE,
             due = const offsets::DUE,

@@ -264,8 +264,9 @@ pub unsafe fn reallocate<H: Heap>(
     call: impl FnOnce() -> Block,
 ) -> Block {
     if old.is_null() {
+        let request = if how.is_special { Request::Special } else { Request::Plain };
         // SAFETY: resizing null is allocating.
-        return unsafe { allocate::<H>(how.function, how.request(0), requested, call) };
+        return unsafe { allocate_inline::<H>(how.function, request, requested, call) };
     }
     // SAFETY: `call` resizes the block, and does not throw.
     unsafe {

@@ -4,7 +4,7 @@ use std::mem;
 
 use foldhash::HashMap;
 use resource::{Arg, Resource, Rule, Shape};
-use trace::{Event, Image, ImageId, Kind, LiveTable, Run, Verdict};
+use trace::{Event, Image, ImageId, Kind, LiveTable, Run, Series, Verdict};
 
 use crate::filter::Selector;
 use crate::{Argument, Block, Change, Filter, Fold, Site, SiteId, Step, Totals, Weight};
@@ -69,6 +69,14 @@ impl LiveBlocks {
             Kind::Trim { address, splits } => self.trim(event, address, splits, shared),
             Kind::Ref | Kind::Unref | Kind::Fail { .. } => self.count(event, shared),
             Kind::Describe => self.describe(event),
+        }
+    }
+
+    #[inline(never)]
+    pub fn apply_series(&mut self, series: Series, shared: &mut Shared<impl Fold>) {
+        for event in series.events() {
+            shared.sequence += 1;
+            self.apply(&event, shared);
         }
     }
 

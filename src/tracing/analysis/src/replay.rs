@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use resource::{Resource, Shape};
-use trace::{Catalog, Event, ImageId, Note, Sink, Trace};
+use trace::{Catalog, Event, ImageId, Note, Series, Sink, Trace};
 
 use crate::filter::Selector;
 use crate::live_blocks::{LiveBlocks, Shared};
@@ -160,6 +160,17 @@ struct Replay<'a, F> {
 }
 
 impl<F> Replay<'_, F> {
+    /// The place in `live_blocks` for an event, or none that is there if it is left out.
+    #[inline(always)]
+    fn index_of(&mut self, image: ImageId, resource: Resource, time: u64) -> usize {
+        let index = match self.indexes[image.index()][resource.index()] {
+            _ if time > self.until => LEFT_OUT,
+            UNSEEN => self.add_live_blocks(image, resource),
+            index => index,
+        };
+        index as usize
+    }
+
     #[cold]
     fn add_live_blocks(&mut self, id: ImageId, resource: Resource) -> u32 {
         let (filter, image) = (self.shared.selector.filter, self.catalog.image(id));
@@ -174,18 +185,21 @@ impl<F> Replay<'_, F> {
 }
 
 impl<F: Fold> Sink for Replay<'_, F> {
-    #[inline(always)]
+    #[inline(never)]
     fn event(&mut self, event: &Event) {
         self.shared.sequence += 1;
-        if event.time > self.until {
-            return;
-        }
-        let index = match self.indexes[event.image.index()][event.resource.index()] {
-            UNSEEN => self.add_live_blocks(event.image, event.resource),
-            index => index,
-        };
-        if let Some(blocks) = self.live_blocks.get_mut(index as usize) {
+        let index = self.index_of(event.image, event.resource, event.time);
+        if let Some(blocks) = self.live_blocks.get_mut(index) {
             blocks.apply(event, &mut self.shared);
+        }
+    }
+
+    #[inline(always)]
+    fn series(&mut self, series: Series) {
+        let index = self.index_of(series.head.image, series.head.resource, series.head.time);
+        match self.live_blocks.get_mut(index) {
+            Some(blocks) => blocks.apply_series(series, &mut self.shared),
+            None => self.shared.sequence += series.members.len() as u64,
         }
     }
 

@@ -3,46 +3,36 @@
 //! What rarely changes between events is their *form*. It is written once, and then costs each
 //! event one byte of the ops column.
 
-use resource::{Arg, Function, Resource, Value};
+use resource::{Arg, Value};
 
 use crate::chunk::{Chunk, Column};
 use crate::id_codec::{ALIGNMENT_BITS, Classes, ThreadClasses, encode_unaligned};
-use crate::note::{self, Note};
+use crate::note::Note;
 use crate::wire::{Cursor, Put, unzigzag, zigzag};
-use crate::{Catalog, Damage, Event, ImageId, Kind, Sink, StackId};
+use crate::{Damage, Event, ImageId, Kind, StackId};
 
 /// An op below this is an event of the form with that number.
-const MAX_FORMS: usize = 250;
-const OP_FORM: u8 = 255;
-const OP_TIME: u8 = 254;
-const OP_NOTE: u8 = 253;
+pub const MAX_FORMS: usize = 250;
+pub const OP_FORM: u8 = 255;
+pub const OP_TIME: u8 = 254;
+pub const OP_NOTE: u8 = 253;
 
-const KIND: u8 = 7;
-const ACQUIRE: u8 = 0;
-const RELEASE: u8 = 1;
-const REF: u8 = 2;
-const UNREF: u8 = 3;
-const FAIL: u8 = 4;
-const TRIM: u8 = 5;
-const SPLIT: u8 = 6;
-const DESCRIBE: u8 = 7;
-const HAS_STACK: u8 = 8;
-const HAS_ARGS: u8 = 16;
-const ALIGNED_ID: u8 = 32;
+pub const KIND: u8 = 7;
+pub const ACQUIRE: u8 = 0;
+pub const RELEASE: u8 = 1;
+pub const REF: u8 = 2;
+pub const UNREF: u8 = 3;
+pub const FAIL: u8 = 4;
+pub const TRIM: u8 = 5;
+pub const SPLIT: u8 = 6;
+pub const DESCRIBE: u8 = 7;
+pub const HAS_STACK: u8 = 8;
+pub const HAS_ARGS: u8 = 16;
+pub const ALIGNED_ID: u8 = 32;
 /// The size is a multiple of 8, and is stored divided by it.
-const ROUND_SIZE: u8 = 64;
+pub const ROUND_SIZE: u8 = 64;
 
-#[derive(Clone, Copy)]
-struct Form {
-    image: ImageId,
-    thread: u32,
-    context: u32,
-    function: Function,
-    resource: Resource,
-    flags: u8,
-}
-
-fn size_shift(flags: u8) -> u32 {
+pub fn size_shift(flags: u8) -> u32 {
     if flags & ROUND_SIZE != 0 { 3 } else { 0 }
 }
 
@@ -203,18 +193,6 @@ impl Encoder {
     }
 }
 
-fn decode_form(details: &mut Cursor, catalog: &Catalog) -> Result<Form, Damage> {
-    let form = Form {
-        image: ImageId(details.small()?),
-        thread: details.small()?,
-        context: details.small()?,
-        function: Function(details.small()?),
-        resource: note::resource(details.number()?)?,
-        flags: details.small()?,
-    };
-    if form.image.index() < catalog.images().len() { Ok(form) } else { Err(Damage::Undefined) }
-}
-
 #[cold]
 pub fn encode_args(args: &[Arg], out: &mut Vec<u8>) {
     let kept = &args[..args.len().min(Event::MAX_ARGS)];
@@ -247,93 +225,4 @@ pub fn decode_arg<'a>(details: &mut Cursor<'a>) -> Result<Arg<'a>, Damage> {
         _ => return Err(Damage::Value),
     };
     Ok(Arg { name, value })
-}
-
-/// Gives `sink` the events and notes of a chunk. All that they refer to is in `catalog`.
-pub fn decode(
-    chunk: &Chunk,
-    time_step: u32,
-    catalog: &Catalog,
-    sink: &mut impl Sink,
-) -> Result<(), Damage> {
-    use Column::*;
-    let [mut notes, mut details, mut times, mut sizes, mut slack, mut stacks] =
-        [Notes, Details, Times, Sizes, Slack, Stacks].map(|column| Cursor(&chunk[column]));
-    let mut ids = [OtherIds, AcquiredIds].map(|column| Cursor(&chunk[column]));
-    let mut forms = Vec::new();
-    let mut classes = Classes::default();
-    let (mut time, mut unaligned_id) = (0_u64, 0_u64);
-    let mut owned_args;
-
-    for &op in &chunk[Ops] {
-        let Some(&Form { image, thread, context, function, resource, flags }) =
-            forms.get(usize::from(op))
-        else {
-            match op {
-                OP_FORM => {
-                    if forms.len() == MAX_FORMS {
-                        forms.clear();
-                    }
-                    forms.push(decode_form(&mut details, catalog)?);
-                }
-                OP_TIME => {
-                    time = time.wrapping_add(
-                        unzigzag(times.number()?).wrapping_mul(time_step.max(1).into()),
-                    );
-                }
-                OP_NOTE => match Note::decode(&mut notes)? {
-                    Some((image, ..)) if image.index() >= catalog.images().len() => {
-                        return Err(Damage::Undefined);
-                    }
-                    Some((image, time, note)) => sink.note(image, time, &note),
-                    None => {}
-                },
-                _ => return Err(Damage::Undefined),
-            }
-            continue;
-        };
-        let size = sizes.short_number()? << size_shift(flags);
-        let acquires = flags & KIND == ACQUIRE;
-        let code = ids[usize::from(acquires)].number()?;
-        let id = if flags & ALIGNED_ID != 0 {
-            classes.of(thread).get(size).decode(code, acquires)
-        } else {
-            unaligned_id = unaligned_id.wrapping_add(unzigzag(code));
-            unaligned_id
-        };
-        let kind = match flags & KIND {
-            ACQUIRE => Kind::Acquire { requested: size.wrapping_sub(slack.short_number()?) },
-            RELEASE => Kind::Release,
-            REF => Kind::Ref,
-            UNREF => Kind::Unref,
-            FAIL => Kind::Fail { errno: details.small::<u32>()?.cast_signed() },
-            kind @ (TRIM | SPLIT) => {
-                Kind::Trim { address: id.wrapping_add(details.number()?), splits: kind == SPLIT }
-            }
-            _ => Kind::Describe,
-        };
-        let stack = if flags & HAS_STACK != 0 { StackId(stacks.small()?) } else { StackId::NONE };
-        if stack.0 as usize >= catalog.stack_count() {
-            return Err(Damage::Undefined);
-        }
-        let mut args: &[Arg] = &[];
-        if flags & HAS_ARGS != 0 {
-            owned_args = details.list(Event::MAX_ARGS, decode_arg)?;
-            args = &owned_args;
-        }
-        sink.event(&Event {
-            image,
-            thread,
-            time,
-            resource,
-            function,
-            context,
-            kind,
-            id,
-            size,
-            stack,
-            args,
-        });
-    }
-    Ok(())
 }

@@ -6,11 +6,16 @@ use std::path::Path;
 
 use crate::chunk::{Chunk, Column, Found, Unpacker};
 use crate::relay::{self, Relay};
-use crate::{Catalog, Damage, Error, Event, Header, ImageId, Library, Note, event_codec};
+use crate::{Catalog, Damage, Error, Event, Header, ImageId, Library, Note, Series, event_decoder};
 
 /// Takes the stream of a trace.
 pub trait Sink {
     fn event(&mut self, event: &Event);
+
+    /// Takes some events at once.
+    fn series(&mut self, series: Series) {
+        series.events().for_each(|event| self.event(&event));
+    }
 
     /// Takes the next note, which is `time` nanoseconds into the trace.
     fn note(&mut self, _image: ImageId, _time: u64, _note: &Note) {}
@@ -128,7 +133,7 @@ impl Trace {
             unpacker
                 .unpack(Column::COUNT, &mut chunk)
                 .and_then(|()| {
-                    event_codec::decode(&chunk, self.header.time_step, &self.catalog, relay)
+                    event_decoder::decode(&chunk, self.header.time_step, &self.catalog, relay)
                 })
                 .map_err(|damage| Error::Damaged { offset, damage })?;
             offset = end;

@@ -5,44 +5,78 @@ use std::{mem, thread};
 
 use crate::event_codec::{decode_arg, encode_args};
 use crate::wire::Cursor;
-use crate::{Error, Event, ImageId, Note, Sink};
+use crate::{Error, Event, Head, ImageId, Member, Note, Series, Sink};
 
 /// The batches that are on their way fit in a processor's own cache.
-const BATCH_EVENTS: usize = 1024;
-const BACKLOG: usize = 4;
+const BATCH_MEMBERS: usize = 4096;
+const BATCH_ITEMS: usize = 1024;
+/// Arguments and notes can be long.
+const BATCH_LONG_ITEMS: usize = 64;
+const BACKLOG: usize = 2;
 
-/// What is no plain event.
-enum Rare {
-    /// An event, and its arguments as a file has them.
+/// What comes between members.
+enum Item {
+    /// That of the members which follow.
+    Head(Head),
+    /// An event, and its arguments as a file has them, if there are any.
     Event(Event<'static>, Vec<u8>),
-    Note(ImageId, u64, Note),
+    Note(Box<(ImageId, u64, Note)>),
     /// How many events there have been.
     Progress(u64),
 }
 
 #[derive(Default)]
 struct Batch {
-    events: Vec<Event<'static>>,
-    /// Each with the number of those events that come before it.
-    rare: Vec<(usize, Rare)>,
+    members: Vec<Member>,
+    /// Each with the number of those members that come before it.
+    items: Vec<(usize, Item)>,
 }
 
 /// The decoder's end.
 pub struct Relay {
     batch: Batch,
+    long_items: usize,
     full: SyncSender<Batch>,
     empty: Receiver<Batch>,
 }
 
 impl Relay {
-    pub fn progress(&mut self, events: u64) {
-        self.push_rare(Rare::Progress(events));
+    /// Begins a series. It goes on after any other event or note.
+    #[inline(never)]
+    pub fn head(&mut self, head: Head) {
+        self.push(Item::Head(head), false);
+    }
+
+    #[inline(always)]
+    pub fn member(&mut self, member: Member) {
+        self.batch.members.push(member);
+        if self.batch.members.len() >= BATCH_MEMBERS {
+            self.send();
+        }
     }
 
     #[inline(never)]
-    fn push_rare(&mut self, rare: Rare) {
-        self.batch.rare.push((self.batch.events.len(), rare));
-        if self.batch.rare.len() >= BATCH_EVENTS / 16 {
+    pub fn event(&mut self, event: &Event) {
+        let (mut bytes, has_args) = (Vec::new(), !event.args.is_empty());
+        if has_args {
+            encode_args(event.args, &mut bytes);
+        }
+        self.push(Item::Event(Event { args: &[], ..*event }, bytes), has_args);
+    }
+
+    pub fn note(&mut self, image: ImageId, time: u64, note: Note) {
+        self.push(Item::Note(Box::new((image, time, note))), true);
+    }
+
+    pub fn progress(&mut self, events: u64) {
+        self.push(Item::Progress(events), false);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, item: Item, is_long: bool) {
+        self.batch.items.push((self.batch.members.len(), item));
+        self.long_items += usize::from(is_long);
+        if self.batch.items.len() >= BATCH_ITEMS || self.long_items >= BATCH_LONG_ITEMS {
             self.send();
         }
     }
@@ -50,28 +84,9 @@ impl Relay {
     #[inline(never)]
     fn send(&mut self) {
         let batch = mem::replace(&mut self.batch, self.empty.try_recv().unwrap_or_default());
+        self.long_items = 0;
         // This fails only while the other thread unwinds.
         let _ = self.full.send(batch);
-    }
-}
-
-impl Sink for Relay {
-    #[inline(always)]
-    fn event(&mut self, event: &Event) {
-        let plain = Event { args: &[], ..*event };
-        if !event.args.is_empty() {
-            let mut bytes = Vec::new();
-            encode_args(event.args, &mut bytes);
-            return self.push_rare(Rare::Event(plain, bytes));
-        }
-        self.batch.events.push(plain);
-        if self.batch.events.len() >= BATCH_EVENTS {
-            self.send();
-        }
-    }
-
-    fn note(&mut self, image: ImageId, time: u64, note: &Note) {
-        self.push_rare(Rare::Note(image, time, note.clone()));
     }
 }
 
@@ -84,7 +99,7 @@ pub fn run(
     let ((full, batches), (give_back, empty)) = (sync_channel(BACKLOG), channel());
     thread::scope(|scope| {
         let decoder = thread::Builder::new().spawn_scoped(scope, move || {
-            let mut relay = Relay { batch: Batch::default(), full, empty };
+            let mut relay = Relay { batch: Batch::default(), long_items: 0, full, empty };
             let result = decode(&mut relay);
             relay.send();
             result
@@ -100,27 +115,32 @@ fn deliver(
     sink: &mut impl Sink,
     progress: &mut dyn FnMut(u64),
 ) {
+    let mut head = None;
     for mut batch in batches {
         let mut done = 0;
-        for (before, rare) in batch.rare.drain(..) {
-            give(&batch.events[mem::replace(&mut done, before)..before], sink);
-            match rare {
-                Rare::Event(event, bytes) => {
-                    let args = Cursor(&bytes).list(Event::MAX_ARGS, decode_arg);
-                    give(&[Event { args: &args.expect("they were just encoded"), ..event }], sink);
+        for (before, item) in batch.items.drain(..) {
+            give(head, &batch.members[mem::replace(&mut done, before)..before], sink);
+            match item {
+                Item::Head(next) => head = Some(next),
+                Item::Event(event, bytes) => {
+                    let decode = || Cursor(&bytes).list(Event::MAX_ARGS, decode_arg);
+                    let args = if bytes.is_empty() { Ok(Vec::new()) } else { decode() };
+                    sink.event(&Event { args: &args.expect("they were just encoded"), ..event });
                 }
-                Rare::Note(image, time, note) => sink.note(image, time, &note),
-                Rare::Progress(events) => progress(events),
+                Item::Note(note) => sink.note(note.0, note.1, &note.2),
+                Item::Progress(events) => progress(events),
             }
         }
-        give(&batch.events[done..], sink);
-        batch.events.clear();
+        give(head, &batch.members[done..], sink);
+        batch.members.clear();
         let _ = give_back.send(batch);
     }
 }
 
-/// The one place where the sink's code is inlined.
+/// The one place where the sink's code for a series is inlined.
 #[inline(never)]
-fn give(events: &[Event], sink: &mut impl Sink) {
-    events.iter().for_each(|event| sink.event(event));
+fn give(head: Option<Head>, members: &[Member], sink: &mut impl Sink) {
+    if !members.is_empty() {
+        sink.series(Series { head: head.expect("it comes before its members"), members });
+    }
 }

@@ -197,8 +197,40 @@ proptest! {
     }
 }
 
+/// Changes one part of an event, or none.
+fn change(event: &mut Event, part: u8, value: u64) {
+    match part {
+        0 => event.image = ImageId(value as u32 % 2),
+        1 => event.thread = value as u32,
+        2 => event.context = value as u32,
+        3 => event.resource = [Resource::MEMORY, Resource::FD][value as usize % 2],
+        4 => event.time = value,
+        5 => event.function = Function(value as u16),
+        6 => event.size = [value, u32::MAX.into(), 1 << 32, 24][value as usize % 4],
+        7 => event.args = &ARGS[..usize::from(value.is_multiple_of(4))],
+        8 => event.kind = Kind::Ref,
+        9..20 => (event.kind, event.stack) = (Kind::Release, StackId::NONE),
+        20..30 => event.kind = Kind::Acquire { requested: event.size.wrapping_sub(value % 3) },
+        30..40 => event.stack = StackId(value as u32 % 5),
+        _ => event.id = value,
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(8))]
+
+    /// A reader passes such events on in series, and those in batches.
+    #[test]
+    fn events_that_differ_little_come_back(
+        changes in prop::collection::vec((0..60_u8, number()), 30_000),
+    ) {
+        let mut event = Event::new(ImageId(0), Resource::MEMORY, Kind::Release, 16, 24);
+        let items = Vec::from_iter(changes.into_iter().map(|(part, value)| {
+            change(&mut event, part, value);
+            Item::Event(event)
+        }));
+        prop_assert!(read(&file(&items)).unwrap().1 == stored(&items));
+    }
 
     #[test]
     fn a_file_cut_anywhere_gives_its_whole_chunks(items in flushed_items()) {

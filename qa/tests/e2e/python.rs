@@ -1,6 +1,6 @@
 //! Python's frames and small objects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use qa::python::{
     VERSIONS, counts_as_python_does, from_conda, has_pythons_stacks, script, sites_of,
@@ -42,6 +42,28 @@ fn code_that_another_thread_compiles_at_an_old_address_has_its_own_line() {
     let lines = names(&report, "valloc").into_iter().map(|it| it.split(", in ").next().unwrap());
     let expected = (1..=20).map(|line| format!("<module> job.py:{line}"));
     assert_eq!(BTreeSet::from_iter(lines.map(str::to_owned)), BTreeSet::from_iter(expected));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn each_of_thousands_of_busy_lines_keeps_its_own_blocks() {
+    let scratch = Scratch::new();
+    scratch.recorded(&["-q"], &script(&scratch, PYTHON, "revisit.py")).succeed();
+    let by_line = |size| {
+        let report = scratch.report(&["report", "t", "--size", size], None);
+        let mut counts = BTreeMap::new();
+        for site in report.complete().json["sites"].as_array().unwrap() {
+            let name = site["name"].as_str().unwrap().split(", in ").next().unwrap();
+            *counts.entry(name.to_owned()).or_default() +=
+                site["metrics"]["alloc.count"].as_u64().unwrap();
+        }
+        counts
+    };
+    let jobs = (2..=4001).map(|line| (format!("<module> job.py:{line}"), 20));
+    assert!(by_line("3001") == BTreeMap::from_iter(jobs));
+    assert_eq!(by_line("3033"), BTreeMap::from([(line("revisit.py", "<module>"), 1600)]));
+    let replaced = (1001..=1200).map(|line| (format!("twice revisit.py:{line}"), 1));
+    assert_eq!(by_line("2001"), BTreeMap::from_iter(replaced));
 }
 
 #[test]

@@ -100,11 +100,21 @@ impl Stack {
         unsafe { self.capture_from(frame.pc, frame.sp, frame.fp, &is_readable) }
     }
 
+    /// Empties `cache` unless its stacks are this thread's, and of the code that is loaded now.
+    #[inline(always)]
+    pub fn expire(&self, cache: &mut StackCache) {
+        if cache.epoch != self.epoch || self.thread != thread_pointer() {
+            cache.clear();
+            cache.epoch = self.epoch;
+        }
+    }
+
     /// The number under which `cache` has the stack from a frame outwards.
     ///
     /// # Safety
     /// The frame must be one of this thread's callers. The addresses in `cache` are read without a
-    /// probe, so only this `Stack` may have added to it.
+    /// probe, so only this `Stack` may have added to it, and this thread must have called
+    /// [`Self::expire`] since the `Stack` last changed.
     #[inline(always)]
     pub unsafe fn find(
         &self,
@@ -112,10 +122,7 @@ impl Stack {
         hint: u64,
         cache: &mut StackCache,
     ) -> Option<usize> {
-        if self.thread != thread_pointer()
-            || self.generation != GENERATION.load(Acquire)
-            || cache.epoch != self.epoch
-        {
+        if self.generation != GENERATION.load(Acquire) {
             return None;
         }
         let sp = frame.sp;
@@ -132,10 +139,8 @@ impl Stack {
     /// Puts the last capture into `cache`, and gives its number there. Only a whole stack that lies
     /// within the thread's own is taken.
     pub fn add_to_cache(&self, hint: u64, cache: &mut StackCache) -> Option<usize> {
-        if cache.epoch != self.epoch {
-            cache.clear();
-            cache.epoch = self.epoch;
-        }
+        self.expire(cache);
+        cache.has_found_newest = false;
         let (frame, needs_fp, words) = self.previous.words_read()?;
         let is_own = |address: u64| {
             address >= frame.sp && address.is_multiple_of(8) && self.bounds.contains(address)

@@ -113,6 +113,9 @@ pub struct StackCache {
     first_offset: u64,
     insertions: usize,
     used: usize,
+    /// The number that was given last, and whether a look-up has found that stack since.
+    newest: usize,
+    pub has_found_newest: bool,
     guesses: Guesses<STACK_CACHE_SIZE>,
     stacks: Hashes,
     /// Of each stack up to the end of each page but its last.
@@ -213,6 +216,7 @@ impl StackCache {
         let (shape, number) = shapes
             .filter(|shape| shape.sp == sp && shape.first == first)
             .find_map(|shape| Some((shape, self.find_in(shape, fp, read)?)))?;
+        self.has_found_newest |= number == self.newest;
         let start = (Registers { pc: self.address, sp, fp }, shape.needs_fp);
         self.guesses.learn(
             situation,
@@ -291,9 +295,9 @@ impl StackCache {
             }
             hash = hash_page(hash, rows_of(page).map(|row| row.map(|word| word.value)));
         }
-        let number = self.stacks.insert(hash, self.insertions);
-        self.guesses.renumber(number);
-        Some(number)
+        self.newest = self.stacks.insert(hash, self.insertions);
+        self.guesses.renumber(self.newest);
+        Some(self.newest)
     }
 }
 
@@ -308,6 +312,8 @@ mod tests {
             first_offset: 0,
             insertions: 0,
             used: 0,
+            newest: 0,
+            has_found_newest: false,
             guesses: Guesses::new(),
             stacks: Hashes([[0; WAYS]; STACK_CACHE_SIZE / WAYS]),
             beginnings: Hashes([[0; WAYS]; STACK_CACHE_SIZE / WAYS]),

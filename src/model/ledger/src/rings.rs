@@ -148,6 +148,12 @@ impl State {
         self.serial << 16 | u64::from(self.closed) << 15 | self.used as u64
     }
 
+    /// [`Self::used`], from the word of a chunk that is not closed.
+    #[inline(always)]
+    pub fn used_of_open(word: u64) -> usize {
+        usize::from(word as u16)
+    }
+
     /// From any word.
     pub fn decode(word: u64) -> Self {
         Self {

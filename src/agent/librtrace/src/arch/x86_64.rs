@@ -205,8 +205,8 @@ pub unsafe fn zero(address: usize) {
 /// Asks for a cache line that will soon be written.
 #[inline(always)]
 pub fn prefetch(address: usize) {
-    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
-    unsafe { simd::_mm_prefetch(address as *const i8, simd::_MM_HINT_T0) }
+    // SAFETY: a prefetch never faults. Processors that lack this one pass over it, from the Core 2 on.
+    unsafe { asm!("prefetchw [{0}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
 }
 
 /// Whether some code seems to make a system call itself: it has `syscall` within `distance` bytes

@@ -72,8 +72,8 @@ pub fn trace_acquisition(
     Here::with(
         #[inline(always)]
         |frame| {
-            // SAFETY: the frame is this function's.
-            let find = |state: &mut CaptureState| unsafe { state.find(frame) }.map(Traced::Known);
+            // SAFETY: the frame is this function's, and the state is ready.
+            let find = |it: &mut CaptureState| unsafe { it.find(frame, true) }.map(Traced::Known);
             if try_usual(Kind::Acquire, event(), requested, find).is_none() {
                 // SAFETY: the frame is this function's.
                 unsafe { any(frame, event(), requested) };
@@ -106,12 +106,12 @@ fn try_usual(
     extra: u64,
     stack: impl FnOnce(&mut CaptureState) -> Option<Traced<'static>>,
 ) -> Option<()> {
-    let token = current::ledger()?.header.control.recorder.get();
-    let mut guard = CaptureGuard::take_own()?;
+    let ledger = current::ledger().filter(|_| event.resource == Resource::MEMORY)?;
+    let mut guard = CaptureGuard::take_ready()?;
     let state = guard.state();
-    let pool = state.ring.ready_for(token)?;
+    state.ring.is_known_to(ledger.header.control.recorder.get()).then_some(())?;
     let stack = stack(state)?;
-    state.ring.try_short(pool, Record { kind, event: &event, extra, stack, args: &[] })
+    state.ring.try_short(Record { kind, event: &event, extra, stack, args: &[] })
 }
 
 #[cold]
@@ -259,6 +259,7 @@ unsafe fn try_record(
     if is_worth_caching && kind == Kind::Acquire && event.resource.is_sampled() {
         state.cache_stack(ledger, pool);
     }
+    guard.leave_ready();
     Some(())
 }
 

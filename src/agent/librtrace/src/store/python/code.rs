@@ -10,7 +10,7 @@ use cpython::lines;
 use ledger::hash::mix;
 use ledger::layout::{Frame, PythonFunction};
 
-use super::memory::{Memory, Span};
+use super::memory::{Memory, Seen, Span};
 use crate::base::buffer::Buffer;
 
 const CACHED_LINES: usize = 4096;
@@ -143,6 +143,22 @@ fn contents(memory: &Memory, code: Span<'_>, read: usize, files: &mut Files) -> 
     Some(mix(mix(name, file.rotate_left(32)), hash_of(line_table(memory, code, read)?)))
 }
 
+/// The words of a code object that [`Lines`] tells it by.
+pub type Fields = [Seen; 5];
+
+pub fn fields_of(memory: &Memory, code: Span<'_>) -> Option<Fields> {
+    let it = &memory.interpreter.layout.code;
+    let version = if it.version == 0 { it.file } else { it.version };
+    let seen = |offset| code.seen(offset);
+    Some([
+        seen(version)?,
+        seen(it.first_line)?,
+        seen(it.line_table)?,
+        seen(it.name)?,
+        seen(it.file)?,
+    ])
+}
+
 #[derive(Clone, Copy)]
 struct Line {
     /// A hash of the instruction's place, and of the code object's own fields.
@@ -170,14 +186,20 @@ impl Lines {
         self.walk
     }
 
-    /// `age` is for how many walks before this one the code object is known to have been the same.
+    /// Whether a walk came no earlier than the `first`.
+    #[inline(always)]
+    pub fn is_since(&self, walk: u32, first: u32) -> bool {
+        self.walk.wrapping_sub(walk) <= self.walk.wrapping_sub(first)
+    }
+
+    /// The code object is known to have been the same `since` that walk.
     #[inline(always)]
     pub fn frame(
         &mut self,
         memory: &Memory,
         code: Span<'_>,
         offset: usize,
-        age: u32,
+        since: u32,
     ) -> Option<Frame> {
         let layout = &memory.interpreter.layout.code;
         let version = if layout.version == 0 { 0 } else { code.int(layout.version) as u32 };
@@ -185,8 +207,9 @@ impl Lines {
         let numbers = u64::from(version) << 32 | u64::from(code.int(layout.first_line) as u32);
         let fields = mix(place ^ code.word(layout.line_table), numbers.rotate_left(16))
             ^ mix(code.word(layout.name), code.word(layout.file).rotate_left(32));
-        let line = &mut self.lines[place as usize % CACHED_LINES];
-        let is_recent = self.walk.wrapping_sub(line.walk) <= age;
+        let index = place as usize % CACHED_LINES;
+        let is_recent = self.is_since(self.lines[index].walk, since);
+        let line = &mut self.lines[index];
         if line.fields != fields || !is_recent && !line.holds(memory, code, &mut self.files)? {
             line.renew(memory, code, offset, fields, &mut self.files)?;
         }

@@ -2,27 +2,20 @@
 
 use cpython::layout::{self, Chain, Layout};
 
-use super::memory::{Memory, Span};
+use super::memory::{Memory, Seen, Span};
 
 const MAX_EMPTY_RUNS: usize = 16;
 const INSTRUCTION_BYTES: u64 = 2;
 
-/// The addresses of the thread's innermost `cframe` and frame. Each may be 0. If it `is_wary`, the
-/// state's page is proven afresh: the state lies in the heap, whose pages libc gives back unseen.
+/// The words that lead from a thread's state to its innermost frame: the address of the `cframe`, and
+/// that of the frame, which may be 0. A Python that has no `cframe` gives the second word twice.
 #[inline(always)]
-pub fn innermost(memory: &Memory, is_wary: bool) -> Option<(u64, u64)> {
-    let (thread, state) = (&memory.interpreter.layout.thread, memory.interpreter.thread_state());
-    if state == 0 {
-        return Some((0, 0));
-    }
-    if is_wary {
-        memory.forget(state);
-    }
-    let cframe = if thread.cframe == 0 { 0 } else { memory.word(state, thread.cframe)? };
-    Some((
-        cframe,
-        memory.word(if thread.is_frame_in_cframe { cframe } else { state }, thread.frame)?,
-    ))
+pub fn innermost(memory: &Memory, state: u64) -> Option<[Seen; 2]> {
+    let thread = &memory.interpreter.layout.thread;
+    let cframe =
+        memory.seen(state, if thread.cframe == 0 { thread.frame } else { thread.cframe })?;
+    let holder = if thread.is_frame_in_cframe { cframe.value } else { state };
+    Some([cframe, memory.seen(holder, thread.frame)?])
 }
 
 #[inline(always)]
@@ -38,7 +31,8 @@ pub fn each_run(
     mut visit: impl FnMut(usize, u64),
 ) -> Option<()> {
     let layout @ Layout { thread, frame: fields, .. } = &memory.interpreter.layout;
-    let (mut cframe, mut count) = (innermost(memory, false)?.0, 0);
+    let state = memory.interpreter.thread_state();
+    let (mut cframe, mut count) = (innermost(memory, state)?[0].value, 0);
     let outer_of = |cframe| memory.word(cframe, thread.outer_cframe);
     // That flag of 3.11's which marks the first frame of a run is also set in generators that `throw`
     // resumes. So a run ends before the innermost frame of the next.

@@ -119,10 +119,16 @@ impl Memory {
     /// The words must have been seen in this [epoch](Self::epoch).
     #[inline(always)]
     pub unsafe fn still_has(&self, words: &[Seen]) -> bool {
-        // SAFETY: each lies in a page that has been proven readable, and nothing was unmapped since.
-        words
-            .iter()
-            .all(|word| unsafe { (word.address as *const u64).read_unaligned() } == word.value)
+        // SAFETY: that is the caller's promise.
+        words.iter().all(|&word| unsafe { self.see_again(word) }.value == word.value)
+    }
+
+    /// # Safety
+    /// The word must have been seen in this [epoch](Self::epoch).
+    #[inline(always)]
+    pub unsafe fn see_again(&self, Seen { address, .. }: Seen) -> Seen {
+        // SAFETY: it lies in a page that has been proven readable, and nothing was unmapped since.
+        Seen { address, value: unsafe { (address as *const u64).read_unaligned() } }
     }
 
     #[cold]
@@ -152,7 +158,12 @@ impl Memory {
     /// The word at an offset from an address.
     #[inline(always)]
     pub fn word(&self, address: u64, offset: usize) -> Option<u64> {
-        self.span(address.wrapping_add(offset as u64), size_of::<u64>()).map(|span| span.word(0))
+        self.seen(address, offset).map(|word| word.value)
+    }
+
+    #[inline(always)]
+    pub fn seen(&self, address: u64, offset: usize) -> Option<Seen> {
+        self.span(address.wrapping_add(offset as u64), size_of::<u64>())?.seen(0)
     }
 }
 

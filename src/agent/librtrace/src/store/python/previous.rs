@@ -9,12 +9,13 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use ledger::hash::mix;
 use unwind::MAX_FRAMES;
 
-use super::code::Lines;
+use super::code::{self, Lines};
 use super::frames;
 use super::memory::{Memory, Seen};
 
 /// How many frames may have returned, for the rest to be recognised.
 const MAX_RETURNS: usize = 24;
+const STOPS: usize = 64;
 
 /// The address of the [`Previous`] that walked last, in a Python whose code objects have no version.
 /// The GIL orders a thread that compiles and one that runs the code.
@@ -23,7 +24,7 @@ static LAST_WALKER: AtomicUsize = AtomicUsize::new(0);
 #[derive(Clone, Copy)]
 pub struct Known {
     pub address: u64,
-    /// Its caller, its code object, its instruction, and the code's version or else its file.
+    /// Its caller, its code object, the code's version or else its file, and its instruction.
     words: [Seen; 4],
     /// A [`Frame`](ledger::layout::Frame), or 0 for one that tracebacks leave out.
     pub line: u64,
@@ -43,31 +44,50 @@ impl Known {
         if self.line == 0 { outer } else { mix(outer, self.line) }
     }
 
-    /// Reads the innermost frame again, unless it has another caller by now.
+    /// Reads the frame again, unless it has another caller by now, and notes where it is.
+    #[cold]
     #[inline(never)]
-    fn advance(
-        &mut self,
-        caller: Option<&Self>,
-        memory: &Memory,
-        lines: &mut Lines,
-        walk: u32,
-    ) -> Option<()> {
+    fn stop_at(&mut self, stop: &mut Stop, memory: &Memory, lines: &mut Lines) -> Option<()> {
+        let walk = lines.begin_walk();
         let now = read(memory, lines, self.address, Some(self), walk)?;
-        let hash = now.hash_within(caller.map_or(0, |it| it.hash));
-        (now.words[0].value == self.words[0].value).then(|| *self = Self { hash, ..now })
+        (now.words[0].value == self.words[0].value).then(|| *self = now)?;
+        let Self { address, line, words: [.., instruction], .. } = now;
+        let code = (line != 0).then(|| frames::code_at(memory, now.code())).flatten();
+        if let Some(code) = code.and_then(|code| code::fields_of(memory, code)) {
+            *stop = Stop { address, instruction: instruction.value, code, line, walk };
+        }
+        Some(())
     }
 }
 
+/// An instruction at which the innermost frame has been found, and its line.
+#[derive(Clone, Copy)]
+struct Stop {
+    address: u64,
+    instruction: u64,
+    /// `code.replace` can put another code object at the same address with no heap event.
+    code: code::Fields,
+    line: u64,
+    walk: u32,
+}
+
 /// All zeroes has no frames.
+#[repr(C)]
 pub struct Previous {
     /// Whether the last walk came to the outermost frame, and the epoch of the memory then.
     pub is_whole: bool,
     epoch: u64,
     depth: usize,
+    /// Of all the frames.
+    hash: u64,
+    /// If there are any: the thread's state, and the words that led from it to the innermost.
+    state: u64,
+    way: [Seen; 2],
     /// Outermost first.
     known: [Known; MAX_FRAMES],
     /// Those of the walk in progress, innermost first.
     fresh: [Known; MAX_FRAMES],
+    stops: [Stop; STOPS],
 }
 
 impl Previous {
@@ -75,18 +95,18 @@ impl Previous {
     /// this is for a heap event, and that each one since the last walk has had a stack.
     #[inline(always)]
     pub fn walk(&mut self, memory: &Memory, lines: &mut Lines, follows: bool) {
-        let walk = lines.begin_walk();
-        let is_usable =
-            core::mem::take(&mut self.is_whole) && self.epoch == memory.epoch && follows;
+        let state = memory.interpreter.thread_state();
         // Every walk must leave its mark, also one that has no use for the answer.
-        let is_usable =
-            is_usable & (memory.interpreter.layout.code.version != 0 || self.was_last());
-        match frames::innermost(memory, !follows) {
-            Some((_, address)) if is_usable && self.stays_in(address, memory, lines, walk) => {
-                self.is_whole = true
+        let is_usable = (memory.interpreter.layout.code.version != 0 || self.was_last())
+            && follows
+            && self.is_whole
+            && self.epoch == memory.epoch;
+        if !(is_usable && self.stays(state, memory, lines)) {
+            // The state lies in the heap, whose pages libc gives back unseen.
+            if !follows {
+                memory.forget(state);
             }
-            Some((_, address)) => self.walk_from(address, memory, lines, walk, is_usable),
-            None => self.depth = 0,
+            self.walk_from(state, memory, lines, is_usable);
         }
     }
 
@@ -103,33 +123,53 @@ impl Previous {
 
     /// The walk for when no frame has come or gone. Tells whether that is so.
     #[inline(always)]
-    fn stays_in(&mut self, address: u64, memory: &Memory, lines: &mut Lines, walk: u32) -> bool {
-        let Some([outer @ .., last]) = self.known.get_mut(..self.depth) else { return false };
+    fn stays(&mut self, state: u64, memory: &Memory, lines: &mut Lines) -> bool {
+        let Some([outer @ .., last]) = self.known.get(..self.depth) else { return false };
         // SAFETY: the words were seen in this epoch of the memory.
-        let is_same = |it: &Known| unsafe { memory.still_has(&it.words) };
-        if last.address != address
-            || !is_same(last) && last.advance(outer.last(), memory, lines, walk).is_none()
-        {
+        let is_same = |words: &[Seen]| unsafe { memory.still_has(words) };
+        let [frame @ .., instruction] = &last.words;
+        if state != self.state || !is_same(&self.way) || !is_same(frame) {
             return false;
         }
         for frame in outer.iter().rev() {
-            if !is_same(frame) {
+            if !is_same(&frame.words) {
                 return false;
             }
         }
-        true
+        is_same(&[*instruction]) || self.advance(memory, lines).is_some()
+    }
+
+    /// Finds the line of the innermost frame, if only its instruction has changed.
+    #[inline(never)]
+    fn advance(&mut self, memory: &Memory, lines: &mut Lines) -> Option<()> {
+        let (last, outer) = self.known.get_mut(..self.depth)?.split_last_mut()?;
+        // SAFETY: the word was seen in this epoch of the memory.
+        let instruction = unsafe { memory.see_again(last.words[3]) };
+        let stop = &mut self.stops[(instruction.value / 2) as usize % STOPS];
+        // A frame that has no line yet has no word for its code's version either.
+        if last.line != 0
+            && lines.is_since(stop.walk, last.since)
+            && (stop.address, stop.instruction) == (last.address, instruction.value)
+            // SAFETY: they are of the frame's code object, and a new epoch would have changed `since`.
+            && unsafe { memory.still_has(&stop.code) }
+        {
+            (last.words[3], last.line) = (instruction, stop.line);
+        } else {
+            last.stop_at(stop, memory, lines)?;
+        }
+        last.hash = last.hash_within(outer.last().map_or(0, |it| it.hash));
+        self.hash = last.hash;
+        Some(())
     }
 
     #[inline(never)]
-    fn walk_from(
-        &mut self,
-        mut address: u64,
-        memory: &Memory,
-        lines: &mut Lines,
-        walk: u32,
-        is_usable: bool,
-    ) {
-        let mut candidates = core::mem::take(&mut self.depth) * usize::from(is_usable);
+    fn walk_from(&mut self, state: u64, memory: &Memory, lines: &mut Lines, is_usable: bool) {
+        let mut candidates = self.depth * usize::from(is_usable);
+        (self.depth, self.hash, self.is_whole, self.epoch) = (0, 0, state == 0, memory.epoch);
+        let Some(way) = (state != 0).then(|| frames::innermost(memory, state)).flatten() else {
+            return;
+        };
+        let (mut address, walk) = (way[1].value, lines.begin_walk());
         let mut fresh = 0;
         let joined = loop {
             let known = self.known.get(..candidates).unwrap_or_default();
@@ -152,20 +192,20 @@ impl Previous {
             (address, fresh) = (frame.words[0].value, fresh + 1);
         };
         self.depth = joined.unwrap_or(0);
-        let mut hash = self.hash();
+        let mut hash = self.frames().last().map_or(0, |it| it.hash);
         let places = self.known.iter_mut().skip(self.depth);
         for (place, frame) in places.zip(self.fresh.iter().take(fresh).rev()) {
             hash = frame.hash_within(hash);
             *place = Known { hash, ..*frame };
         }
-        (self.depth, self.is_whole, self.epoch) =
-            (self.depth + fresh, joined.is_some(), memory.epoch);
+        (self.depth, self.hash, self.state, self.way) = (self.depth + fresh, hash, state, way);
+        self.is_whole = joined.is_some();
     }
 
     /// As after a walk that has found no frames.
     #[inline(always)]
     pub fn clear(&mut self) {
-        (self.depth, self.is_whole) = (0, true);
+        (self.depth, self.hash, self.is_whole) = (0, 0, true);
     }
 
     /// Those of the last walk, outermost first.
@@ -176,7 +216,7 @@ impl Previous {
 
     #[inline(always)]
     pub fn hash(&self) -> u64 {
-        self.frames().last().map_or(0, |it| it.hash)
+        self.hash
     }
 }
 
@@ -199,9 +239,9 @@ fn read(
         Some((object, offset)) => {
             let field =
                 if layout.code.version == 0 { layout.code.file } else { layout.code.version };
-            (object.seen(field)?, lines.frame(memory, object, offset, walk.wrapping_sub(since))?.0)
+            (object.seen(field)?, lines.frame(memory, object, offset, since)?.0)
         }
         None => (code, 0),
     };
-    Some(Known { address, words: [previous, code, instruction, mark], line, hash: 0, since })
+    Some(Known { address, words: [previous, code, mark, instruction], line, hash: 0, since })
 }

@@ -4,7 +4,7 @@ use core::cell::Cell;
 
 use ledger::hash::mix;
 use ledger::layout::PythonFunction;
-use unwind::{Capture, Hashes, MAX_FRAMES, STACK_CACHE_SIZE};
+use unwind::{Capture, Hashes, MAX_FRAMES, STACK_CACHE_SIZE, StackCache};
 
 use super::code::{self, FunctionBuffer, Lines};
 use super::memory::Memory;
@@ -33,6 +33,11 @@ pub struct PythonStack {
     /// A hash of each merged stack that the recorder knows by the index.
     numbered: Hashes,
     insertions: usize,
+    /// The number that was given last, and whether a look-up has found that stack since.
+    newest: usize,
+    pub has_found_newest: bool,
+    /// For each number, the native stack that it is part of.
+    parts: [u16; STACK_CACHE_SIZE],
     natives: [Native; STACK_CACHE_SIZE],
 }
 
@@ -41,8 +46,10 @@ pub struct PythonStack {
 struct Native {
     /// Whether it allows a walk.
     may_ask: bool,
-    /// The number of the merged stack that it was last part of, which is tried first.
-    merged: u16,
+    /// Whether it has been found with Python's frames of this hash, as the merged stack of this number.
+    is_merged: bool,
+    frames: u64,
+    number: u16,
 }
 
 // SAFETY: it is made of integers and of `bool`s.
@@ -157,27 +164,49 @@ impl PythonStack {
         Some(())
     }
 
-    /// The number of the merged stack, given the number and the hash of the native one in its cache.
-    #[inline(never)]
-    pub fn find(&mut self, native: usize, native_hash: u64, follows: bool) -> Option<usize> {
-        let Native { may_ask, merged } = self.natives[native % STACK_CACHE_SIZE];
-        let last = self.numbered.get(merged.into());
-        self.walk(may_ask, follows);
-        let hash = mix(native_hash, self.previous.hash()) | 1;
-        if hash == last {
-            return Some(merged.into());
+    /// The number of the merged stack, given that of the native one in its cache.
+    #[inline(always)]
+    pub fn find(&mut self, native: usize, cache: &StackCache, follows: bool) -> Option<usize> {
+        self.walk(self.natives[native % STACK_CACHE_SIZE].may_ask, follows);
+        let Native { is_merged, frames, number, .. } = self.natives[native % STACK_CACHE_SIZE];
+        if is_merged && frames == self.previous.hash() {
+            return Some(number.into());
         }
-        let number = self.numbered.find(hash)?;
-        self.natives[native % STACK_CACHE_SIZE].merged = number as u16;
+        self.search(native, cache)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, native: usize, cache: &StackCache) -> Option<usize> {
+        let number = self.numbered.find(self.hash(native, cache))?;
+        let it = &mut self.natives[native % STACK_CACHE_SIZE];
+        (it.is_merged, it.frames, it.number) = (true, self.previous.hash(), number as u16);
+        self.parts[number % STACK_CACHE_SIZE] = native as u16;
+        self.has_found_newest |= number == self.newest;
         Some(number)
     }
 
-    /// Gives the last merged stack a number, by which [`Self::find`] then finds it.
-    pub fn number(&mut self, native: usize, native_hash: u64) -> usize {
-        self.natives[native % STACK_CACHE_SIZE].may_ask = self.was_asked;
+    #[inline(always)]
+    fn hash(&self, native: usize, cache: &StackCache) -> u64 {
+        mix(cache.hash(native), self.previous.hash()) | 1
+    }
+
+    /// Gives the last merged stack a number, by which [`Self::find`] then finds it, if its native
+    /// stack has just been given one.
+    pub fn number(&mut self, native: Option<usize>, cache: &StackCache) -> Option<usize> {
+        self.has_found_newest = false;
+        let native = native?;
+        let it = &mut self.natives[native % STACK_CACHE_SIZE];
+        (it.may_ask, it.is_merged) = (self.was_asked, false);
         self.insertions += 1;
-        let hash = mix(native_hash, self.previous.hash()) | 1;
-        self.numbered.insert(hash, self.insertions)
+        self.newest = self.numbered.insert(self.hash(native, cache), self.insertions);
+        let earlier = usize::from(self.parts[self.newest % STACK_CACHE_SIZE]);
+        self.natives[earlier % STACK_CACHE_SIZE].is_merged = false;
+        Some(self.newest)
+    }
+
+    /// Has the next walk read every frame.
+    pub fn forget_frames(&mut self) {
+        self.previous.is_whole = false;
     }
 
     pub fn forget_numbers(&mut self) {

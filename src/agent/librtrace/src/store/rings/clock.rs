@@ -14,8 +14,10 @@ use super::pool;
 use crate::arch;
 use crate::base::time;
 
-/// If the last stamp is less than so many cycles or nanoseconds old, so many events share the next.
-const SHARERS: [(u64, u32); 2] = [(12_500, 64), (50_000, 16)];
+/// If the last stamp is less than so many cycles or nanoseconds old, twice as many events share the
+/// next. Up to four times that age half as many do, and beyond it none.
+const SHORT_SPAN: u64 = 50_000;
+const MAX_SHARERS: u32 = 256;
 /// A thread that has had to stamp each event tries again to be the sole writer after this many.
 const RETRY: u32 = 1024;
 
@@ -33,7 +35,8 @@ static LOGICAL: AtomicU64 = AtomicU64::new(0);
 pub struct Clock {
     stamp: u64,
     tick: u64,
-    /// How many more events may have `stamp`.
+    /// How many events may have `stamp`, and how many more.
+    sharers: u32,
     left: u32,
     /// How many times the time has been read.
     readings: u32,
@@ -74,7 +77,7 @@ impl Clock {
 
     /// Reads the time for the next record, and gives its distance from the last stamp. If that is
     /// more than `most`, the last stamp stays, and is not shared.
-    #[inline(never)]
+    #[inline]
     pub fn try_advance(&mut self, pool: &Pool, most: u64) -> Option<u64> {
         let is_sole = SOLE_WRITER.0.load(Relaxed) == self.address();
         self.readings = self.readings.wrapping_add(1);
@@ -85,15 +88,20 @@ impl Clock {
         let stamp =
             if time::is_unreadable() { logical(self.tick.max(self.stamp)) } else { time(pool) };
         let distance = Some(stamp.wrapping_sub(self.stamp)).filter(|&distance| distance <= most);
-        let is_within = |age| is_sole && distance.is_some_and(|it| it < age);
-        self.left = SHARERS.iter().find(|it| is_within(it.0)).map_or(0, |it| it.1 - 1);
+        self.sharers = match distance.filter(|_| is_sole) {
+            Some(..SHORT_SPAN) => (2 * self.sharers).clamp(1, MAX_SHARERS),
+            Some(distance) if distance < 4 * SHORT_SPAN => (self.sharers / 2).max(1),
+            _ => 1,
+        };
+        self.left = self.sharers - 1;
         distance.inspect(|_| self.stamp = stamp)
     }
 
     /// Called when the record is published, before the program can act on its event. Another ring
     /// that went on sharing an older stamp would sort its later events before this one, so this
     /// ends the sharing. A ring that becomes the sole writer after this load reads a later time
-    /// than the record's.
+    /// than the record's. A record that has shared a stamp needs no call: its ring was the sole
+    /// writer after its event.
     #[inline(always)]
     pub fn published(&self) {
         let sole = arch::load_after(&SOLE_WRITER.0, self.stamp);

@@ -5,9 +5,9 @@ use core::sync::atomic::Ordering::{Release, SeqCst};
 use core::sync::atomic::compiler_fence;
 
 use ledger::layout::{Frame, LedgerMemory, Word};
-use ledger::record::{Change, Kind, RECORD_HEAD, Short, Stack, Tag, encode_args};
+use ledger::record::{CACHED_STACKS, Change, Kind, RECORD_HEAD, Short, Stack, Tag, encode_args};
 use ledger::rings::flags::{ALL_STACKS, STACKS};
-use ledger::rings::{CHUNK_HEAD, Pool, State};
+use ledger::rings::{CHUNK_HEAD, CHUNK_WORDS, Pool, State};
 use resource::{Arg, Resource};
 
 use super::clock::Clock;
@@ -20,7 +20,7 @@ use crate::image::vfork;
 use crate::store::libraries::Captured;
 use crate::store::python::FunctionBuffer;
 
-const PREFETCH_BYTES: usize = 256;
+const PREFETCH_BYTES: usize = 512;
 
 /// A stack for a record.
 #[derive(Clone, Copy)]
@@ -41,6 +41,36 @@ pub struct Record<'a> {
     pub args: &'a [Arg<'a>],
 }
 
+impl Record<'_> {
+    /// Its words as a [`Short`] with no delay, if it can be one.
+    #[inline(always)]
+    fn as_short(self) -> Option<[u64; Short::LENGTH]> {
+        let Self { kind, event: &Event { resource, function, id, size }, extra, stack, args } =
+            self;
+        let stack = match stack {
+            _ if resource != Resource::MEMORY || !args.is_empty() => return None,
+            Traced::None => 0,
+            Traced::Known(number) => number % CACHED_STACKS + 1,
+            Traced::New(_) => return None,
+        };
+        let (is_release, slack) = match kind {
+            Kind::Acquire => (false, size.wrapping_sub(extra)),
+            Kind::Release => (true, 0),
+            _ => return None,
+        };
+        Short { is_release, function: function.0, stack, size, slack, id, delay: 0 }.encode()
+    }
+}
+
+/// The chunk that a ring is filling.
+#[derive(Clone, Copy)]
+struct Chunk {
+    words: &'static [Word; CHUNK_WORDS],
+    /// Where the recorder reads its state.
+    entry: &'static Word,
+    pool: &'static Pool,
+}
+
 /// The writing end of a ring. All zeroes is one that has not been used.
 #[derive(Default)]
 pub struct Ring {
@@ -53,10 +83,9 @@ pub struct Ring {
     /// How many times the ring has joined a recorder.
     session: u64,
     pool: Option<&'static Pool>,
-    /// The current chunk's state, as a word and in the pool, and the words that are left in the chunk.
+    chunk: Option<Chunk>,
+    /// Its [`State`], as a word.
     state: u64,
-    entry: Option<&'static Word>,
-    left: Option<&'static [Word]>,
     /// The thread and the contexts that the recorder knows the ring by.
     thread: u64,
     /// How many frames of the last capture the recorder has.
@@ -75,8 +104,8 @@ impl Ring {
         self.sent = self.sent.min(kept);
     }
 
-    /// Makes the ring usable again after a jump has abandoned a write. Room may have been taken and
-    /// not published, so the chunk is closed. The recorder may have missed frames, a thread or the
+    /// Makes the ring usable again after a jump has abandoned a write. The recorder may not have been
+    /// shown the last record, so the chunk is closed. The recorder may have missed frames, a thread or the
     /// number of a stack, so all are sent afresh.
     pub fn recover(&mut self) {
         if self.is_changing || self.generation != pool::generation() {
@@ -110,12 +139,10 @@ impl Ring {
         self.token == token && self.generation == pool::generation()
     }
 
-    /// The pool, if the recorder with this token has the usual wishes and knows the ring's thread.
+    /// Whether the ring has joined the recorder with this token, which knows the ring's thread.
     #[inline(always)]
-    pub fn ready_for(&self, token: u64) -> Option<&'static Pool> {
-        self.pool.filter(|_| {
-            self.belongs_to(token) && self.is_usual && self.thread == thread_and_context()
-        })
+    pub fn is_known_to(&self, token: u64) -> bool {
+        self.token == token && self.thread == thread_and_context()
     }
 
     #[cold]
@@ -147,38 +174,38 @@ impl Ring {
 
     fn close(&mut self) {
         self.change(|ring| {
-            if let Some(entry) = ring.entry.take() {
+            if let Some(Chunk { entry, .. }) = ring.chunk.take() {
                 entry
                     .0
                     .store(State { closed: true, ..State::decode(ring.state) }.encode(), Release);
             }
-            ring.left = None;
         });
     }
 
     #[cold]
     #[inline(never)]
-    fn next_chunk(
-        &mut self,
-        ledger: &LedgerMemory,
-        pool: &'static Pool,
-    ) -> Option<&'static [Word]> {
+    fn next_chunk(&mut self, ledger: &LedgerMemory, pool: &'static Pool) -> Option<()> {
         self.close();
-        let (chunk, serial) = pool::take(ledger, pool, self.token)?;
-        let (head, left) = pool.chunks.get(chunk)?.split_first_chunk::<CHUNK_HEAD>()?;
-        head.iter()
-            .zip([self.token, self.number, self.sequence])
-            .for_each(|(word, value)| word.set(value));
-        let entry = &pool.entries.get(chunk)?.state;
+        let (index, serial) = pool::take(ledger, pool, self.token)?;
+        let (words, entry) = (pool.chunks.get(index)?, &pool.entries.get(index)?.state);
+        let head: [u64; CHUNK_HEAD] = [self.token, self.number, self.sequence];
+        words.iter().zip(head).for_each(|(word, value)| word.set(value));
         self.change(|ring| {
-            ring.entry = Some(entry);
+            ring.chunk = Some(Chunk { words, entry, pool });
             ring.state = State { serial, closed: false, used: CHUNK_HEAD }.encode();
             ring.sequence += 1;
         });
-        Some(left)
+        Some(())
     }
 
-    /// Takes room for a record, which [`Self::publish`] must then show to the recorder.
+    /// The next words of the chunk, if it has so many left.
+    #[inline(always)]
+    fn room_left(&self, length: usize) -> Option<&'static [Word]> {
+        let used = State::used_of_open(self.state);
+        self.chunk?.words.get(used..used.checked_add(length)?)
+    }
+
+    /// Room for a record, which [`Self::publish`] must then show to the recorder.
     #[inline(always)]
     fn room(
         &mut self,
@@ -186,22 +213,19 @@ impl Ring {
         pool: &'static Pool,
         length: usize,
     ) -> Option<&'static [Word]> {
-        let (words, left) = match self.left.and_then(|left| left.split_at_checked(length)) {
-            Some(parts) => parts,
-            None => self.next_chunk(ledger, pool)?.split_at_checked(length)?,
-        };
-        self.left = Some(left);
-        Some(words)
+        match self.room_left(length) {
+            None => self.next_chunk(ledger, pool).and_then(|()| self.room_left(length)),
+            room => room,
+        }
     }
 
     #[inline(always)]
     fn publish(&mut self, length: usize) {
+        let (chunk, state) = (self.chunk, self.state + length as u64);
         // After a jump the chunk is closed with this state, which must cover only whole records.
         compiler_fence(SeqCst);
-        self.state += length as u64;
-        if let Some(entry) = self.entry {
-            entry.0.store(self.state, Release);
-        }
+        self.state = state;
+        chunk.inspect(|chunk| chunk.entry.0.store(state, Release));
     }
 
     /// Whether every acquisition is written with its stack.
@@ -308,10 +332,7 @@ impl Ring {
         });
         // The record may need an introduction of its thread before it, and has an extra word.
         let length = 2 * RECORD_HEAD + 1 + depth + encode_args(args, &[]);
-        if self.left.is_none_or(|left| left.len() < length) {
-            self.left = Some(self.next_chunk(ledger, pool)?);
-        }
-        Some(())
+        self.room(ledger, pool, length).map(drop)
     }
 
     /// Appends a record, unless there is no room to be had.
@@ -325,39 +346,39 @@ impl Ring {
         if self.thread != thread_and_context() {
             self.introduce(ledger, pool)?;
         }
-        self.try_short(pool, record).or_else(|| self.write_long(ledger, pool, record))
+        self.try_short(record).or_else(|| self.write_long(ledger, pool, record))
     }
 
     /// Appends a [`Short`] record, if the event and the room that is left allow one. The recorder must
     /// know the ring's thread.
     #[inline(always)]
-    pub fn try_short(&mut self, pool: &Pool, record: Record<'_>) -> Option<()> {
-        let Record { kind, event, extra, stack, args } = record;
-        let stack = match stack {
-            _ if event.resource != Resource::MEMORY || !args.is_empty() => return None,
-            Traced::None => 0,
-            Traced::Known(number) => number + 1,
-            Traced::New(_) => return None,
-        };
-        let (is_release, slack) = match kind {
-            Kind::Acquire => (false, event.size.wrapping_sub(extra)),
-            Kind::Release => (true, 0),
-            _ => return None,
-        };
-        let Event { function, id, size, .. } = *event;
-        let short = Short { is_release, function: function.0, stack, size, slack, id, delay: 0 };
-        let mut words = short.encode()?;
-        let ([first, second], left) = self.left?.split_first_chunk()?;
-        if !self.clock.try_share(pool) {
-            words = Short::delayed(words, self.clock.try_advance(pool, Short::MAX_DELAY)?);
+    pub fn try_short(&mut self, record: Record<'_>) -> Option<()> {
+        let words = record.as_short()?;
+        if self.clock.try_share(self.chunk?.pool) {
+            self.append_short(words)
+        } else {
+            self.append_stamped(words[0], words[1])
         }
+    }
+
+    #[inline(never)]
+    fn append_stamped(&mut self, first: u64, second: u64) -> Option<()> {
+        // The clock must not move on for a record that is not written.
+        self.room_left(Short::LENGTH)?;
+        let delay = self.clock.try_advance(self.chunk?.pool, Short::MAX_DELAY)?;
+        self.append_short(Short::delayed([first, second], delay))?;
+        self.clock.published();
+        Some(())
+    }
+
+    #[inline(always)]
+    fn append_short(&mut self, words: [u64; Short::LENGTH]) -> Option<()> {
+        let [first, second] = self.room_left(Short::LENGTH)? else { return None };
         // The recorder's processor had these cache lines last.
         arch::prefetch((&raw const *first).addr() + PREFETCH_BYTES);
         first.set(words[0]);
         second.set(words[1]);
-        self.left = Some(left);
         self.publish(Short::LENGTH);
-        self.clock.published();
         Some(())
     }
 

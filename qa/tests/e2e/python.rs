@@ -182,6 +182,26 @@ fn small_objects_are_counted_as_python_counts_them() {
 }
 
 #[test]
+#[ignore = "fetches Python"]
+fn threads_lose_no_small_object_with_one_gil_or_with_two() {
+    const EACH: i64 = 5_000_000;
+    let scratch = Scratch::new();
+    let newest = from_conda(&scratch, VERSIONS[VERSIONS.len() - 1], &[]);
+    require!(newest.is_some(), "micromamba is not installed");
+    for python in [PYTHON.into(), newest.unwrap()] {
+        let [none, many] = [0, EACH].map(|count| {
+            let program = script(&scratch, &python, "parallel.py").arg(count.to_string());
+            scratch.report(&["stat", "-e", "python"], Some(&program))
+        });
+        for name in ["python.alloc.count", "python.free.count"] {
+            let added = many.complete().only().metric(name) - none.only().metric(name);
+            // What the threads' start takes depends on their order.
+            assert!((added - 2 * EACH).abs() < 5000, "{name} is {added} in {python:?}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs Python"]
 fn finalization_greenlets_subinterpreters_and_forks_come_to_no_harm() {
     let scratch = Scratch::new();

@@ -66,6 +66,22 @@ pub fn release(ledger: &LedgerMemory, resource: Resource, amount: Amount) {
     adjust(resource, Amount::ZERO.wrapping_sub(amount));
 }
 
+/// As [`acquire`], without its locked additions, while no other thread can count this resource.
+/// It must not be the heap.
+#[inline(always)]
+pub fn acquire_exclusively(ledger: &LedgerMemory, resource: Resource, amount: Amount) {
+    let totals = ledger.totals(resource);
+    totals.alloc.add_exclusively(amount);
+    totals.peak.raise(LIVE[resource.index()].add_exclusively(amount).non_negative());
+}
+
+/// The same for [`release`].
+#[inline(always)]
+pub fn release_exclusively(ledger: &LedgerMemory, resource: Resource, amount: Amount) {
+    ledger.totals(resource).free.add_exclusively(amount);
+    LIVE[resource.index()].add_exclusively(Amount::ZERO.wrapping_sub(amount));
+}
+
 /// Changes what is live, and gives the figure that the peak is taken from.
 fn adjust(resource: Resource, change: Amount) -> Amount {
     let live = LIVE[resource.index()].add(change);

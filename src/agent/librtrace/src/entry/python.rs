@@ -5,6 +5,7 @@
 
 use core::ffi::{c_int, c_void};
 use core::mem::{MaybeUninit, transmute};
+use core::sync::atomic::Ordering::Relaxed;
 
 use resource::{Function, Module};
 
@@ -119,6 +120,7 @@ pub unsafe fn start() -> Option<()> {
         true => (usize::MAX, MIMALLOC_UNIT),
         false => (PYMALLOC_LIMIT, PYMALLOC_UNIT),
     };
+    python::HAS_ONE_GIL.store(interpreter::has_one_gil(object), Relaxed);
     // SAFETY: the two functions have this type in each known version, and may be called before the
     // interpreter is initialized. No other thread can use the domains yet.
     unsafe {

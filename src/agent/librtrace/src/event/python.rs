@@ -1,7 +1,11 @@
 //! The events of the blocks of CPython's own allocator. They are sampled, as the heap's are.
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
 use ledger::layout::{LedgerMemory, Word};
 use ledger::record::Kind;
+use preload::c_library;
 use resource::{Amount, Function, Resource};
 
 use super::sample_and_trace;
@@ -17,10 +21,19 @@ use crate::store::sites::samples;
 
 const RESOURCE: Resource = Resource::PYTHON;
 
+/// Whether every caller of the allocator holds the same GIL.
+pub static HAS_ONE_GIL: AtomicBool = AtomicBool::new(false);
+
 arch::initial_exec! {
     /// The three words of the thread's [`Countdown`].
     // SAFETY: they are integers.
     fn stream() -> [Word; 3] = unsafe { "rtrace_python_stream" };
+}
+
+/// Whether no other thread can be in the allocator. Locked additions would be most of an event's time.
+#[inline(always)]
+fn is_exclusive() -> bool {
+    HAS_ONE_GIL.load(Relaxed) || c_library::is_single_threaded()
 }
 
 /// # Safety
@@ -39,7 +52,10 @@ pub unsafe fn acquire(
     }
     let (id, size) = (block as u64, size as u64);
     probes::agent::alloc(RESOURCE, id, size, function, local().context.get());
-    shared::acquire(ledger, RESOURCE, Amount::one(size));
+    match is_exclusive() {
+        true => shared::acquire_exclusively(ledger, RESOURCE, Amount::one(size)),
+        false => shared::acquire(ledger, RESOURCE, Amount::one(size)),
+    }
     if recording::is_on(ledger) {
         sample_and_trace::trace_acquisition(id, requested as u64, size, function, RESOURCE);
     }
@@ -65,7 +81,10 @@ pub unsafe fn release(
     // SAFETY: the block is the caller's alone.
     let (id, size) = (block as u64, unsafe { block_sizes::take(block) }? as u64);
     probes::agent::free(RESOURCE, id, size, function, local().context.get());
-    shared::release(ledger, RESOURCE, Amount::one(size));
+    match is_exclusive() {
+        true => shared::release_exclusively(ledger, RESOURCE, Amount::one(size)),
+        false => shared::release(ledger, RESOURCE, Amount::one(size)),
+    }
     if let Some(sample) = samples::take(RESOURCE, id) {
         samples::release(ledger, sample);
     }

@@ -82,6 +82,14 @@ impl Pair {
             }
     }
 
+    /// As [`Self::add`], with plain stores, while no other thread can write it.
+    #[inline(always)]
+    pub fn add_exclusively(&self, amount: Amount) -> Amount {
+        let sum = self.get() + amount;
+        self.set(sum);
+        sum
+    }
+
     /// Makes each part at least that of `amount`, from any thread.
     #[inline(always)]
     pub fn raise(&self, amount: Amount) {

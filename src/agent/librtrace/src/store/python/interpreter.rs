@@ -134,6 +134,11 @@ pub fn is_free_threaded(object: Object<'_>) -> bool {
     object.define(b"_Py_DecRefShared").is_some()
 }
 
+/// From 3.12 on, a subinterpreter may have a GIL of its own.
+pub fn has_one_gil(object: Object<'_>) -> bool {
+    minor_version(object).is_some_and(|minor| minor < 12)
+}
+
 fn code_of(object: Object<'_>) -> Range<u64> {
     let (first, last) = (object.code().next(), object.code().last());
     first.zip(last).map_or(0..0, |(first, last)| first.start as u64..last.end as u64)

@@ -1,6 +1,6 @@
-/* Takes and frees blocks at random, so that the heap keeps coming back to its
- * peak and passes it by a little. Prints the most blocks and the most bytes
- * that it held, which come at different times.
+/* Takes, resizes and frees blocks at random, so that the heap keeps coming back
+ * to its peak and passes it by a little. Prints the most blocks and the most
+ * bytes that it held, which come at different times.
  *
  *   peak_walk SEED
  */
@@ -22,12 +22,14 @@ int main(int argc, char **argv) {
         if (*place) {
             blocks--;
             bytes -= malloc_usable_size(*place);
-            free(*place);
-            *place = NULL;
-            continue;
+            if (step % 3) {
+                free(*place);
+                *place = NULL;
+                continue;
+            }
         }
-        size_t size = 1 + lrand48() % 200;
-        *place = step % 2 ? malloc(size) : calloc(1, size);
+        size_t size = 1 + lrand48() % (step % 1000 ? 200 : 12000);
+        *place = step % 3 == 0 ? realloc(*place, size) : step % 2 ? malloc(size) : calloc(1, size);
         blocks++;
         bytes += malloc_usable_size(*place);
         most_blocks = blocks > most_blocks ? blocks : most_blocks;

@@ -97,6 +97,14 @@ macro_rules! on_each {
 
             #[test]
             $(#[$tier])?
+            fn blocks_of_every_size_that_grow_and_shrink() {
+                let scratch = Scratch::new();
+                let program = $allocator.program(&scratch, "resize_walk.c", &[]);
+                assert_eq!($allocator.follow(&scratch, &scratch.traced(&program)).len(), 8);
+            }
+
+            #[test]
+            $(#[$tier])?
             fn many_threads() {
                 let scratch = Scratch::new();
                 let program = $allocator.program(&scratch, "threads.c", &[]);
@@ -149,6 +157,18 @@ fn a_block_that_a_later_library_gets_from_malloc_counts_once() {
     let shim = scratch.compile("calloc_shim.c", "shim.so", &["-DSHIM"]);
     let stat = scratch.stat(&scratch.program("calloc_shim.c", &[]).env("LD_PRELOAD", shim));
     stat.complete().only().has("memory", &[("alloc.count", 100)]);
+}
+
+#[test]
+#[ignore = "needs jemalloc"]
+fn an_earlier_library_keeps_its_calls_and_free_keeps_one_address() {
+    let scratch = Scratch::new();
+    let shim = scratch.compile("first_calloc.c", "shim.so", &["-DSHIM"]);
+    let preloads = format!("{} {} {JEMALLOC}", shim.display(), scratch.agent().display());
+    for binding in ["-Wl,-z,lazy", "-Wl,-z,now"] {
+        let program = scratch.program("first_calloc.c", &[binding]).env("LD_PRELOAD", &preloads);
+        assert_eq!(program.succeed().stdout, "100 1\n", "{binding}");
+    }
 }
 
 #[test]

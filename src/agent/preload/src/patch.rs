@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use crate::arch::holds_address;
+use crate::arch::{holds_address, is_only_called};
 use crate::object::{Definition, Object};
 use crate::page;
 
@@ -59,8 +59,33 @@ impl Patcher {
         object: Object<'a>,
         choose: impl Fn(usize, &dyn Fn() -> &'a [u8]) -> Option<usize>,
     ) -> Result<(), Refused> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.point(object, holds_address, choose) }
+    }
+
+    /// As [`Self::point_references`], for those of the PLT alone. The program cannot see their
+    /// addresses, so no comparison of pointers changes.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn point_calls<'a>(
+        &mut self,
+        object: Object<'a>,
+        choose: impl Fn(usize, &dyn Fn() -> &'a [u8]) -> Option<usize>,
+    ) -> Result<(), Refused> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.point(object, is_only_called, choose) }
+    }
+
+    #[inline(always)]
+    unsafe fn point<'a>(
+        &mut self,
+        object: Object<'a>,
+        is_wanted: fn(u32) -> bool,
+        choose: impl Fn(usize, &dyn Fn() -> &'a [u8]) -> Option<usize>,
+    ) -> Result<(), Refused> {
         let mut result = Ok(());
-        for relocation in object.relocations().filter(|entry| holds_address(entry.r_info as u32)) {
+        for relocation in object.relocations().filter(|entry| is_wanted(entry.r_info as u32)) {
             let word = object.bias().wrapping_add(relocation.r_offset as usize);
             // SAFETY: the loader has written this word, and the index is one of the object's.
             // The word is replaced by the address of a function with the same behaviour.

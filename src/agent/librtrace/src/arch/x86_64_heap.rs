@@ -2,12 +2,13 @@
 //!
 //! They are in assembly because each instruction is half a percent of a busy program's time, and
 //! the compiler's version has two thirds more. If the event needs more than counting, a piece
-//! jumps before it changes anything: to label 7 or 8 if a new peak or a record may be all, and else
-//! to label 9. The registers are:
+//! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to
+//! label 9. The registers are:
 //!
 //! | `rax`, `rdi` | the new block, or the old one |
 //! | `rsi` | the size that was requested |
 //! | `rdx` | the block's size |
+//! | `xmm0` | the block as an amount, and then a counter with that added |
 //! | `rcx` | the offset of the thread's slot, plus that of one slot; or 0 |
 //! | `r8` | the block's index in a table |
 //! | `r9` | the ledger |
@@ -53,65 +54,78 @@ macro_rules! piece {
             "pop %rsi\n .cfi_adjust_cfa_offset -8\n",
         )
     };
+    (tables) => { "lea 0b(%rip), %r10\n" };
+    // One block of the size in `rdx`, less `$header` bytes. The table is for the sizes that it has.
+    (amount $header:literal) => {
+        concat!("movq %rdx, %xmm0\n pslldq $8, %xmm0\n paddq {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10), %xmm0\n")
+    };
+    (listed_amount $header:literal) => {
+        concat!("movdqa {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10, %rdx, 2), %xmm0\n")
+    };
     // The size in glibc's chunk header, which takes in the header. A chunk that was mapped by itself
     // has another.
-    (header_size $block:literal) => {
+    (header_size $block:literal) => { concat!("mov -8(", $block, "), %rdx\n", piece!(unless_mapped)) };
+    (unless_mapped) => { "test $2, %dl\n jnz 9f\n and $-8, %rdx\n" };
+    // That size, and its amount. The function must also have the piece for the large ones.
+    (header_amount $block:literal) => {
         concat!(
-            "mov -8(", $block, "), %rdx\n",
-            "test $2, %dl\n jnz 9f\n",
-            "and $-8, %rdx\n",
-            "lea 0b(%rip), %r10\n",
+            "mov -8(", $block, "), %rdx\n test $-{listed} | 2, %rdx\n jnz 5f\n and $-8, %rdx\n",
+            piece!(listed_amount 8), "6:\n",
         )
     };
+    (large_header_amount) => { concat!("5:\n", piece!(unless_mapped), piece!(amount 8), "jmp 6b\n") };
     // As `page_sizes::get`, less the test of the result.
     (page_size $block:literal $size:literal) => {
         concat!(
-            "lea 0b(%rip), %r10\n",
             "lea {page_bias}(", $block, "), %r", $size, "\n shr $12, %r", $size, "\n",
             "movzwl %", $size, ", %r8d\n xor {page_sizes} - 0b(%r10, %r8, 8), %r", $size, "\n",
         )
     };
-    // The size of a new block, if its request is known to be granted what its page holds. It is
-    // taken from the request, so that counting need not wait for the allocator's result.
-    (granted_size) => {
+    (paged_size) => { concat!(piece!(page_size "%rdi" "dx"), piece!(unless_other_page)) };
+    (unless_other_page) => { "cmp ${max_page_size}, %rdx\n ja 9f\n" };
+    // The same pair of pieces as for a header.
+    (paged_amount) => {
+        concat!(piece!(page_size "%rdi" "dx"), "test $-{listed} | 7, %rdx\n jnz 5f\n", piece!(listed_amount 0), "6:\n")
+    };
+    (large_paged_amount) => { concat!("5:\n", piece!(unless_other_page), piece!(amount 0), "jmp 6b\n") };
+    // The size and the amount of a new block, if its request is below `$limit` and known to be granted
+    // what its page holds. They are taken from the request, so that counting need not wait for the
+    // allocator's result.
+    (granted_amount $limit:literal else $label:literal) => {
         concat!(
-            "cmp ${requests}, %rsi\n jae 9f\n",
+            "cmp ", $limit, ", %rsi\n jae 9f\n",
             piece!(page_size "%rax" "cx"),
             "movzwl {granted} - 0b(%r10, %rsi, 2), %edx\n",
-            "cmp %rcx, %rdx\n jne 9f\n",
+            "cmp %rcx, %rdx\n jne ", $label, "\n 6:\n",
+            piece!(listed_amount 0),
+        )
+    };
+    // As `page_sizes::note`, if the entry is all that was amiss. jemalloc moves pages between sizes
+    // all the time.
+    (note_page) => {
+        concat!(
+            "5: test %rax, %rax\n jz 9f\n test %edx, %edx\n jz 9f\n",
+            "lea {page_bias}(%rax), %r11\n shr $12, %r11\n xor %r11, %rcx\n",
+            "cmp ${barred}, %rcx\n je 9f\n",
+            "xor %rdx, %r11\n xchg %rax, %rcx\n",
+            "lock cmpxchg %r11, {page_sizes} - 0b(%r10, %r8, 8)\n",
+            "mov %rcx, %rax\n je 6b\n jmp 9f\n",
         )
     };
     // A field of the thread's counters.
     (own $field:literal) => { concat!("{slots} + {counters} + ", $field, " - 0b(%r10, %rcx, {scale})") };
-    // Leaves the new value of a counter in `xmm0`, and its distance from its threshold in `xmm1`.
-    // `$one` is the amount that the size is added to.
-    (add $one:literal $counter:literal $due:literal) => {
+    // Adds a counter to the amount.
+    (add $counter:literal) => {
         concat!(
             "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n",
             "mov {ledger}(%rip), %r9\n",
-            "movq %rdx, %xmm0\n pslldq $8, %xmm0\n",
-            "paddq ", piece!(own $one), ", %xmm0\n",
             "paddq ", piece!(own $counter), ", %xmm0\n",
-            "movdqa ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n",
         )
     };
-    // Goes to label 9 if an acquisition needs more than counting.
-    (test_acquire) => {
-        concat!(
-            piece!(add "{one}" "{alloc}" "{due}"),
-            "movmskpd %xmm1, %r11d\n or {recorder}(%r9), %r11\n jnz 9f\n",
-        )
-    };
-    // Counts an acquisition that needs no more and cannot be a new peak, or else goes to the label.
-    (acquire_below_peak $one:literal else $label:literal) => {
-        concat!(
-            piece!(add $one "{alloc}" "{due}"),
-            "movdqa ", piece!(own "{ceiling}"), ", %xmm2\n",
-            "paddq ", piece!(own "{free}"), ", %xmm2\n psubq %xmm0, %xmm2\n",
-            "por %xmm1, %xmm2\n movmskpd %xmm2, %r11d\n or {recorder}(%r9), %r11\n jnz ", $label, "\n",
-            piece!(store "{alloc}" "{slot_alloc}"),
-        )
-    };
+    // Leaves 0 in `r11` if the sum is within a threshold.
+    (passes $due:literal) => { concat!("movdqa ", piece!(own $due), ", %xmm1\n", piece!(passes)) };
+    (passes) => { "psubq %xmm0, %xmm1\n movmskpd %xmm1, %r11d\n" };
+    (unless_quiet $label:literal) => { concat!("or {recorder}(%r9), %r11\n jnz ", $label, "\n") };
     (store $counter:literal $in_slot:literal) => {
         concat!("movdqa %xmm0, ", piece!(own $counter), "\n movdqa %xmm0, ", $in_slot, "(%r9, %rcx)\n")
     };
@@ -123,90 +137,149 @@ macro_rules! piece {
             "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
         )
     };
-    // Whether a flush is due, or the block may have a sample.
-    (release_is_due) => { "movmskpd %xmm1, %r11d\n or {filter} - 0b(%r10, %r8), %r11b\n" };
-    (test_release $one:literal else $label:literal) => {
-        concat!(
-            "imul $1 << (16 - {filter_shift}), %edi, %r8d\n shr $16, %r8d\n",
-            piece!(add $one "{free}" "{free_due}"),
-            piece!(release_is_due),
-            "or {recorder}(%r9), %r11\n jnz ", $label, "\n",
-        )
+    // Counts an acquisition, or goes to label 9 if it needs more.
+    (acquire_quietly) => {
+        concat!(piece!(add "{alloc}"), piece!(passes "{due}"), piece!(unless_quiet "9f"), piece!(acquire))
     };
-    (release) => { piece!(store "{free}" "{slot_free}") };
-    (paged_size) => {
-        concat!(piece!(page_size "%rdi" "dx"), "cmp ${max_page_size}, %rdx\n ja 9f\n")
-    };
-    // A function that allocates, given the code that leaves the requested size in a register.
-    (allocate $find_size:literal $requested:literal) => {
+    // Counts an acquisition and returns. Most are below the ceiling, and then the peak needs no store.
+    (acquire_and_return $header:literal, $aside:expr) => {
         concat!(
-            piece!(gate 0 else "2f"),
-            $find_size,
-            piece!(call $requested),
-            "test %rax, %rax\n jz 9f\n",
-            piece!(header_size "%rax"),
-            piece!(acquire_below_peak "{one_in_chunk}" else "7f"),
-            "ret\n .balign 64\n 2:\n",
-            piece!(gate 4 else "{general}"),
-            $find_size,
-            piece!(call $requested),
-            piece!(granted_size),
-            piece!(acquire_below_peak "{one}" else "8f"),
-            "ret\n",
-            "7: sub $8, %rdx\n",
-            "8: movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
+            piece!(add "{alloc}"),
+            "movdqa ", piece!(own "{ceiling}"), ", %xmm1\n paddq ", piece!(own "{free}"), ", %xmm1\n",
+            "minpd ", piece!(own "{due}"), ", %xmm1\n",
+            piece!(passes),
+            piece!(unless_quiet "8f"),
+            piece!(store "{alloc}" "{slot_alloc}"),
+            "ret\n 8:\n",
+            piece!(passes "{due}"),
+            "test %r11d, %r11d\n jnz 9f\n",
             piece!(acquire),
-            "mov %rax, %rdi\n cmpq $0, {recorder}(%r9)\n jne {recorded}\n ret\n",
+            "cmpq $0, {recorder}(%r9)\n jne 7f\n ret\n",
+            "7: sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",
+            $aside,
             "9: mov %rax, %rdi\n jmp {late}\n",
         )
     };
-
-    // The whole functions.
-    (malloc) => { piece!(allocate "" "%rdi") };
-    (calloc) => {
-        piece!(allocate "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
-    };
-    (free) => {
+    (acquire_by header $limit:literal) => {
         concat!(
-            piece!(gate 0 else "2f"),
-            "test %rdi, %rdi\n jz 3f\n",
-            piece!(header_size "%rdi"),
-            piece!(test_release "{one_in_chunk}" else "7f"),
+            "test %rax, %rax\n jz 9f\n",
+            piece!(header_amount "%rax"),
+            piece!(acquire_and_return 8, piece!(large_header_amount)),
+        )
+    };
+    (acquire_by page $limit:literal) => {
+        concat!(piece!(granted_amount $limit else "5f"), piece!(acquire_and_return 0, piece!(note_page)))
+    };
+    (filter_index) => { "imul $1 << (16 - {filter_shift}), %edi, %r8d\n shr $16, %r8d\n" };
+    // Whether a flush is due, or the block may have a sample.
+    (release_is_due) => { concat!(piece!(passes "{free_due}"), "or {filter} - 0b(%r10, %r8), %r11b\n") };
+    // Counts a release, or goes to the label if it needs more.
+    (release_quietly $label:literal) => {
+        concat!(
+            piece!(filter_index),
+            piece!(add "{free}"),
+            piece!(release_is_due),
+            piece!(unless_quiet $label),
             piece!(release),
-            "jmp *{next}(%rip)\n",
-            "3: ret\n .balign 64\n 2:\n",
-            piece!(gate 4 else "9f"),
-            piece!(paged_size),
-            piece!(test_release "{one}" else "8f"),
-            piece!(release),
-            "jmp *{next}(%rip)\n",
-            "7: sub $8, %rdx\n 8:\n",
+        )
+    };
+    (release) => { piece!(store "{free}" "{slot_free}") };
+    (release_and_forward $header:literal, $aside:expr) => {
+        concat!(
+            piece!(release_quietly "8f"),
+            "jmp *{next}(%rip)\n 8:\n",
             piece!(release_is_due),
             "jnz 9f\n",
             piece!(release),
-            "mov %rdx, %rsi\n jmp {recorded}\n",
+            "lea -", $header, "(%rdx), %rsi\n jmp {recorded}\n",
+            $aside,
             "9: jmp {general}\n",
+        )
+    };
+    // A function that allocates, given the code that leaves the requested size in a register.
+    (allocate $sizes:ident $find_size:literal $requested:literal) => {
+        concat!(
+            piece!(gate "{gate}" else "{closed}"),
+            $find_size,
+            piece!(call $requested),
+            piece!(tables),
+            piece!(acquire_by $sizes "${requests}"),
+        )
+    };
+    (old_size header) => { concat!(piece!(header_size "%rdi"), "sub $8, %rdx\n") };
+    (old_size page) => { piece!(paged_size) };
+
+    // The whole functions. The first four have a version for each source of sizes.
+    (malloc $sizes:ident) => { piece!(allocate $sizes "/* {general} */\n" "%rdi") };
+    (calloc $sizes:ident) => {
+        piece!(allocate $sizes "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
+    };
+    (free header) => {
+        concat!(
+            piece!(gate "{gate}" else "{closed}"),
+            "test %rdi, %rdi\n jz 3f\n",
+            piece!(tables),
+            piece!(header_amount "%rdi"),
+            piece!(release_and_forward 8, piece!(large_header_amount)),
+            "3: ret\n",
+        )
+    };
+    (free page) => {
+        concat!(
+            piece!(gate "{gate}" else "{closed}"),
+            piece!(tables),
+            piece!(paged_amount),
+            piece!(release_and_forward 0, piece!(large_paged_amount)),
+        )
+    };
+    // A sample or a record of the old block must be dealt with before its address is free.
+    (realloc $sizes:ident) => {
+        concat!(
+            piece!(gate "{gate}" else "{closed}"),
+            "mov {ledger}(%rip), %r9\n cmpq $0, {recorder}(%r9)\n jne 9f\n",
+            piece!(unless_armed),
+            "test %rdi, %rdi\n jz 2f\n",
+            piece!(tables),
+            piece!(old_size $sizes),
+            piece!(filter_index),
+            "cmpb $0, {filter} - 0b(%r10, %r8)\n je 2f\n",
+            "9: jmp {general}\n",
+            "2: push %rdi\n push %rsi\n push %rdx\n .cfi_adjust_cfa_offset 24\n",
+            piece!(marked_call "{next}(%rip)"),
+            "pop %rdx\n .cfi_adjust_cfa_offset -8\n pop %rsi\n .cfi_adjust_cfa_offset -8\n",
+            "pop %rdi\n .cfi_adjust_cfa_offset -8\n",
+            piece!(tables),
+            "test %rdi, %rdi\n jz 3f\n test %rax, %rax\n jz 4f\n",
+            piece!(amount 0),
+            piece!(add "{free}"),
+            piece!(passes "{free_due}"),
+            piece!(unless_quiet "4f"),
+            piece!(release),
+            "3:\n",
+            piece!(acquire_by $sizes "{resizes}(%rip)"),
+            "4: mov %rax, %rcx\n jmp {unreleased}\n",
         )
     };
     (try_acquire) => {
         concat!(
             piece!(gate "{gate}" else "9f"),
             "mov %rdi, %rax\n",
-            piece!(granted_size),
-            piece!(test_acquire),
-            piece!(acquire),
+            piece!(own_granted_amount),
+            piece!(acquire_quietly),
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
     };
+    (own_granted_amount) => { concat!(piece!(tables), piece!(granted_amount "${requests}" else "9f")) };
 
     // The shims of an allocator's own entry points, which get their entry in `r11`.
-    (own_acquire) => { piece!(acquire_entry piece!(granted_size)) };
-    (own_release) => { piece!(release_entry piece!(paged_size), "") };
+    (own_acquire) => { piece!(acquire_entry piece!(own_granted_amount)) };
+    (own_release) => { piece!(release_entry concat!(piece!(tables), piece!(paged_size)), "") };
     (own_acquire_kept) => {
         piece!(acquire_entry concat!(
             piece!(place "%rax" "%r8"),
             "mov %rsi, %rdx\n lea 1(%rsi), %ecx\n cmp ${long} - 1, %rsi\n jb 2f\n",
             "mov %rsi, 1(%r8)\n mov ${long}, %ecx\n 2: mov %cl, (%r8)\n",
+            piece!(amount 0),
         ))
     };
     (own_release_kept) => {
@@ -222,7 +295,7 @@ macro_rules! piece {
     // As `block_sizes::place`. Null has no leaf.
     (place $block:literal $place:literal) => {
         concat!(
-            "lea 0b(%rip), %r10\n",
+            piece!(tables),
             "mov ", $block, ", %rcx\n shr ${leaf_bits} + {branch_bits}, %rcx\n and $(1 << {branch_bits}) - 1, %ecx\n",
             "mov {kept} - 0b(%r10, %rcx, 8), %r8\n test %r8, %r8\n jz 9f\n",
             "mov ", $block, ", %rcx\n shr ${leaf_bits}, %rcx\n and $(1 << {branch_bits}) - 1, %ecx\n",
@@ -230,11 +303,12 @@ macro_rules! piece {
             "mov ", $block, ", %rcx\n and $(1 << {leaf_bits}) - 1, %ecx\n shr $3, %ecx\n add %rcx, ", $place, "\n",
         )
     };
+    (unless_armed) => { "mov rtrace_local@gottpoff(%rip), %rax\n cmpq $0, %fs:{armed}(%rax)\n je {general}\n" };
     // As `in_allocator`, on a thread that is armed.
-    (marked_call) => {
+    (marked_call $function:literal) => {
         concat!(
             "mov rtrace_local@gottpoff(%rip), %rax\n mov %rsp, %fs:(%rax)\n movq $0, %fs:{armed}(%rax)\n",
-            "call *16(%r11)\n",
+            "call *", $function, "\n",
             "mov rtrace_local@gottpoff(%rip), %rcx\n movq $0, %fs:(%rcx)\n",
             "mov %fs:{own_slot}(%rcx), %rdx\n mov %rdx, %fs:{armed}(%rcx)\n",
         )
@@ -245,13 +319,12 @@ macro_rules! piece {
     (acquire_entry $find_size:expr) => {
         concat!(
             piece!(gate "{gate}" else "{general}"),
-            "mov rtrace_local@gottpoff(%rip), %rax\n cmpq $0, %fs:{armed}(%rax)\n je {general}\n",
+            piece!(unless_armed),
             "push %r11\n push %rdi\n push %rdi\n .cfi_adjust_cfa_offset 24\n",
-            piece!(marked_call),
+            piece!(marked_call "16(%r11)"),
             "mov (%rsp), %rsi\n",
             $find_size,
-            piece!(test_acquire),
-            piece!(acquire),
+            piece!(acquire_quietly),
             ".cfi_remember_state\n",
             piece!(drop_saved),
             "ret\n .cfi_restore_state\n",
@@ -265,11 +338,11 @@ macro_rules! piece {
             piece!(gate "{gate}" else "{general}"),
             piece!(save),
             $find_size,
-            piece!(test_release "{one}" else "9f"),
-            piece!(release),
+            piece!(amount 0),
+            piece!(release_quietly "9f"),
             $forget_size,
             piece!(restore),
-            piece!(marked_call),
+            piece!(marked_call "16(%r11)"),
             ".cfi_remember_state\n",
             piece!(drop_saved),
             "ret\n .cfi_restore_state\n 9:\n",
@@ -281,19 +354,20 @@ macro_rules! piece {
 }
 pub(crate) use piece;
 
-/// The body of a naked function: `malloc`, `calloc`, `free`, `try_acquire` or a shim.
+/// The body of a naked function: one of the whole functions of `piece`, or a shim.
 /// The caller must have `piece` and `probe_sites` in scope.
 macro_rules! fast_path {
-    ($function:ident, $($operands:tt)*) => {
+    ($($function:ident)+, $($operands:tt)*) => {
         core::arch::naked_asm!(
             // No function uses every operand.
             "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
-            "{one_in_chunk} {others} {ceiling} {alloc} {due} {free_due} {slot_alloc} {slot_free} {slot_peak} */",
+            "{listed} {barred} {resizes} {own_slot} {others} {ceiling} {alloc} {due} {free_due}",
+            "{slot_alloc} {slot_free} {slot_peak} */",
             // The function has a section of its own, so this aligns its start and adds no padding.
             ".balign 64",
             ".cfi_startproc",
             "0: mov {probe_sites}(%rip), %eax",
-            piece!($function),
+            piece!($($function)+),
             ".cfi_endproc",
             probe_sites = sym probe_sites,
             $($operands)*

@@ -1,5 +1,6 @@
 //! The totals of each resource: per thread for the heap and transfers, and shared for the rest.
 
+pub mod amounts;
 pub mod local;
 pub mod pace;
 pub mod sampler;

@@ -12,7 +12,7 @@ use core::marker::PhantomData;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use ledger::layout::{PEAK_BIAS, Pair, Slot, Word};
+use ledger::layout::{Pair, SLOT_BIAS, Slot, Word, unbiased};
 use resource::{Amount, Resource};
 
 use super::sampler::Countdown;
@@ -28,6 +28,7 @@ pub(super) static FLUSHED: Pair = Pair::new();
 /// The counters of one slot. Only the slot's owner writes them.
 #[repr(C, align(128))]
 pub struct ThreadCounters {
+    /// As in the slot, this and the next have [`SLOT_BIAS`] added, and so have their thresholds.
     alloc: Pair,
     free: Pair,
     /// The amount acquired at which to flush or to sample.
@@ -37,11 +38,7 @@ pub struct ThreadCounters {
     ceiling: Pair,
     /// The amount released at which to flush.
     free_due: Pair,
-    /// One object of no size, where the fast path finds it without a look at another page.
-    one: Pair,
-    /// The same less a header of glibc's, for a size that includes one.
-    one_in_chunk: Pair,
-    /// The other threads' share of [`FLUSHED`], plus [`PEAK_BIAS`].
+    /// The other threads' share of [`FLUSHED`], plus [`SLOT_BIAS`].
     others: Pair,
     slot: AtomicPtr<Slot>,
     /// This slot's share of [`FLUSHED`]. Signed.
@@ -62,8 +59,6 @@ pub mod offsets {
     pub const CEILING: usize = offset_of!(ThreadCounters, ceiling);
     pub const OTHERS: usize = offset_of!(ThreadCounters, others);
     pub const FREE_DUE: usize = offset_of!(ThreadCounters, free_due);
-    pub const ONE: usize = offset_of!(ThreadCounters, one);
-    pub const ONE_IN_CHUNK: usize = offset_of!(ThreadCounters, one_in_chunk);
 }
 
 impl ThreadCounters {
@@ -74,8 +69,6 @@ impl ThreadCounters {
             due: Pair::new(),
             ceiling: Pair::new(),
             free_due: Pair::new(),
-            one: Pair::new(),
-            one_in_chunk: Pair::new(),
             others: Pair::new(),
             slot: AtomicPtr::new(null_mut()),
             flushed: Pair::new(),
@@ -94,8 +87,9 @@ impl ThreadCounters {
     /// While the result is in use, no other thread may own these counters or write the slot.
     pub(super) unsafe fn own(&'static self, slot: &'static Slot) -> OwnCounters {
         self.slot.store((&raw const *slot).cast_mut(), Relaxed);
-        self.one.set(Amount::one(0));
-        self.one_in_chunk.set(Amount::one((size_of::<usize>() as u64).wrapping_neg()));
+        for total in [&self.alloc, &self.free] {
+            total.set(unbiased(total.get()) + SLOT_BIAS);
+        }
         let own = OwnCounters(self, PhantomData);
         own.flush_peak(false);
         own
@@ -108,7 +102,9 @@ impl ThreadCounters {
     /// No other thread may be counting in them.
     pub(super) unsafe fn reset(&self) {
         let Self { alloc, free, due, ceiling, free_due, others, flushed, .. } = self;
-        for pair in [alloc, free, due, ceiling, free_due, others, flushed] {
+        alloc.set(SLOT_BIAS);
+        free.set(SLOT_BIAS);
+        for pair in [due, ceiling, free_due, others, flushed] {
             pair.set(Amount::ZERO);
         }
         self.samples.as_flattened().iter().for_each(|word| word.set(0));
@@ -116,7 +112,7 @@ impl ThreadCounters {
 
     /// What the owners acquired less what they released. Signed.
     pub fn net(&self) -> Amount {
-        self.alloc.get().wrapping_sub(self.free.get())
+        unbiased(self.alloc.get()).wrapping_sub(unbiased(self.free.get()))
     }
 }
 
@@ -234,7 +230,7 @@ impl OwnCounters {
             counters.flushed.set(counters.net());
             FLUSHED.add(pending);
         }
-        counters.others.set(FLUSHED.get().wrapping_sub(counters.flushed.get()) + PEAK_BIAS);
+        counters.others.set(FLUSHED.get().wrapping_sub(counters.flushed.get()) + SLOT_BIAS);
         // SAFETY: this thread owns the counters and their slot.
         unsafe { self.peak_at(CountBytesVec::load(&counters.alloc), slot).store(&slot.peak) };
         counters.ceiling.set(slot.peak.get().wrapping_sub(counters.others.get()));

@@ -45,6 +45,7 @@ unsafe extern "C" fn on_load(_: i32, _: Strings, environment: Strings) {
         if heap_binding::bind_shared().is_err() {
             lifecycle::flag(Gap::AllocatorEntries);
         }
+        heap_binding::shorten_calls();
     }
     if lifecycle::counts(Module::Python) {
         // SAFETY: no code of the program's has run.

@@ -1,10 +1,11 @@
-//! The `memory` module: heap blocks. Its three busiest functions are in [`super::heap_fast`].
+//! The `memory` module: heap blocks. Its four busiest functions are in [`super::heap_fast`].
 
 use core::ffi::c_int;
 
-use preload::{next, wrap, wrap_unless};
+use preload::{wrap, wrap_unless};
 
 use super::heap_extended::storing;
+use super::heap_fast::next_realloc;
 use crate::event::heap::{Resize, allocate, is_unseen, reallocate};
 use crate::image::types::function;
 use crate::store::heaps::{Linked, Shared};
@@ -23,8 +24,6 @@ wrap_unless! {
         |real| allocate::<Shared>(function!("valloc"), Special, size, move || real(size));
     fn pvalloc(size: usize) -> Block =
         |real| allocate::<Shared>(function!("pvalloc"), Special, size, move || real(size));
-    fn realloc(block: Block, size: usize) -> Block =
-        |real| reallocate::<Shared>(Resize::plain(function!("realloc")), block, size, move || real(block, size));
 }
 
 wrap! {
@@ -44,10 +43,9 @@ wrap! {
                 false => real(block, count, each),
             };
         }
-        let resize = next!(realloc: unsafe extern "C" fn(Block, usize) -> Block);
         reallocate::<Shared>(Resize::plain(function!("reallocarray")), block, count.saturating_mul(each), move || {
             match count.checked_mul(each) {
-                Some(size) => resize(block, size),
+                Some(size) => next_realloc(block, size),
                 None => real(block, count, each),
             }
         })

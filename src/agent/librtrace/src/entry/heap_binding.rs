@@ -16,7 +16,9 @@ use preload::object::{Definition, Object};
 use preload::patch::Refused;
 
 use super::heap_extended::{handler, set_test_of_pointers};
-use super::heap_fast::{own_acquire, own_acquire_kept, own_release, own_release_kept};
+use super::heap_fast::{
+    own_acquire, own_acquire_kept, own_release, own_release_kept, paged_versions,
+};
 use crate::arch::entry::{forward, scrubbing_shim, shim};
 use crate::base::buffer::Buffer;
 use crate::image::scan_mode;
@@ -102,6 +104,36 @@ pub unsafe fn bind_shared() -> Result<(), Refused> {
         heap_sizes::kind().filter(|kind| !matches!(kind, Allocator::Glibc | Allocator::Musl));
     // SAFETY: that is the caller's promise.
     other.and_then(|_| heap_sizes::allocator()).map_or(Ok(()), |it| unsafe { bind(it) })
+}
+
+/// Where sizes come from pages, leads the PLT's calls straight to the functions for that. Each exported
+/// one begins with glibc's path, and the jump past it is a tenth of what counting costs. A call that
+/// is left as it is counts the same.
+///
+/// # Safety
+/// The agent must have been preloaded, and no other thread may be running.
+pub unsafe fn shorten_calls() {
+    if !heap_sizes::are_paged() {
+        return;
+    }
+    // SAFETY: no library is being loaded or unloaded, and each version behaves as the function that
+    // the call is bound to, or would be.
+    unsafe {
+        let mut patcher = super::rebind::patcher();
+        for (index, object) in Object::all().enumerate() {
+            // A library may have a scope of its own, but the program's lookups are the global ones.
+            let is_unbound = |address| index == 0 && object.code().any(|it| it.contains(&address));
+            let is_first =
+                |name| Object::define_globally(name).map(Definition::object) == Object::own();
+            let _ = patcher.point_calls(object, |address, name| {
+                let is_to = |&(own, exported, _): &(_, *const (), _)| match is_unbound(address) {
+                    true => own == name() && is_first(own),
+                    false => address == exported.addr(),
+                };
+                paged_versions().into_iter().find(is_to).map(|(_, _, paged)| paged.addr())
+            });
+        }
+    }
 }
 
 /// Has the bound entry points count again, or only forward.

@@ -1,4 +1,4 @@
-//! `malloc`, `calloc` and `free`, whose common case is most of what the agent costs a program.
+//! `malloc`, `calloc`, `realloc` and `free`, whose common case is most of what the agent costs a program.
 //!
 //! A block needs only counting if its size is at hand, the thread has a slot, no tracer is
 //! attached to a probe, and no sample or flush is due. Each function here tests all that before it
@@ -20,9 +20,9 @@ use resource::Resource;
 use crate::arch;
 use crate::arch::heap::{piece, probe_sites};
 use crate::count::local::Local;
-use crate::count::slots;
 use crate::count::thread_counters::{ThreadCounters, offsets};
-use crate::event::heap;
+use crate::count::{amounts, slots};
+use crate::event::heap::{self, Resize};
 use crate::event::sample_and_trace::{trace_acquisition, trace_release};
 use crate::image::current;
 use crate::image::types::function;
@@ -36,9 +36,9 @@ use crate::store::sites::samples;
 const SLOTS: usize = offset_of!(LedgerMemory, slots) - size_of::<Slot>();
 
 macro_rules! fast_path {
-    ($function:ident, $($operands:tt)*) => {
+    ($($function:ident)+, $($operands:tt)*) => {
         arch::heap::fast_path!(
-            $function,
+            $($function)+,
             gates = sym current::CURRENT,
             ledger = sym current::MAPPED,
             recorder = const offset_of!(LedgerMemory, header.control.recorder),
@@ -46,11 +46,13 @@ macro_rules! fast_path {
             slot_free = const SLOTS + offset_of!(Slot, free),
             slot_peak = const SLOTS + offset_of!(Slot, peak),
             armed = const offset_of!(Local, armed),
+            own_slot = const offset_of!(Local, slot_end),
             slots = sym slots::ALL,
             counters = const offset_of!(slots::Slots, counters),
             scale = const size_of::<ThreadCounters>() / size_of::<Slot>(),
-            one = const offsets::ONE,
-            one_in_chunk = const offsets::ONE_IN_CHUNK,
+            amounts = sym amounts::TABLE,
+            no_bytes = const amounts::NO_BYTES,
+            listed = const amounts::LIMIT,
             alloc = const offsets::ALLOC,
             free = const offsets::FREE,
             due = const offsets::DUE,
@@ -59,6 +61,8 @@ macro_rules! fast_path {
             ceiling = const offsets::CEILING,
             granted = sym heap_sizes::GRANTED,
             requests = const heap_sizes::SMALL_REQUESTS,
+            resizes = sym heap_sizes::SMALL_RESIZES,
+            barred = const page_sizes::BARRED.cast_signed(),
             page_sizes = sym page_sizes::TABLE,
             page_bias = const page_sizes::BIAS,
             max_page_size = const page_sizes::MAX_SIZE,
@@ -69,29 +73,58 @@ macro_rules! fast_path {
     };
 }
 
-register!(malloc, Failure::Null);
-register!(calloc, Failure::Null);
-register!(free, Failure::Null);
+/// Defines an exported function, which takes sizes from headers, and the one that it goes on to,
+/// which takes them from pages.
+macro_rules! by_header_or_page {
+    ($name:ident, $by_page:ident, $general:ident, $arguments:tt $(-> $result:ty)?; $($operands:tt)*) => {
+        register!($name, Failure::Null);
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-#[allow(dead_code)]
-#[unsafe(naked)]
-unsafe extern "C" fn malloc(size: usize) -> Block {
-    fast_path!(malloc, next = sym heap_sizes::MALLOC, general = sym general_malloc, late = sym after_malloc, recorded = sym record_malloc,)
+        #[cfg_attr(panic = "abort", unsafe(no_mangle))]
+        #[allow(dead_code)]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name $arguments $(-> $result)? {
+            fast_path!(
+                $name header,
+                gate = const offset_of!(current::Gates, header),
+                closed = sym $by_page,
+                general = sym $general,
+                $($operands)*
+            )
+        }
+
+        #[unsafe(naked)]
+        unsafe extern "C" fn $by_page $arguments $(-> $result)? {
+            fast_path!($name page, gate = const gate::<Shared>(), closed = sym $general, general = sym $general, $($operands)*)
+        }
+    };
 }
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-#[allow(dead_code)]
-#[unsafe(naked)]
-unsafe extern "C" fn calloc(count: usize, size: usize) -> Block {
-    fast_path!(calloc, next = sym heap_sizes::CALLOC, general = sym general_calloc, late = sym after_calloc, recorded = sym record_calloc,)
-}
+by_header_or_page!(
+    malloc, paged_malloc, general_malloc, (size: usize) -> Block;
+    next = sym heap_sizes::MALLOC, late = sym after_malloc, recorded = sym record_malloc,
+);
+by_header_or_page!(
+    calloc, paged_calloc, general_calloc, (count: usize, size: usize) -> Block;
+    next = sym heap_sizes::CALLOC, late = sym after_calloc, recorded = sym record_calloc,
+);
+by_header_or_page!(
+    realloc, paged_realloc, general_realloc, (block: Block, size: usize) -> Block;
+    next = sym heap_sizes::REALLOC, late = sym after_realloc, recorded = sym record_realloc,
+    unreleased = sym finish_realloc,
+);
+by_header_or_page!(
+    free, paged_free, general_free, (block: Block);
+    next = sym heap_sizes::FREE, recorded = sym record_free,
+);
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-#[allow(dead_code)]
-#[unsafe(naked)]
-unsafe extern "C" fn free(block: Block) {
-    fast_path!(free, next = sym heap_sizes::FREE, general = sym general_free, recorded = sym record_free,)
+/// The name and the address of each exported function, and where it goes on to for sizes from pages.
+pub fn paged_versions() -> [(&'static [u8], *const (), *const ()); 4] {
+    [
+        (b"malloc", malloc as _, paged_malloc as _),
+        (b"calloc", calloc as _, paged_calloc as _),
+        (b"realloc", realloc as _, paged_realloc as _),
+        (b"free", free as _, paged_free as _),
+    ]
 }
 
 const fn gate<H: Heap>() -> usize {
@@ -116,7 +149,6 @@ macro_rules! own_shim {
             fast_path!(
                 $name,
                 gate = const gate::<H>(),
-                own_slot = const offset_of!(Local, slot_end),
                 general = sym arch::entry::shim,
                 $($operands)*
             )
@@ -161,6 +193,21 @@ unsafe extern "C" fn general_calloc(count: usize, size: usize) -> Block {
     }
 }
 
+const REALLOC: Resize = Resize::plain(function!("realloc"));
+
+/// # Safety
+/// As for `realloc`.
+#[inline(always)]
+pub unsafe fn next_realloc(block: Block, size: usize) -> Block {
+    // SAFETY: this is the function's prototype, and the caller keeps its contract.
+    unsafe { next!(realloc: unsafe extern "C" fn(Block, usize) -> Block)(block, size) }
+}
+
+unsafe extern "C" fn general_realloc(block: Block, size: usize) -> Block {
+    // SAFETY: the arguments are the program's.
+    unsafe { heap::reallocate::<Shared>(REALLOC, block, size, move || next_realloc(block, size)) }
+}
+
 unsafe extern "C" fn general_free(block: Block) {
     // SAFETY: this is the function's prototype, and the argument is the program's.
     unsafe {
@@ -182,6 +229,27 @@ unsafe extern "C" fn after_calloc(block: Block, requested: usize) -> Block {
     unsafe {
         heap::count_unless_nested::<Shared>(function!("calloc"), Request::Zeroed, requested, block)
     }
+}
+
+unsafe extern "C" fn finish_realloc(
+    old: Block,
+    requested: usize,
+    size: usize,
+    block: Block,
+) -> Block {
+    // SAFETY: `realloc` has just returned the block, and the old one had that size and no sample.
+    unsafe { heap::count_resize::<Shared>(REALLOC, old, size, requested, block) }
+}
+
+unsafe extern "C" fn after_realloc(block: Block, requested: usize) -> Block {
+    // SAFETY: `realloc` has just returned the block. Only a scan needs to know how much was kept.
+    unsafe {
+        heap::count_late::<Shared>(REALLOC.function, Request::Resize(requested), requested, block)
+    }
+}
+
+extern "C" fn record_realloc(block: u64, requested: u64, size: u64) -> u64 {
+    trace_acquisition(block, requested, size, REALLOC.function, Resource::MEMORY)
 }
 
 extern "C" fn record_malloc(block: u64, requested: u64, size: u64) -> u64 {

@@ -4,7 +4,7 @@ use preload::c_library::errno;
 use preload::thread;
 use resource::{Function, Resource};
 
-use super::report;
+use super::report::{self, Pending};
 use super::scan::{self, Depth};
 use crate::count::local::{in_allocator, local};
 use crate::image::types::{Event, function};
@@ -303,9 +303,37 @@ unsafe fn resize_and_count<H: Heap>(
         return call();
     }
     // SAFETY: the program is giving the block back, so it is a live one of the allocator's.
-    let (function, size) = (how.function, unsafe { H::take(old) });
-    let pending = size.map(|size| report::begin_release(block_event(function, old, size)));
-    let block = in_allocator(call);
+    let size = unsafe { H::take(old) };
+    let pending = size.map(|size| report::begin_release(block_event(how.function, old, size)));
+    // SAFETY: `call` resizes the old block.
+    unsafe { finish_resize::<H>(how, old, pending, requested, in_allocator(call)) }
+}
+
+/// Counts the outcome of a call that was to resize `old`, which had this size and no sample.
+///
+/// # Safety
+/// `block` must be what that call has just returned.
+pub unsafe fn count_resize<H: Heap>(
+    how: Resize,
+    old: Block,
+    size: usize,
+    requested: usize,
+    block: Block,
+) -> Block {
+    let pending = Pending::plain(block_event(how.function, old, size));
+    // SAFETY: that is the caller's promise.
+    unsafe { finish_resize::<H>(how, old, Some(pending), requested, block) }
+}
+
+#[inline(always)]
+unsafe fn finish_resize<H: Heap>(
+    how: Resize,
+    old: Block,
+    pending: Option<Pending>,
+    requested: usize,
+    block: Block,
+) -> Block {
+    let (function, size) = (how.function, pending.as_ref().map(|it| it.size() as usize));
     // Null for a size of zero means that the block was freed.
     let released = !block.is_null() || requested == 0 || how.always_releases;
     if let Some(pending) = pending {
@@ -319,7 +347,7 @@ unsafe fn resize_and_count<H: Heap>(
         // `xallocx` is given the least that it must keep.
         let most = if function == function!("xallocx") { usize::MAX } else { requested };
         let kept = size.filter(|_| !H::has_hidden_room()).map_or(most, |it| it.min(most));
-        // SAFETY: `call` has just returned the block.
+        // SAFETY: the call has just returned the block.
         return unsafe { count_late::<H>(function, how.request(kept), requested, block) };
     }
     block

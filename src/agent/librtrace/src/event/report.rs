@@ -142,6 +142,15 @@ pub fn begin_release(event: Event) -> Pending {
 }
 
 impl Pending {
+    /// That of a block that had no sample, and began with no recorder.
+    pub fn plain(event: Event) -> Self {
+        Self { event, sample: None, announced: false }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.event.size
+    }
+
     /// Counts the release if it `happened`, and otherwise takes it back.
     #[inline(always)]
     pub fn finish(self, happened: bool) {

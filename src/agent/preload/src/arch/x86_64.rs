@@ -73,8 +73,13 @@ pub(crate) unsafe fn resolve_indirect(resolver: usize) -> usize {
 pub(crate) fn holds_address(relocation_type: u32) -> bool {
     const R_X86_64_64: u32 = 1;
     const R_X86_64_GLOB_DAT: u32 = 6;
+    matches!(relocation_type, R_X86_64_64 | R_X86_64_GLOB_DAT) || is_only_called(relocation_type)
+}
+
+/// Whether the address that a relocation of this type leaves is only jumped to, and never compared.
+pub(crate) fn is_only_called(relocation_type: u32) -> bool {
     const R_X86_64_JUMP_SLOT: u32 = 7;
-    matches!(relocation_type, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT)
+    relocation_type == R_X86_64_JUMP_SLOT
 }
 
 /// Gives a library private copies of the functions that the compiler calls to copy and fill,

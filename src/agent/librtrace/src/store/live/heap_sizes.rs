@@ -15,6 +15,7 @@ use resource::{Function, Gap, Gaps, Resource};
 
 use super::{ids, page_sizes};
 use crate::arch;
+use crate::count::amounts;
 use crate::count::local::{in_allocator, local};
 use crate::image::{current, scan_mode};
 use crate::store::table::{IdInfo, or_miss};
@@ -53,12 +54,16 @@ static PROVEN: AtomicU32 = AtomicU32::new(0);
 static LEFT_TO_LIBC: AtomicUsize = AtomicUsize::new(0);
 static KIND: AtomicU8 = AtomicU8::new(0);
 static HAS_ALIASES: AtomicBool = AtomicBool::new(false);
-/// Where sizes are [`PAGED`], the request alone decides them: what was granted for each, or 0.
+/// Where sizes are [`PAGED`], the request alone decides them: what was granted for each, or 0. Each
+/// size here is also in the table of [`amounts`].
 #[unsafe(link_section = ".bss.tables")]
 pub static GRANTED: [AtomicU16; SMALL_REQUESTS] = [const { AtomicU16::new(0) }; SMALL_REQUESTS];
+/// The requests for which [`GRANTED`] holds in `realloc` too: [`SMALL_REQUESTS`], or none.
+pub static SMALL_RESIZES: AtomicUsize = AtomicUsize::new(0);
 /// The functions that the fast paths call. They are found before one opens.
 pub static MALLOC: AtomicUsize = AtomicUsize::new(0);
 pub static CALLOC: AtomicUsize = AtomicUsize::new(0);
+pub static REALLOC: AtomicUsize = AtomicUsize::new(0);
 pub static FREE: AtomicUsize = AtomicUsize::new(0);
 static USABLE_SIZE: Next = Next::new("malloc_usable_size", Failure::Null);
 
@@ -112,6 +117,7 @@ pub fn start() -> Gaps {
         && !scan_mode::is_on();
     SIZES.store(if has_pages { UNROUNDED } else { sizes }, Relaxed);
     KIND.store(kind as u8, Relaxed);
+    SMALL_RESIZES.store(if resizes_as_new(Some(kind)) { SMALL_REQUESTS } else { 0 }, Relaxed);
     HAS_ALIASES.store(defines(c_library::MALLOC_ALIAS), Relaxed);
     Gaps(0)
 }
@@ -153,7 +159,8 @@ pub fn open_fast_path() {
 
 /// Finds the functions that the fast paths call. A forked child has them already.
 pub fn find_fast_functions() -> Option<()> {
-    for (address, name) in [(&MALLOC, "malloc"), (&CALLOC, "calloc"), (&FREE, "free")] {
+    let all = [(&MALLOC, "malloc"), (&CALLOC, "calloc"), (&REALLOC, "realloc"), (&FREE, "free")];
+    for (address, name) in all {
         if address.load(Relaxed) == 0 {
             // SAFETY: libc defines the name, and it and all objects before it stay loaded.
             let next = unsafe { Next::new(name, Failure::Null).find() };
@@ -215,6 +222,11 @@ pub fn ask_about_null() {
 #[inline(always)]
 fn granted(requested: usize) -> u16 {
     GRANTED.get(requested).map_or(0, |granted| granted.load(Relaxed))
+}
+
+/// Whether `realloc` grants what `malloc` would. The others keep a block that is somewhat too large.
+fn resizes_as_new(allocator: Option<Allocator>) -> bool {
+    allocator == Some(Allocator::Jemalloc)
 }
 
 /// How a block was asked for.
@@ -303,7 +315,11 @@ pub fn note_paged(
     ask: impl FnOnce() -> usize,
     trusts: impl FnOnce(bool) -> bool,
 ) -> usize {
-    let is_plain = matches!(request, Request::Plain | Request::Zeroed);
+    let is_plain = match request {
+        Request::Plain | Request::Zeroed => true,
+        Request::Resize(_) => resizes_as_new(allocator),
+        Request::Special | Request::SpecialResize(_) => false,
+    };
     let known = if is_plain { usize::from(granted(requested)) } else { 0 };
     let size = if known != 0 { known } else { ask() };
     // mimalloc aligns a block by starting within a larger one, and then gives only the size of the rest.
@@ -315,9 +331,10 @@ pub fn note_paged(
     if is_plain
         && known == 0
         && trusts(requested >= size_of::<usize>() && size > requested)
+        && amounts::has(size)
         && let Some(granted) = GRANTED.get(requested)
     {
-        granted.store(size.try_into().unwrap_or(0), Relaxed);
+        granted.store(size as u16, Relaxed);
     }
     size
 }

@@ -17,7 +17,7 @@ pub const MAX_SIZE: u64 = ENTRIES as u64 - 1;
 /// Is added to an address, so that not even a null pointer matches an unused entry.
 pub const BIAS: u64 = PAGE * ENTRIES as u64;
 /// An entry that matches no page, and stays so.
-const BARRED: u64 = u64::MAX;
+pub const BARRED: u64 = u64::MAX;
 
 /// The number of a page xor the size of its blocks, or 0.
 #[unsafe(link_section = ".bss.tables")]

@@ -19,6 +19,6 @@ int main(void) {
     for (int turn = 0; turn < 100; turn++)
         free(calloc(1, 40));
     void **release = dlsym(RTLD_DEFAULT, "release"), *found = dlsym(RTLD_DEFAULT, "free");
-    say("%d %d\n", *calls - before, *release == found);
+    say("%d %d", *calls - before, *release == found);
 }
 #endif

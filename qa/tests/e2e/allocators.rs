@@ -173,6 +173,28 @@ fn an_earlier_library_keeps_its_calls_and_free_keeps_one_address() {
 
 #[test]
 #[ignore = "needs jemalloc"]
+fn an_auditor_still_binds_a_call_as_it_likes() {
+    let scratch = Scratch::new();
+    let auditor = scratch.compile("auditor.c", "auditor.so", &["-DAUDITOR"]);
+    let auditor = auditor.to_str().unwrap();
+    let program = |flags: &[&str]| {
+        let program = scratch.program("auditor.c", &[&["-Wl,-z,lazy"], flags].concat());
+        // With an auditor the loader sets the threads' storage up before it has seen the preloads.
+        program
+            .env("LD_PRELOAD", format!("{} {JEMALLOC}", scratch.agent().display()))
+            .env("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=20000")
+    };
+    let says = |program: Cmd| program.succeed().stdout;
+    assert_eq!(says(program(&[])), "granted\n");
+    assert_eq!(says(program(&[]).env("LD_AUDIT", auditor)), "refused\n");
+    let plain = program(&[]);
+    let loader = scratch.command("/lib64/ld-linux-x86-64.so.2").args(["--audit", auditor]);
+    assert_eq!(says(plain.under(loader)), "refused\n");
+    assert_eq!(says(program(&[&format!("-Wl,--audit,{auditor}")])), "refused\n");
+}
+
+#[test]
+#[ignore = "needs jemalloc"]
 fn operator_new_counts_once_after_a_handler_that_has_used_it() {
     let (scratch, jemalloc) = (Scratch::new(), Preloaded(JEMALLOC));
     jemalloc.follow(&scratch, &scratch.traced(&jemalloc.program(&scratch, "new_handler.cpp", &[])));

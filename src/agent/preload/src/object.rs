@@ -27,6 +27,8 @@ const DT_RELA: i64 = 7;
 const DT_RELASZ: i64 = 8;
 const DT_JMPREL: i64 = 23;
 const DT_GNU_HASH: i64 = 0x6fff_fef5;
+const DT_DEPAUDIT: i64 = 0x6fff_fefb;
+const DT_AUDIT: i64 = 0x6fff_fefc;
 const DT_VERSYM: i64 = 0x6fff_fff0;
 const DT_RELACOUNT: i64 = 0x6fff_fff9;
 const DT_VERNEED: i64 = 0x6fff_fffe;
@@ -236,6 +238,11 @@ impl<'a> Object<'a> {
             let symbol = &*symbols.add((it.r_info >> 32) as usize);
             symbol.st_shndx == 0 && is_wanted(self.name_of(symbol))
         })
+    }
+
+    /// Whether it asks the loader for an auditing library.
+    pub fn has_auditor(self) -> bool {
+        self.value(DT_AUDIT).or_else(|| self.value(DT_DEPAUDIT)).is_some()
     }
 
     fn value(self, tag: i64) -> Option<usize> {

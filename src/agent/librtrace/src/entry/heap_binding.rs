@@ -21,7 +21,7 @@ use super::heap_fast::{
 };
 use crate::arch::entry::{forward, scrubbing_shim, shim};
 use crate::base::buffer::Buffer;
-use crate::image::scan_mode;
+use crate::image::{scan_mode, settings};
 use crate::linked;
 use crate::store::entries::{self, Entry, MAX_ENTRIES, NO_POINT};
 use crate::store::heaps::{Heap, Linked, Shared};
@@ -108,7 +108,7 @@ pub unsafe fn bind_shared() -> Result<(), Refused> {
 
 /// Where sizes come from pages, leads the PLT's calls straight to the functions for that. Each exported
 /// one begins with glibc's path, and the jump past it is a tenth of what counting costs. A call that
-/// is left as it is counts the same.
+/// is left as it is counts the same, so a refusal is no gap.
 ///
 /// # Safety
 /// The agent must have been preloaded, and no other thread may be running.
@@ -119,18 +119,23 @@ pub unsafe fn shorten_calls() {
     // SAFETY: no library is being loaded or unloaded, and each version behaves as the function that
     // the call is bound to, or would be.
     unsafe {
+        let versions = paged_versions().map(|(name, paged)| {
+            let first =
+                Object::define_globally(name).filter(|it| Some(it.object()) == Object::own());
+            first.map(|it| (name, it.address(), paged.addr()))
+        });
+        // An auditor may bind a call as it likes. A loader that is run as a program can be given one too.
+        let is_audited = settings::has_variable(b"LD_AUDIT") || libc::getauxval(libc::AT_BASE) == 0;
         let mut patcher = super::rebind::patcher();
         for (index, object) in Object::all().enumerate() {
             // A library may have a scope of its own, but the program's lookups are the global ones.
-            let is_unbound = |address| index == 0 && object.code().any(|it| it.contains(&address));
-            let is_first =
-                |name| Object::define_globally(name).map(Definition::object) == Object::own();
+            let may_bind = index == 0 && !is_audited && !object.has_auditor();
             let _ = patcher.point_calls(object, |address, name| {
-                let is_to = |&(own, exported, _): &(_, *const (), _)| match is_unbound(address) {
-                    true => own == name() && is_first(own),
-                    false => address == exported.addr(),
-                };
-                paged_versions().into_iter().find(is_to).map(|(_, _, paged)| paged.addr())
+                let is_unbound = || object.code().any(|it| it.contains(&address));
+                versions.into_iter().flatten().find_map(|(own, exported, paged)| {
+                    (address == exported || may_bind && own == name() && is_unbound())
+                        .then_some(paged)
+                })
             });
         }
     }

@@ -117,13 +117,13 @@ by_header_or_page!(
     next = sym heap_sizes::FREE, recorded = sym record_free,
 );
 
-/// The name and the address of each exported function, and where it goes on to for sizes from pages.
-pub fn paged_versions() -> [(&'static [u8], *const (), *const ()); 4] {
+/// Where the exported function of each name goes on to for sizes from pages.
+pub fn paged_versions() -> [(&'static [u8], *const ()); 4] {
     [
-        (b"malloc", malloc as _, paged_malloc as _),
-        (b"calloc", calloc as _, paged_calloc as _),
-        (b"realloc", realloc as _, paged_realloc as _),
-        (b"free", free as _, paged_free as _),
+        (b"malloc", paged_malloc as _),
+        (b"calloc", paged_calloc as _),
+        (b"realloc", paged_realloc as _),
+        (b"free", paged_free as _),
     ]
 }
 

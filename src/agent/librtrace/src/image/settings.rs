@@ -127,6 +127,13 @@ pub fn current_environment() -> Strings {
     unsafe { environ }
 }
 
+/// # Safety
+/// No other thread may be changing the environment.
+pub unsafe fn has_variable(name: &[u8]) -> bool {
+    // SAFETY: the list and its strings stay as they are during the search.
+    unsafe { variable(environment(), name) }.is_some()
+}
+
 fn environment() -> Strings {
     let argc = c_library::initial_stack_pointer();
     // SAFETY: the stack that the kernel made has argc, the arguments, a null, the environment.

@@ -94,11 +94,11 @@ impl PreviousStack {
         self.addresses.get(..self.depth).unwrap_or(&[])
     }
 
-    /// Each of those addresses, with the part of the stack that its frame takes. The outermost has none.
-    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, Range<u64>)> {
+    /// The part of the stack that the frame of one of those takes. The outermost has none.
+    #[inline]
+    pub fn span(&self, index: usize) -> Range<u64> {
         let sp = |index: usize| self.frames[index % MAX_FRAMES].known.sp;
-        let all = self.addresses().iter().enumerate();
-        all.map(move |(index, &address)| (address, sp(index)..sp(index.saturating_sub(1))))
+        sp(index)..sp(index.saturating_sub(1))
     }
 
     /// The stack pointer of the outermost frame.

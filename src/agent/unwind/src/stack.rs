@@ -180,10 +180,10 @@ impl Stack {
         self.previous.addresses()
     }
 
-    /// The same, each with the part of the stack that its frame takes.
+    /// The part of the stack that the frame of one of those takes. The outermost has none.
     #[inline]
-    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, Range<u64>)> {
-        self.previous.frames()
+    pub fn span(&self, index: usize) -> Range<u64> {
+        self.previous.span(index)
     }
 
     /// Prepares the `Stack` for another thread. A capture notices a change of thread by itself, except

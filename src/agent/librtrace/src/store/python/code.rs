@@ -44,6 +44,14 @@ impl<'a> Characters<'a> {
         Some(Self { bytes: memory.span(address + start as u64, length)?.bytes(), width })
     }
 
+    /// The bytes, if they need no encoding and are at most so many.
+    #[inline(always)]
+    fn as_plain(self, most: usize) -> Option<&'a [u8]> {
+        // With no early end, the compiler takes many bytes at a time.
+        let is_ascii = || self.bytes.iter().fold(true, |all, it| all & (1..128).contains(it));
+        (self.width == 1 && self.bytes.len() <= most && is_ascii()).then_some(self.bytes)
+    }
+
     /// As UTF-8, but for the surrogates by which Python keeps the other bytes of a file's name.
     fn encoded(self) -> impl Iterator<Item = u8> + Clone {
         let width = self.width.max(1);
@@ -70,15 +78,16 @@ pub fn function_of<'a>(
 ) -> Option<PythonFunction<'a>> {
     let fields = &memory.interpreter.layout.code;
     let name = Characters::of(memory, code.word(fields.name))?;
-    let name = name.encoded().take(PythonFunction::MAX_NAME_BYTES);
-    buffer.clear().extend([name.clone().count() as u8 + 1]).extend(name);
+    if let Some(name) = name.as_plain(PythonFunction::MAX_NAME_BYTES) {
+        buffer.clear().extend([name.len() as u8 + 1]).text(name);
+    } else {
+        let name = name.encoded().take(PythonFunction::MAX_NAME_BYTES);
+        buffer.clear().extend([name.clone().count() as u8 + 1]).extend(name);
+    }
     let file = Characters::of(memory, code.word(fields.file))?;
     let room = PythonFunction::MAX_BYTES.saturating_sub(buffer.bytes().len());
-    if file.width == 1
-        && file.bytes.len() <= room
-        && file.bytes.iter().all(|it| (1..128).contains(it))
-    {
-        buffer.text(file.bytes);
+    if let Some(file) = file.as_plain(room) {
+        buffer.text(file);
     } else if let excess @ 1.. = file.encoded().count().saturating_sub(room) {
         buffer.text(CUT).extend(file.encoded().skip(excess + CUT.len()));
     } else {

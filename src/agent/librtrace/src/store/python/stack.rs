@@ -22,12 +22,13 @@ pub struct PythonStack {
     runs: [u64; MAX_FRAMES],
     /// Whether the last native stack allowed a walk.
     was_asked: bool,
-    /// The merged stack is filled from the end of this, and then moved to `merged`.
-    staged: [(u64, u64); MAX_FRAMES],
-    /// Outermost first: a native frame's address, or a Python [`Frame`]. Beside each, its code object.
-    merged: [u64; MAX_FRAMES],
-    codes: [u64; MAX_FRAMES],
+    /// The last merged stack and the one before, by turns. Each fills the end of its array, outermost
+    /// first, with a native frame's address or a Python [`Frame`].
+    merged: [[u64; MAX_FRAMES]; 2],
+    turn: bool,
     depth: usize,
+    /// Beside each Python frame of the last, its code object.
+    codes: [u64; MAX_FRAMES],
     /// The functions whose names a recorder has.
     sent: [Cell<u64>; SENT_FUNCTIONS],
     /// A hash of each merged stack that the recorder knows by the index.
@@ -96,12 +97,9 @@ impl PythonStack {
             lost.fill(*inner);
             (depth, has_all, _) = self.stage(native);
         }
-        let staged = self.staged.get(MAX_FRAMES.wrapping_sub(depth)..)?;
-        let kept = self.merged.iter().zip(staged).take_while(|(old, new)| **old == new.0).count();
-        for ((old, code), &new) in self.merged.iter_mut().zip(&mut self.codes).zip(staged) {
-            (*old, *code) = new;
-        }
-        let kept = kept.min(core::mem::replace(&mut self.depth, depth));
+        let (old, new) = (self.merged(), self.end_of(!self.turn, depth));
+        let kept = common_length(old, new);
+        (self.turn, self.depth) = (!self.turn, depth);
         // After a library has been unloaded, the same addresses may be another's.
         let kept = if capture.kept == 0 { 0 } else { kept };
         Some(Capture { kept, truncated: capture.truncated || !self.previous.is_whole || !has_all })
@@ -110,33 +108,44 @@ impl PythonStack {
     /// Puts each run's frames just inside the native frame that holds its address. Gives how many frames
     /// there are, whether those are all, and how many of Python's precede the first that has no such frame.
     fn stage(&mut self, native: &unwind::Stack) -> (usize, bool, usize) {
-        let frames = self.previous.frames();
-        let all = frames.iter().rev().zip(&self.runs).enumerate();
-        let mut python = all.filter(|(_, (it, _))| it.line != 0);
-        let (mut places, mut next) = (self.staged.iter_mut().rev(), python.next());
-        let mut put = |frame| places.next().map(|place| *place = frame);
-        let mut placed = frames.len();
+        let (frames, staged) = (self.previous.frames(), &mut self.merged[usize::from(!self.turn)]);
+        let (mut natives, mut start, mut placed) = (native.addresses(), MAX_FRAMES, frames.len());
+        let mut put = |frame| {
+            start = start.checked_sub(1)?;
+            staged[start % MAX_FRAMES] = frame;
+            Some(start)
+        };
         let mut put_all = || {
-            for (address, span) in native.frames().rev() {
-                while let Some((_, (frame, _))) = next.filter(|(_, (_, run))| span.contains(run)) {
-                    put((frame.line, frame.code()))?;
-                    next = python.next();
+            for (index, (frame, run)) in frames.iter().rev().zip(&self.runs).enumerate() {
+                if frame.line == 0 {
+                    continue;
                 }
-                put((address, 0))?;
+                while let Some((&inner, outer)) = natives.split_last()
+                    && !native.span(outer.len()).contains(run)
+                {
+                    put(inner)?;
+                    natives = outer;
+                }
+                if natives.is_empty() {
+                    placed = placed.min(index);
+                }
+                self.codes[put(frame.line)? % MAX_FRAMES] = frame.code();
             }
-            placed = next.map_or(placed, |(index, _)| index);
-            next.into_iter()
-                .chain(&mut python)
-                .try_for_each(|(_, (it, _))| put((it.line, it.code())))
+            natives.iter().rev().try_for_each(|&address| put(address).map(drop))
         };
         let has_all = put_all().is_some();
-        (MAX_FRAMES - places.len(), has_all, placed)
+        (MAX_FRAMES - start, has_all, placed)
+    }
+
+    #[inline(always)]
+    fn end_of(&self, turn: bool, depth: usize) -> &[u64] {
+        self.merged[usize::from(turn)].get(MAX_FRAMES.wrapping_sub(depth)..).unwrap_or_default()
     }
 
     /// The last merged stack, outermost first.
     #[inline(always)]
     pub fn merged(&self) -> &[u64] {
-        self.merged.get(..self.depth).unwrap_or_default()
+        self.end_of(self.turn, self.depth)
     }
 
     /// The function of the Python frame at an index of that.
@@ -146,7 +155,8 @@ impl PythonStack {
         buffer: &'a mut FunctionBuffer,
     ) -> Option<PythonFunction<'a>> {
         let memory = Memory::enter(interpreter::get()?)?;
-        code::function_of(&memory, frames::code_at(&memory, *self.codes.get(index)?)?, buffer)
+        let code = *self.codes.get(MAX_FRAMES.wrapping_sub(self.depth).wrapping_add(index))?;
+        code::function_of(&memory, frames::code_at(&memory, code)?, buffer)
     }
 
     /// Runs `send` for the function with this key, unless that has worked in this session of the ring.
@@ -212,4 +222,11 @@ impl PythonStack {
     pub fn forget_numbers(&mut self) {
         self.numbered.clear();
     }
+}
+
+/// How many frames two stacks begin with alike. Most do, so they are compared four at a time.
+fn common_length(one: &[u64], other: &[u64]) -> usize {
+    let rows = one.as_chunks::<4>().0.iter().zip(other.as_chunks::<4>().0);
+    let whole = 4 * rows.take_while(|(one, other)| one == other).count();
+    whole + one.iter().zip(other).skip(whole).take_while(|(one, other)| one == other).count()
 }

@@ -70,6 +70,26 @@ fn stacks_are_for_the_chosen_sizes_and_for_releases_on_request() {
 }
 
 #[test]
+fn each_of_more_stacks_than_are_cached_is_its_own() {
+    let scratch = Scratch::new();
+    record(&scratch, &[], &scratch.program("record/routes.c", &[]));
+    let mut blocks = 0;
+    replay(&scratch, |trace, event| {
+        if let Kind::Acquire { requested } = event.kind {
+            let calls = trace.catalog().source_stack(event.stack);
+            let route = calls.fold(1, |route, call| match &call.location.function[..] {
+                b"zero" => 2 * route,
+                b"one" => 2 * route + 1,
+                _ => route,
+            });
+            assert_eq!(route, requested);
+            blocks += 1;
+        }
+    });
+    assert_eq!(blocks, 4 * 5 * 8192);
+}
+
+#[test]
 fn events_keep_their_thread() {
     let scratch = Scratch::new();
     let output = scratch.recorded(&[], &program(&scratch, "known.c", "threads")).succeed();

@@ -4,7 +4,7 @@
 //! as good as walked if the walk would start from the same registers and every word that it
 //! read is unchanged. Stacks with frames of the same sizes have those words in the same places: they
 //! have one *shape*. So the cache hashes the words of a shape, and finds the stack by that hash.
-//! Among a thousand stacks, a look-up takes one for another less than once in 10^12 times. That
+//! In a full cache, a look-up takes one for another less than once in 10^12 times. That
 //! search is needed only where a [guess](crate::stack_guess) fails.
 //!
 //! A page that an earlier stack lay in may have become a fiber's guard. So the words are hashed a page
@@ -17,9 +17,10 @@ use crate::arch::Registers;
 use crate::previous::StackWord;
 use crate::stack_guess::{self, FACTOR, Guesses, Situation};
 
-/// How many stacks are cached, and one more than the highest of their numbers.
-pub const STACK_CACHE_SIZE: usize = 1024;
-const SHAPES: usize = 512;
+/// How many stacks are cached, and one more than the highest of their numbers. One request to a web
+/// framework goes through more than a thousand.
+pub const STACK_CACHE_SIZE: usize = 4096;
+const SHAPES: usize = 2048;
 /// A hash or a shape can be in this many places.
 const WAYS: usize = 4;
 /// No kernel has smaller pages.
@@ -28,7 +29,7 @@ const PAGE: u64 = 4096;
 const LANES: usize = stack_guess::WIDTH;
 /// In a longer chain, two patterns of the same two words could have the same sum.
 const MAX_ROWS_IN_PAGE: usize = 64;
-const ROWS: usize = 1 << 12;
+const ROWS: usize = 1 << 15;
 const LANE_FACTORS: [u64; LANES - 1] =
     [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb, 0xd134_2543_de82_ef95];
 
@@ -305,7 +306,13 @@ impl StackCache {
 mod tests {
     use super::*;
 
-    fn empty() -> StackCache {
+    /// A test's own stack is too small to make one.
+    fn empty() -> Box<StackCache> {
+        let thread = std::thread::Builder::new().stack_size(8 * size_of::<StackCache>());
+        thread.spawn(|| Box::new(zeroed())).unwrap().join().unwrap()
+    }
+
+    fn zeroed() -> StackCache {
         StackCache {
             epoch: 0,
             address: 0,

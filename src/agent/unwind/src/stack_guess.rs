@@ -15,7 +15,8 @@ use crate::arch::Registers;
 
 pub const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 const GUESSES: usize = 4096;
-const ROWS: usize = 4096;
+/// Enough for the copies of some hundred deep stacks. Only the part that is used takes memory.
+const ROWS: usize = 1 << 14;
 /// Set in a guess that was right the last time. It then outlives one miss.
 const WAS_RIGHT: u16 = 1 << 15;
 /// In place of a copy: a search has found the stack once. Most that come only once get no copy.

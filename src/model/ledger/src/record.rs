@@ -119,7 +119,7 @@ pub struct Tag {
 pub const RECORD_HEAD: usize = 4;
 
 /// One more than the highest number that a stack can be remembered by.
-pub const CACHED_STACKS: usize = 1024;
+pub const CACHED_STACKS: usize = 4096;
 
 /// What a record says of its stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,7 +176,7 @@ impl Tag {
             length: (word >> 32) as usize & 0xfff,
             stack: match (word >> 4 & 1, word >> 6 & 1) {
                 (0, 0) => Stack::None,
-                (0, _) => Stack::Known(change.kept),
+                (0, _) => Stack::Known((word >> 44) as usize % CACHED_STACKS),
                 _ => Stack::Changed(change),
             },
         })
@@ -186,7 +186,7 @@ impl Tag {
 /// A heap block's acquisition or release in two words, which an agent of layout 1 never writes.
 ///
 /// The first has, from its lowest bit: a kind of 14 or 15 in 4 bits, the function in 6, the stack in
-/// 11, the size in 16 and the delay in 27. The second has the slack in 16 bits, and then the id.
+/// 13, the size in 16 and the delay in 25. The second has the slack in 16 bits, and then the id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Short {
     pub is_release: bool,
@@ -203,13 +203,13 @@ pub struct Short {
 
 impl Short {
     pub const LENGTH: usize = 2;
-    pub const MAX_DELAY: u64 = (1 << 27) - 1;
+    pub const MAX_DELAY: u64 = (1 << 25) - 1;
     const KIND: u64 = 14;
 
     /// Gives the words of a record with no delay one of up to [`Self::MAX_DELAY`].
     #[inline(always)]
     pub fn delayed([first, second]: [u64; Self::LENGTH], delay: u64) -> [u64; Self::LENGTH] {
-        [first | delay << 37, second]
+        [first | delay << 39, second]
     }
 
     /// `None` if a field is too large.
@@ -217,10 +217,10 @@ impl Short {
     pub fn encode(self) -> Option<[u64; Self::LENGTH]> {
         let Self { is_release, function, stack, size, slack, id, delay } = self;
         let (function, stack) = (u64::from(function), stack as u64);
-        let fits = function >> 6 | stack >> 11 | (size | slack) >> 16 | id >> 48 | delay >> 27 == 0;
+        let fits = function >> 6 | stack >> 13 | (size | slack) >> 16 | id >> 48 | delay >> 25 == 0;
         let kind = Self::KIND + u64::from(is_release);
         fits.then_some([
-            kind | function << 4 | stack << 10 | size << 21 | delay << 37,
+            kind | function << 4 | stack << 10 | size << 23 | delay << 39,
             id << 16 | slack,
         ])
     }
@@ -239,11 +239,11 @@ impl Short {
         Self {
             is_release: first & 1 != 0,
             function: (first >> 4) as u16 & 0x3f,
-            stack: (first >> 10) as usize & 0x7ff,
-            size: first >> 21 & 0xffff,
+            stack: (first >> 10) as usize & 0x1fff,
+            size: first >> 23 & 0xffff,
             slack: second & 0xffff,
             id: second >> 16,
-            delay: first >> 37,
+            delay: first >> 39,
         }
     }
 
@@ -415,7 +415,7 @@ mod tests {
 
     #[test]
     fn a_short_record_holds_each_field_up_to_its_limit() {
-        let (size, id, delay) = (0xffff, (1 << 48) - 1, (1 << 27) - 1);
+        let (size, id, delay) = (0xffff, (1 << 48) - 1, (1 << 25) - 1);
         let most = Short {
             is_release: false,
             function: 63,

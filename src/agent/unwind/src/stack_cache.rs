@@ -17,8 +17,8 @@ use crate::arch::Registers;
 use crate::previous::StackWord;
 use crate::stack_guess::{self, FACTOR, Guesses, Situation};
 
-/// How many stacks are cached, and one more than the highest of their numbers. One request to a web
-/// framework goes through more than a thousand.
+/// How many stacks are cached, and one more than the highest of their numbers. A web application
+/// keeps coming back to more than a thousand.
 pub const STACK_CACHE_SIZE: usize = 4096;
 const SHAPES: usize = 2048;
 /// A hash or a shape can be in this many places.

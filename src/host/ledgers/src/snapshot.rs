@@ -404,10 +404,10 @@ impl Snapshot {
     fn add_slots(&mut self, slots: Bytes<'_>) {
         for slot in slots.items::<Slot>() {
             let heap = &mut self.built_in[Resource::MEMORY.index()];
-            heap.free += layout::unbiased(field!(slot, Slot, free).pair());
-            heap.alloc += layout::unbiased(field!(slot, Slot, alloc).pair());
+            heap.free += field!(slot, Slot, free).pair();
+            heap.alloc += field!(slot, Slot, alloc).pair();
             heap.peak =
-                heap.peak.max(field!(slot, Slot, peak).pair().saturating_sub(layout::SLOT_BIAS));
+                heap.peak.max(field!(slot, Slot, peak).pair().saturating_sub(layout::PEAK_BIAS));
             self.built_in[Resource::TRANSFER.index()].alloc += field!(slot, Slot, transfer).pair();
         }
     }

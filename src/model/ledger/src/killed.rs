@@ -9,7 +9,7 @@ use core::mem::offset_of;
 
 use resource::Resource;
 
-use crate::layout::{Header, LedgerMemory, MAGIC, SLOT_BIAS, Slot, Totals, Word};
+use crate::layout::{Header, LedgerMemory, MAGIC, PEAK_BIAS, Slot, Totals, Word};
 use crate::name::{PREFIX, digits};
 use crate::room;
 
@@ -90,7 +90,7 @@ impl Kept {
             name.fold(0_u64, |hash, at| (hash ^ word_at(at)).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let peak = |slot: u64| {
             let slot = offset_of!(LedgerMemory, slots) + slot as usize * size_of::<Slot>();
-            word_at(slot + offset_of!(Slot, peak.bytes)).saturating_sub(SLOT_BIAS.bytes)
+            word_at(slot + offset_of!(Slot, peak.bytes)).saturating_sub(PEAK_BIAS.bytes)
         };
         let slots = word_at(offset_of!(Header, status.slots)).min(RANKED_SLOTS);
         let totals = offset_of!(Header, totals) + Resource::MEMORY.index() * size_of::<Totals>();

@@ -3,7 +3,7 @@
 //! They are in assembly because each instruction is half a percent of a busy program's time, and
 //! the compiler's version has two thirds more. If the event needs more than counting, a piece
 //! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to
-//! label 9. The registers are:
+//! label 9. Label 5 deals with a size that the tables lack, and comes back to label 6. The registers are:
 //!
 //! | `rax`, `rdi` | the new block, or the old one |
 //! | `rsi` | the size that was requested |
@@ -122,9 +122,11 @@ macro_rules! piece {
             "paddq ", piece!(own $counter), ", %xmm0\n",
         )
     };
-    // Leaves 0 in `r11` if the sum is within a threshold.
-    (passes $due:literal) => { concat!("movdqa ", piece!(own $due), ", %xmm1\n", piece!(passes)) };
-    (passes) => { "psubq %xmm0, %xmm1\n movmskpd %xmm1, %r11d\n" };
+    // Leaves in `xmm1` how far the sum is below a threshold.
+    (distance $due:literal) => { concat!("movdqa ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n") };
+    // Leaves 0 in `r11` unless it has passed that.
+    (passes $due:literal) => { concat!(piece!(distance $due), "movmskpd %xmm1, %r11d\n") };
+    // Goes to the label if `r11` is not 0, or if there is a recorder.
     (unless_quiet $label:literal) => { concat!("or {recorder}(%r9), %r11\n jnz ", $label, "\n") };
     (store $counter:literal $in_slot:literal) => {
         concat!("movdqa %xmm0, ", piece!(own $counter), "\n movdqa %xmm0, ", $in_slot, "(%r9, %rcx)\n")
@@ -142,17 +144,17 @@ macro_rules! piece {
         concat!(piece!(add "{alloc}"), piece!(passes "{due}"), piece!(unless_quiet "9f"), piece!(acquire))
     };
     // Counts an acquisition and returns. Most are below the ceiling, and then the peak needs no store.
+    // `$aside` is the code of label 5.
     (acquire_and_return $header:literal, $aside:expr) => {
         concat!(
             piece!(add "{alloc}"),
-            "movdqa ", piece!(own "{ceiling}"), ", %xmm1\n paddq ", piece!(own "{free}"), ", %xmm1\n",
-            "minpd ", piece!(own "{due}"), ", %xmm1\n",
-            piece!(passes),
+            piece!(distance "{due}"),
+            "movdqa ", piece!(own "{ceiling}"), ", %xmm2\n paddq ", piece!(own "{free}"), ", %xmm2\n",
+            "psubq %xmm0, %xmm2\n por %xmm1, %xmm2\n movmskpd %xmm2, %r11d\n",
             piece!(unless_quiet "8f"),
             piece!(store "{alloc}" "{slot_alloc}"),
             "ret\n 8:\n",
-            piece!(passes "{due}"),
-            "test %r11d, %r11d\n jnz 9f\n",
+            "movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
             piece!(acquire),
             "cmpq $0, {recorder}(%r9)\n jne 7f\n ret\n",
             "7: sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",

@@ -12,7 +12,7 @@ use core::marker::PhantomData;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use ledger::layout::{Pair, SLOT_BIAS, Slot, Word, unbiased};
+use ledger::layout::{PEAK_BIAS, Pair, Slot, Word};
 use resource::{Amount, Resource};
 
 use super::sampler::Countdown;
@@ -28,7 +28,6 @@ pub(super) static FLUSHED: Pair = Pair::new();
 /// The counters of one slot. Only the slot's owner writes them.
 #[repr(C, align(128))]
 pub struct ThreadCounters {
-    /// As in the slot, this and the next have [`SLOT_BIAS`] added, and so have their thresholds.
     alloc: Pair,
     free: Pair,
     /// The amount acquired at which to flush or to sample.
@@ -38,7 +37,7 @@ pub struct ThreadCounters {
     ceiling: Pair,
     /// The amount released at which to flush.
     free_due: Pair,
-    /// The other threads' share of [`FLUSHED`], plus [`SLOT_BIAS`].
+    /// The other threads' share of [`FLUSHED`], plus [`PEAK_BIAS`].
     others: Pair,
     slot: AtomicPtr<Slot>,
     /// This slot's share of [`FLUSHED`]. Signed.
@@ -87,9 +86,6 @@ impl ThreadCounters {
     /// While the result is in use, no other thread may own these counters or write the slot.
     pub(super) unsafe fn own(&'static self, slot: &'static Slot) -> OwnCounters {
         self.slot.store((&raw const *slot).cast_mut(), Relaxed);
-        for total in [&self.alloc, &self.free] {
-            total.set(unbiased(total.get()) + SLOT_BIAS);
-        }
         let own = OwnCounters(self, PhantomData);
         own.flush_peak(false);
         own
@@ -102,9 +98,7 @@ impl ThreadCounters {
     /// No other thread may be counting in them.
     pub(super) unsafe fn reset(&self) {
         let Self { alloc, free, due, ceiling, free_due, others, flushed, .. } = self;
-        alloc.set(SLOT_BIAS);
-        free.set(SLOT_BIAS);
-        for pair in [due, ceiling, free_due, others, flushed] {
+        for pair in [alloc, free, due, ceiling, free_due, others, flushed] {
             pair.set(Amount::ZERO);
         }
         self.samples.as_flattened().iter().for_each(|word| word.set(0));
@@ -112,7 +106,7 @@ impl ThreadCounters {
 
     /// What the owners acquired less what they released. Signed.
     pub fn net(&self) -> Amount {
-        unbiased(self.alloc.get()).wrapping_sub(unbiased(self.free.get()))
+        self.alloc.get().wrapping_sub(self.free.get())
     }
 }
 
@@ -230,7 +224,7 @@ impl OwnCounters {
             counters.flushed.set(counters.net());
             FLUSHED.add(pending);
         }
-        counters.others.set(FLUSHED.get().wrapping_sub(counters.flushed.get()) + SLOT_BIAS);
+        counters.others.set(FLUSHED.get().wrapping_sub(counters.flushed.get()) + PEAK_BIAS);
         // SAFETY: this thread owns the counters and their slot.
         unsafe { self.peak_at(CountBytesVec::load(&counters.alloc), slot).store(&slot.peak) };
         counters.ceiling.set(slot.peak.get().wrapping_sub(counters.others.get()));

@@ -45,16 +45,9 @@ pub const PYTHON_FUNCTIONS: usize = 8192;
 pub const NEAR_RESOURCES: usize = 16;
 /// A site's counts are estimates, kept in this fraction of an object.
 pub const COUNT_SCALE: u64 = 256;
-/// What is added to the heap's figures in a slot, once they are written; in layout 1 to the peak
-/// alone. The sums compare as floating-point numbers just as they do as integers, which lets one
-/// instruction take two maxima or minima.
-pub const SLOT_BIAS: Amount = Amount { count: 1 << 62, bytes: 1 << 62 };
-
-/// One of a slot's totals, whether it has [`SLOT_BIAS`] or not.
-#[inline(always)]
-pub fn unbiased(total: Amount) -> Amount {
-    Amount { count: total.count & !SLOT_BIAS.count, bytes: total.bytes & !SLOT_BIAS.bytes }
-}
+/// What is added to the peak in a slot. The sums compare as floating-point numbers just as
+/// they do as integers, which lets one instruction keep both maxima.
+pub const PEAK_BIAS: Amount = Amount { count: 1 << 62, bytes: 1 << 62 };
 
 /// The name of a context or a function.
 pub type Name = Text<8>;
@@ -275,13 +268,13 @@ pub struct Totals {
 /// When the thread ends, the next one carries on from its figures.
 #[repr(C, align(64))]
 pub struct Slot {
-    /// Heap blocks released, plus [`SLOT_BIAS`].
+    /// Heap blocks released.
     pub free: Pair,
-    /// Heap blocks acquired, likewise.
+    /// Heap blocks acquired.
     pub alloc: Pair,
     /// Copies and fills.
     pub transfer: Pair,
-    /// The highest live heap of the whole process that its owners have seen, plus [`SLOT_BIAS`].
+    /// The highest live heap of the whole process that its owners have seen, plus [`PEAK_BIAS`].
     pub peak: Pair,
 }
 

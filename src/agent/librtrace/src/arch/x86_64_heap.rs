@@ -234,7 +234,8 @@ macro_rules! piece {
             piece!(release_and_forward 0, piece!(large_paged_amount)),
         )
     };
-    // A sample or a record of the old block must be dealt with before its address is free.
+    // A sample or a record of the old block must be dealt with before its address is free. After the
+    // call, label 4 leaves both events to the general code, and the last label 9 only the acquisition.
     (realloc $sizes:ident) => {
         concat!(
             piece!(gate "{gate}" else "{closed}"),

@@ -4,7 +4,8 @@
 //! tcmalloc and mimalloc do not. Exporting wrappers for them would harm every other program: a plugin
 //! would lose its private `operator new`, and a weak reference to `mallocx` would no longer be null.
 //! So where the allocator defines such a function, its symbol and the references that are already
-//! bound to it are pointed at a stub.
+//! bound to it are pointed at a stub. Under those allocators the calls of `malloc` and its kin are
+//! [shortened](shorten_calls) too.
 
 use core::sync::atomic::Ordering::Relaxed;
 

@@ -3,12 +3,13 @@
 //! A block needs only counting if its size is at hand, the thread has a slot, no tracer is
 //! attached to a probe, and no sample or flush is due. Each function here tests all that before it
 //! counts, and otherwise leaves the whole event to [`heap`] by a tail call. Under a recorder it counts,
-//! and then goes on to write the record.
+//! and then goes on to write the record. `realloc` does all this for its release, and again for its
+//! acquisition.
 //!
 //! Each path is behind a [gate](current::Gates). Sizes come from glibc's chunk headers, from
 //! [`page_sizes`] or, for a linked allocator that cannot be asked, from [`block_sizes`]. None of
-//! the allocators that they serve passes a block from these functions on to another wrapper, so they
-//! need no guard against counting it twice.
+//! the allocators that they serve passes a block from `malloc`, `calloc` or `free` on to another
+//! wrapper, so only `realloc` has a guard against counting it twice.
 
 use core::mem::offset_of;
 

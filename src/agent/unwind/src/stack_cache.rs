@@ -195,6 +195,21 @@ impl StackCache {
         if frame.pc != self.address {
             return None;
         }
+        match self.guesses.check_expected(frame, read) {
+            Some(number) => Some(number),
+            None => self.guess_again(frame.sp, frame.fp, hint, read),
+        }
+    }
+
+    #[inline(never)]
+    fn guess_again(
+        &mut self,
+        sp: u64,
+        fp: u64,
+        hint: u64,
+        read: impl Fn(u64) -> u64 + Copy,
+    ) -> Option<usize> {
+        let frame = Registers { pc: self.address, sp, fp };
         let first = read(self.first_offset).wrapping_add(hint);
         let situation = self.guesses.situation(frame.sp, first);
         match self.guesses.check(situation, frame, read) {
@@ -421,7 +436,10 @@ mod tests {
                 let frame = Registers { pc: 100, sp: 8, fp: stack % 2 };
                 let read = |offset| if offset == 160 { stack / 2 } else { offset };
                 let situation = cache.guesses.situation(frame.sp, read(0));
-                let guess = cache.guesses.check(situation, frame, read);
+                let guess = match round % 2 {
+                    0 => cache.guesses.check_expected(frame, read),
+                    _ => cache.guesses.check(situation, frame, read),
+                };
                 guessed += u32::from(guess.is_some());
                 if let Some(number) = guess.or_else(|| cache.find(frame, 0, read)) {
                     assert_eq!(numbered[number], stack);
@@ -432,6 +450,22 @@ mod tests {
                 }
             }
             assert!(guessed >= 12, "{round}: {guessed}");
+        }
+    }
+
+    #[test]
+    fn a_stack_that_comes_at_several_points_of_a_loop_leads_to_the_next_at_each() {
+        let (mut cache, frame) = (empty(), Registers { pc: 100, sp: 8, fp: 0 });
+        let turn = [0, 1, 0, 0, 2, 0, 1, 3];
+        let numbers = [0, 1, 2, 3].map(|value| {
+            cache.insert(frame, 0, false, &[StackWord { address: 8, value }]).unwrap()
+        });
+        for stack in turn.repeat(4) {
+            assert_eq!(cache.find(frame, 0, |_| stack as u64), Some(numbers[stack]));
+        }
+        for stack in turn {
+            assert_eq!(cache.guesses.check_expected(frame, |_| 4), None);
+            assert_eq!(cache.guesses.check_expected(frame, |_| stack as u64), Some(numbers[stack]));
         }
     }
 }

@@ -4,6 +4,9 @@
 //! words that the walk of that stack read. Unlike a search by hash, that is one pass in which no step
 //! waits for another, and the caller can go on with the number meanwhile.
 //!
+//! The first guess goes by the last few stacks alone. It is made in advance, so its check waits for
+//! no look-up, which would take as long as the check. The second also goes by the top of the stack.
+//!
 //! The words are compared in the order of the walk, and the first that differs ends the check. So it
 //! reads only what a walk would.
 
@@ -15,6 +18,8 @@ use crate::arch::Registers;
 
 pub const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 const GUESSES: usize = 4096;
+/// How many stacks the first guess goes by.
+const HISTORY: u32 = 4;
 /// Enough for the copies of some hundred deep stacks. Only the part that is used takes memory.
 const ROWS: usize = 1 << 14;
 /// Set in a guess that was right the last time. It then outlives one miss.
@@ -35,7 +40,7 @@ struct Row {
     values: [u64; WIDTH],
 }
 
-/// All that a guess goes by.
+/// All that the second guess goes by.
 #[derive(Clone, Copy)]
 pub struct Situation(usize);
 
@@ -44,9 +49,13 @@ pub struct Situation(usize);
 pub struct Guesses<const STACKS: usize> {
     /// The number of the last stack.
     last: usize,
+    /// A hash of the last few numbers, and the first row of the copy that came after those before.
+    history: usize,
+    expected: usize,
     /// The last row that is in use. Row 0 stays empty, and stands for no copy.
     used: usize,
-    /// The first row of a copy: by the situation, and by the number of the stack.
+    /// The first row of a copy: by the history, by the situation, and by the number of the stack.
+    successors: [u16; GUESSES],
     guesses: [u16; GUESSES],
     copies: [u16; STACKS],
     rows: [Row; ROWS],
@@ -60,7 +69,13 @@ impl<const STACKS: usize> Guesses<STACKS> {
         Situation((hash >> (64 - GUESSES.ilog2())) as usize)
     }
 
-    /// The number of the stack, if the guess is right. `read` takes a distance from the stack pointer.
+    /// The number of the stack, if the first guess is right. `read` takes a distance from the stack pointer.
+    #[inline(always)]
+    pub fn check_expected(&mut self, frame: Registers, read: impl Fn(u64) -> u64) -> Option<usize> {
+        self.compare(self.expected, frame, read).inspect(|&number| self.follow(number))
+    }
+
+    /// The same for the second guess.
     #[inline(always)]
     pub fn check(
         &mut self,
@@ -68,8 +83,28 @@ impl<const STACKS: usize> Guesses<STACKS> {
         frame: Registers,
         read: impl Fn(u64) -> u64,
     ) -> Option<usize> {
-        let guess = &mut self.guesses[situation % GUESSES];
-        let (head, rest) = self.rows.get(usize::from(*guess) % ROWS..)?.split_first()?;
+        let copy = self.guesses[situation % GUESSES] & !WAS_RIGHT;
+        let number = self.compare(copy.into(), frame, read)?;
+        self.guesses[situation % GUESSES] = copy | WAS_RIGHT;
+        self.successors[self.history % GUESSES] = copy;
+        self.follow(number);
+        Some(number)
+    }
+
+    /// Notes that the thread has this stack, and makes the first guess at its next.
+    #[inline(always)]
+    fn follow(&mut self, number: usize) {
+        const BITS: u32 = GUESSES.ilog2();
+        let hash = (number as u64).wrapping_mul(FACTOR) >> (64 - BITS);
+        self.last = number;
+        self.history = (self.history << (BITS / HISTORY) ^ hash as usize) % GUESSES;
+        self.expected = self.successors[self.history].into();
+    }
+
+    /// The number of the stack whose copy begins at a row, if the thread has that.
+    #[inline(always)]
+    fn compare(&self, copy: usize, frame: Registers, read: impl Fn(u64) -> u64) -> Option<usize> {
+        let (head, rest) = self.rows.get(copy % ROWS..)?.split_first()?;
         let Row { offsets: [number, count, ..], values: [sp, fp, fp_mask, _] } = head;
         if *sp != frame.sp || *fp != frame.fp & fp_mask {
             return None;
@@ -81,12 +116,10 @@ impl<const STACKS: usize> Guesses<STACKS> {
                 }
             }
         }
-        *guess |= WAS_RIGHT;
-        self.last = *number as usize % STACKS;
-        Some(self.last)
+        Some(*number as usize % STACKS)
     }
 
-    /// Takes the stack that a search has found after a failed check. `offsets` are those of its words,
+    /// Takes the stack that a search has found after both checks failed. `offsets` are those of its words,
     /// in the order of its walk.
     pub fn learn(
         &mut self,
@@ -96,7 +129,6 @@ impl<const STACKS: usize> Guesses<STACKS> {
         offsets: impl Iterator<Item = [u32; WIDTH]> + Clone,
         read: impl Fn(u64) -> u64,
     ) {
-        self.last = number;
         let copy = match self.copies[number % STACKS] {
             0 => FOUND_ONCE,
             FOUND_ONCE => self.copy(number, frame, needs_fp, offsets, read).unwrap_or(0),
@@ -109,6 +141,10 @@ impl<const STACKS: usize> Guesses<STACKS> {
             0 => *guess = copy,
             _ => *guess &= !WAS_RIGHT,
         }
+        if copy != FOUND_ONCE {
+            self.successors[self.history % GUESSES] = copy;
+        }
+        self.follow(number);
     }
 
     /// Gives the first row of the copy, unless it is longer than the room.
@@ -141,7 +177,7 @@ impl<const STACKS: usize> Guesses<STACKS> {
 
     /// Notes that the thread has a stack to which this number has just been given.
     pub fn renumber(&mut self, number: usize) {
-        self.last = number;
+        self.follow(number);
         let copy = core::mem::take(&mut self.copies[number % STACKS]);
         if let Some(head) = self.rows.get_mut(usize::from(copy)).filter(|_| copy != 0) {
             head.values = [0; WIDTH];
@@ -151,6 +187,8 @@ impl<const STACKS: usize> Guesses<STACKS> {
     /// Forgets the words of every stack.
     pub fn clear(&mut self) {
         if self.used != 0 {
+            self.expected = 0;
+            self.successors.fill(0);
             self.guesses.fill(0);
             self.copies.fill(0);
             // A signal handler may jump out of this, and the next call must then do it again.
@@ -162,7 +200,8 @@ impl<const STACKS: usize> Guesses<STACKS> {
     #[cfg(test)]
     pub fn new() -> Self {
         let rows = [Row { offsets: [0; WIDTH], values: [0; WIDTH] }; ROWS];
-        Self { last: 0, used: 0, guesses: [0; GUESSES], copies: [0; STACKS], rows }
+        let (successors, guesses, copies) = ([0; GUESSES], [0; GUESSES], [0; STACKS]);
+        Self { last: 0, history: 0, expected: 0, used: 0, successors, guesses, copies, rows }
     }
 }
 

@@ -50,7 +50,7 @@ pub fn unmapping<T>(address: usize, length: usize, call: impl FnOnce() -> T) -> 
         wait_for_readers();
     }
     let result = call();
-    UNMAPPINGS.fetch_add(1, SeqCst);
+    end_epoch();
     let (first, count) = (address as u64 / PAGE, (length as u64).div_ceil(PAGE));
     for proof in (0..count.min(PROOFS as u64)).map(|index| proof_of(first + index)) {
         if (!proof.load(SeqCst)).wrapping_sub(first) < count {
@@ -58,6 +58,11 @@ pub fn unmapping<T>(address: usize, length: usize, call: impl FnOnce() -> T) -> 
         }
     }
     result
+}
+
+/// Keeps the words that have been seen so far from being read again without a proof.
+pub fn end_epoch() {
+    UNMAPPINGS.fetch_add(1, SeqCst);
 }
 
 #[cold]
@@ -78,7 +83,7 @@ pub fn after_fork() {
 /// The right to read, while the interpreter is not being finalized.
 pub struct Memory {
     pub interpreter: &'static Interpreter,
-    /// Changes whenever anything is unmapped.
+    /// Changes whenever anything is unmapped, or the interpreter is unloaded.
     pub epoch: u64,
     /// Whether it is among the [`READERS`]. The only thread of a process need not be.
     is_counted: bool,
@@ -120,15 +125,17 @@ impl Memory {
     #[inline(always)]
     pub unsafe fn still_has(&self, words: &[Seen]) -> bool {
         // SAFETY: that is the caller's promise.
-        words.iter().all(|&word| unsafe { self.see_again(word) }.value == word.value)
+        words.iter().all(|word| unsafe { self.word_again(word.address, 0) } == word.value)
     }
 
+    /// The word at an offset from an address.
+    ///
     /// # Safety
-    /// The word must have been seen in this [epoch](Self::epoch).
+    /// It must have been seen in this [epoch](Self::epoch).
     #[inline(always)]
-    pub unsafe fn see_again(&self, Seen { address, .. }: Seen) -> Seen {
+    pub unsafe fn word_again(&self, address: u64, offset: usize) -> u64 {
         // SAFETY: it lies in a page that has been proven readable, and nothing was unmapped since.
-        Seen { address, value: unsafe { (address as *const u64).read_unaligned() } }
+        unsafe { (address as *const u64).byte_add(offset).read_unaligned() }
     }
 
     #[cold]

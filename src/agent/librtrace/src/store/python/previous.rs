@@ -24,8 +24,12 @@ static LAST_WALKER: AtomicUsize = AtomicUsize::new(0);
 #[derive(Clone, Copy)]
 pub struct Known {
     pub address: u64,
-    /// Its caller, its code object, the code's version or else its file, and its instruction.
-    words: [Seen; 4],
+    /// Its words of these names.
+    previous: u64,
+    code: u64,
+    instruction: u64,
+    /// The code's version or else its file.
+    mark: Seen,
     /// A [`Frame`](ledger::layout::Frame), or 0 for one that tracebacks leave out.
     pub line: u64,
     /// Of this frame and all further out.
@@ -36,7 +40,38 @@ pub struct Known {
 
 impl Known {
     pub fn code(&self) -> u64 {
-        frames::without_flags(self.words[1].value)
+        frames::without_flags(self.code)
+    }
+
+    /// Whether the frame has the same caller and code. The code is read only if the frame still leads to it.
+    ///
+    /// # Safety
+    /// The frame must have been read in this epoch of the memory.
+    #[inline(always)]
+    unsafe fn has_same_call(&self, memory: &Memory) -> bool {
+        let fields = &memory.interpreter.layout.frame;
+        // SAFETY: `read` has seen these words.
+        unsafe {
+            memory.word_again(self.address, fields.previous) == self.previous
+                && memory.word_again(self.address, fields.code) == self.code
+                && memory.still_has(&[self.mark])
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::has_same_call`].
+    #[inline(always)]
+    unsafe fn instruction_now(&self, memory: &Memory) -> u64 {
+        // SAFETY: `read` has seen this word.
+        unsafe { memory.word_again(self.address, memory.interpreter.layout.frame.instruction) }
+    }
+
+    /// # Safety
+    /// As for [`Self::has_same_call`].
+    #[inline(always)]
+    unsafe fn is_unchanged(&self, memory: &Memory) -> bool {
+        // SAFETY: that is the caller's promise.
+        unsafe { self.has_same_call(memory) && self.instruction_now(memory) == self.instruction }
     }
 
     #[inline(always)]
@@ -50,11 +85,11 @@ impl Known {
     fn stop_at(&mut self, stop: &mut Stop, memory: &Memory, lines: &mut Lines) -> Option<()> {
         let walk = lines.begin_walk();
         let now = read(memory, lines, self.address, Some(self), walk)?;
-        (now.words[0].value == self.words[0].value).then(|| *self = now)?;
-        let Self { address, line, words: [.., instruction], .. } = now;
+        (now.previous == self.previous).then(|| *self = now)?;
+        let Self { address, line, instruction, .. } = now;
         let code = (line != 0).then(|| frames::code_at(memory, now.code())).flatten();
         if let Some(code) = code.and_then(|code| code::fields_of(memory, code)) {
-            *stop = Stop { address, instruction: instruction.value, code, line, walk };
+            *stop = Stop { address, instruction, code, line, walk };
         }
         Some(())
     }
@@ -125,35 +160,34 @@ impl Previous {
     #[inline(always)]
     fn stays(&mut self, state: u64, memory: &Memory, lines: &mut Lines) -> bool {
         let Some([outer @ .., last]) = self.known.get(..self.depth) else { return false };
-        // SAFETY: the words were seen in this epoch of the memory.
-        let is_same = |words: &[Seen]| unsafe { memory.still_has(words) };
-        let [frame @ .., instruction] = &last.words;
-        if state != self.state || !is_same(&self.way) || !is_same(frame) {
-            return false;
-        }
-        for frame in outer.iter().rev() {
-            if !is_same(&frame.words) {
+        // SAFETY: the way and the frames were read in this epoch of the memory.
+        unsafe {
+            if state != self.state || !memory.still_has(&self.way) || !last.has_same_call(memory) {
                 return false;
             }
+            let instruction = last.instruction_now(memory);
+            for frame in outer.iter().rev() {
+                if !frame.is_unchanged(memory) {
+                    return false;
+                }
+            }
+            instruction == last.instruction || self.advance(instruction, memory, lines).is_some()
         }
-        is_same(&[*instruction]) || self.advance(memory, lines).is_some()
     }
 
     /// Finds the line of the innermost frame, if only its instruction has changed.
     #[inline(never)]
-    fn advance(&mut self, memory: &Memory, lines: &mut Lines) -> Option<()> {
+    fn advance(&mut self, instruction: u64, memory: &Memory, lines: &mut Lines) -> Option<()> {
         let (last, outer) = self.known.get_mut(..self.depth)?.split_last_mut()?;
-        // SAFETY: the word was seen in this epoch of the memory.
-        let instruction = unsafe { memory.see_again(last.words[3]) };
-        let stop = &mut self.stops[(instruction.value / 2) as usize % STOPS];
+        let stop = &mut self.stops[(instruction / 2) as usize % STOPS];
         // A frame that has no line yet has no word for its code's version either.
         if last.line != 0
             && lines.is_since(stop.walk, last.since)
-            && (stop.address, stop.instruction) == (last.address, instruction.value)
+            && (stop.address, stop.instruction) == (last.address, instruction)
             // SAFETY: they are of the frame's code object, and a new epoch would have changed `since`.
             && unsafe { memory.still_has(&stop.code) }
         {
-            (last.words[3], last.line) = (instruction, stop.line);
+            (last.instruction, last.line) = (instruction, stop.line);
         } else {
             last.stop_at(stop, memory, lines)?;
         }
@@ -176,8 +210,8 @@ impl Previous {
             let mut nearest = known.iter().enumerate().rev().take(MAX_RETURNS);
             let same = nearest.find(|(_, it)| it.address == address);
             if let Some((index, _)) = same.filter(|(index, _)| index + fresh < MAX_FRAMES) {
-                // SAFETY: the words were seen in this epoch of the memory.
-                let has_changed = |it: &Known| !unsafe { memory.still_has(&it.words) };
+                // SAFETY: the frames were read in this epoch of the memory.
+                let has_changed = |it: &Known| !unsafe { it.is_unchanged(memory) };
                 match known.iter().take(index + 1).rposition(has_changed) {
                     Some(changed) => candidates = changed,
                     None => break Some(index + 1),
@@ -189,7 +223,7 @@ impl Previous {
             let frame = read(memory, lines, address, same.map(|(_, it)| it), walk);
             let Some((place, frame)) = self.fresh.get_mut(fresh).zip(frame) else { break None };
             *place = frame;
-            (address, fresh) = (frame.words[0].value, fresh + 1);
+            (address, fresh) = (frame.previous, fresh + 1);
         };
         self.depth = joined.unwrap_or(0);
         let mut hash = self.frames().last().map_or(0, |it| it.hash);
@@ -231,10 +265,10 @@ fn read(
     let layout = &memory.interpreter.layout;
     let frame = memory.span(address, layout.frame.size)?;
     let seen = |offset| frame.seen(offset);
-    let (previous, code) = (seen(layout.frame.previous)?, seen(layout.frame.code)?);
-    let instruction = seen(layout.frame.instruction)?;
+    let (previous, code) = (seen(layout.frame.previous)?.value, seen(layout.frame.code)?);
+    let instruction = seen(layout.frame.instruction)?.value;
     let place = (!frames::is_entry(layout, frame)).then(|| frames::place_of(memory, frame));
-    let since = before.filter(|it| it.words[1].value == code.value).map_or(walk, |it| it.since);
+    let since = before.filter(|it| it.code == code.value).map_or(walk, |it| it.since);
     let (mark, line) = match place.flatten() {
         Some((object, offset)) => {
             let field =
@@ -243,5 +277,5 @@ fn read(
         }
         None => (code, 0),
     };
-    Some(Known { address, words: [previous, code, mark, instruction], line, hash: 0, since })
+    Some(Known { address, previous, code: code.value, instruction, mark, line, hash: 0, since })
 }

@@ -59,6 +59,9 @@ pub struct Watcher {
     containers: Option<Containers>,
     directory: io::Result<Arc<File>>,
     inotify: Option<OwnedFd>,
+    /// The number of its watch, and the descriptor once that is removed.
+    watch: i32,
+    unwatched: Option<OwnedFd>,
     live: HashMap<CString, Ledger>,
     /// Names that were ended or set aside, for as long as their files exist.
     done: HashSet<CString>,
@@ -86,6 +89,8 @@ impl Watcher {
             containers: None,
             directory: Err(io::ErrorKind::NotFound.into()),
             inotify: None,
+            watch: 0,
+            unwatched: None,
             live: HashMap::new(),
             done: HashSet::new(),
             closing: HashMap::new(),
@@ -196,10 +201,12 @@ impl Watcher {
     }
 
     /// For a caller that is about to end, and has other work to do first. Closing an inotify descriptor
-    /// waits some ten milliseconds for the kernel to let go of its watch, which can then pass meanwhile.
+    /// waits some ten milliseconds for the kernel to let go of its watch, but not if that was removed a
+    /// third of a millisecond before.
     pub fn stop_watching(&mut self) {
         if let Some(inotify) = self.inotify.take() {
-            let _ = std::thread::Builder::new().spawn(move || drop(inotify));
+            let _ = inotify::remove_watch(&inotify, self.watch);
+            self.unwatched = Some(inotify);
         }
     }
 
@@ -304,9 +311,9 @@ impl Watcher {
         }
         let events =
             WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::CLOSE_WRITE;
-        self.inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)
-            .ok()
-            .filter(|inotify| inotify::add_watch(inotify, &self.path, events).is_ok());
+        let inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok();
+        let watch = inotify.as_ref().and_then(|it| inotify::add_watch(it, &self.path, events).ok());
+        (self.inotify, self.watch) = (watch.and(inotify), watch.unwrap_or(0));
     }
 
     /// Acts on the queued events, and tells whether they were all that happened.

@@ -216,9 +216,18 @@ impl<'a> Object<'a> {
 
     /// The addresses of each segment of code.
     pub fn code(self) -> impl Iterator<Item = Range<usize>> + use<'a> {
-        let segments = self.program_headers().unwrap_or_default().iter();
-        let code = segments.filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0);
-        code.map(move |segment| {
+        self.segments_with(libc::PF_X)
+    }
+
+    /// The addresses of each segment of variables, less those that start as zeroes.
+    pub fn data(self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        self.segments_with(libc::PF_W)
+    }
+
+    fn segments_with(self, flag: u32) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        let all = self.program_headers().unwrap_or_default().iter();
+        let chosen = all.filter(move |it| it.p_type == libc::PT_LOAD && it.p_flags & flag != 0);
+        chosen.map(move |segment| {
             let start = self.bias().wrapping_add(segment.p_vaddr as usize);
             start..start.wrapping_add(segment.p_filesz as usize)
         })

@@ -33,6 +33,8 @@ pub struct Interpreter {
     thread_state: extern "C" fn() -> u64,
     is_finalizing: extern "C" fn() -> c_int,
     code: Range<u64>,
+    /// Its variables, among which is the main thread's state from 3.11 on.
+    data: Range<u64>,
     /// Whether it was loaded with the program, and so is never unloaded.
     is_lasting: bool,
     /// The code from within which it is not asked. From 3.15 on a library keeps the thread's state
@@ -177,6 +179,7 @@ impl Interpreter {
             thread_state,
             is_finalizing,
             code: code_of(object),
+            data: object.data().last().map_or(0..0, |it| it.start as u64..it.end as u64),
             is_lasting,
             barred,
         })
@@ -196,6 +199,12 @@ impl Interpreter {
     #[inline(always)]
     pub fn thread_state(&self) -> u64 {
         (self.thread_state)()
+    }
+
+    /// Whether an address is of a variable of the interpreter's that stays mapped for good.
+    #[inline(always)]
+    pub fn is_static(&self, address: u64) -> bool {
+        self.is_lasting && self.data.contains(&address)
     }
 
     #[inline(always)]

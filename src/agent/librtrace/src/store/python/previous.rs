@@ -137,8 +137,8 @@ impl Previous {
             && self.is_whole
             && self.epoch == memory.epoch;
         if !(is_usable && self.stays(state, memory, lines)) {
-            // The state lies in the heap, whose pages libc gives back unseen.
-            if !follows {
+            // Any other state lies in the heap, whose pages libc gives back unseen.
+            if !follows && !memory.interpreter.is_static(state) {
                 memory.forget(state);
             }
             self.walk_from(state, memory, lines, is_usable);

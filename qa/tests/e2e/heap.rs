@@ -67,6 +67,13 @@ fn a_peak_that_passes_an_earlier_one_by_a_block_is_exact() {
 }
 
 #[test]
+fn a_peak_of_blocks_alone_or_of_bytes_alone_is_exact() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("peak_again.c", &[]));
+    stat.complete().only().has("memory", &[("peak.count", 3001), ("peak.bytes", 3_000_016)]);
+}
+
+#[test]
 fn the_peak_of_threads_is_within_64_kib_for_each() {
     let scratch = Scratch::new();
     let stat = scratch.stat(&scratch.program("peak.c", &[]).arg("8"));

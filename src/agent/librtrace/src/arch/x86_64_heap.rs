@@ -122,10 +122,10 @@ macro_rules! piece {
             "paddq ", piece!(own $counter), ", %xmm0\n",
         )
     };
-    // Leaves in `xmm1` how far the sum is below a threshold.
-    (distance $due:literal) => { concat!("movdqa ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n") };
-    // Leaves 0 in `r11` unless it has passed that.
-    (passes $due:literal) => { concat!(piece!(distance $due), "movmskpd %xmm1, %r11d\n") };
+    // Leaves in `xmm1` how far the sum is below a threshold, and 0 in `r11` unless it has passed that.
+    (passes $due:literal) => {
+        concat!("movdqa ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n movmskpd %xmm1, %r11d\n")
+    };
     // Goes to the label if `r11` is not 0, or if there is a recorder.
     (unless_quiet $label:literal) => { concat!("or {recorder}(%r9), %r11\n jnz ", $label, "\n") };
     (store $counter:literal $in_slot:literal) => {
@@ -148,16 +148,17 @@ macro_rules! piece {
     (acquire_and_return $header:literal, $aside:expr) => {
         concat!(
             piece!(add "{alloc}"),
-            piece!(distance "{due}"),
-            "movdqa ", piece!(own "{ceiling}"), ", %xmm2\n paddq ", piece!(own "{free}"), ", %xmm2\n",
-            "psubq %xmm0, %xmm2\n por %xmm1, %xmm2\n movmskpd %xmm2, %r11d\n",
+            piece!(passes "{ceiling}"),
             piece!(unless_quiet "8f"),
             piece!(store "{alloc}" "{slot_alloc}"),
             "ret\n 8:\n",
+            "paddq ", piece!(own "{above_ceiling}"), ", %xmm1\n movmskpd %xmm1, %r11d\n",
+            piece!(unless_quiet "7f"),
+            piece!(acquire),
+            "ret\n 7:\n",
             "movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
             piece!(acquire),
-            "cmpq $0, {recorder}(%r9)\n jne 7f\n ret\n",
-            "7: sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",
+            "sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",
             $aside,
             "9: mov %rax, %rdi\n jmp {late}\n",
         )
@@ -306,11 +307,13 @@ macro_rules! piece {
             "mov ", $block, ", %rcx\n and $(1 << {leaf_bits}) - 1, %ecx\n shr $3, %ecx\n add %rcx, ", $place, "\n",
         )
     };
-    (unless_armed) => { "mov rtrace_local@gottpoff(%rip), %rax\n cmpq $0, %fs:{armed}(%rax)\n je {general}\n" };
-    // As `in_allocator`, on a thread that is armed.
+    // Leaves the offset of the thread's variables in `rax`, and so does the next.
+    (local) => { "mov rtrace_local@gottpoff(%rip), %rax\n" };
+    (unless_armed) => { concat!(piece!(local), "cmpq $0, %fs:{armed}(%rax)\n je {general}\n") };
+    // As `in_allocator`, on a thread that is armed. It needs that offset.
     (marked_call $function:literal) => {
         concat!(
-            "mov rtrace_local@gottpoff(%rip), %rax\n mov %rsp, %fs:(%rax)\n movq $0, %fs:{armed}(%rax)\n",
+            "mov %rsp, %fs:(%rax)\n movq $0, %fs:{armed}(%rax)\n",
             "call *", $function, "\n",
             "mov rtrace_local@gottpoff(%rip), %rcx\n movq $0, %fs:(%rcx)\n",
             "mov %fs:{own_slot}(%rcx), %rdx\n mov %rdx, %fs:{armed}(%rcx)\n",
@@ -345,6 +348,7 @@ macro_rules! piece {
             piece!(release_quietly "9f"),
             $forget_size,
             piece!(restore),
+            piece!(local),
             piece!(marked_call "16(%r11)"),
             ".cfi_remember_state\n",
             piece!(drop_saved),
@@ -364,8 +368,8 @@ macro_rules! fast_path {
         core::arch::naked_asm!(
             // No function uses every operand.
             "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
-            "{listed} {barred} {resizes} {own_slot} {others} {ceiling} {alloc} {due} {free_due}",
-            "{slot_alloc} {slot_free} {slot_peak} */",
+            "{listed} {barred} {resizes} {own_slot} {others} {ceiling} {above_ceiling} {alloc} {due}",
+            "{free_due} {slot_alloc} {slot_free} {slot_peak} */",
             // The function has a section of its own, so this aligns its start and adds no padding.
             ".balign 64",
             ".cfi_startproc",

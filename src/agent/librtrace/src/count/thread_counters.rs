@@ -30,13 +30,14 @@ pub(super) static FLUSHED: Pair = Pair::new();
 pub struct ThreadCounters {
     alloc: Pair,
     free: Pair,
-    /// The amount acquired at which to flush or to sample.
-    due: Pair,
-    /// Up to this much, what was acquired and not released is no new peak. Only a flush raises it, so
-    /// the fast path's test of it stays predictable while the heap grows.
+    /// The amount acquired up to which nothing is due and no peak can be new, even if nothing more is
+    /// released. Only a flush raises it, so the fast path's test of it stays predictable near the peak.
     ceiling: Pair,
     /// The amount released at which to flush.
     free_due: Pair,
+    /// The amount acquired at which to flush or to sample, and how far that lies above the ceiling.
+    due: Pair,
+    above_ceiling: Pair,
     /// The other threads' share of [`FLUSHED`], plus [`PEAK_BIAS`].
     others: Pair,
     slot: AtomicPtr<Slot>,
@@ -56,6 +57,7 @@ pub mod offsets {
     pub const FREE: usize = offset_of!(ThreadCounters, free);
     pub const DUE: usize = offset_of!(ThreadCounters, due);
     pub const CEILING: usize = offset_of!(ThreadCounters, ceiling);
+    pub const ABOVE_CEILING: usize = offset_of!(ThreadCounters, above_ceiling);
     pub const OTHERS: usize = offset_of!(ThreadCounters, others);
     pub const FREE_DUE: usize = offset_of!(ThreadCounters, free_due);
 }
@@ -65,9 +67,10 @@ impl ThreadCounters {
         Self {
             alloc: Pair::new(),
             free: Pair::new(),
-            due: Pair::new(),
             ceiling: Pair::new(),
             free_due: Pair::new(),
+            due: Pair::new(),
+            above_ceiling: Pair::new(),
             others: Pair::new(),
             slot: AtomicPtr::new(null_mut()),
             flushed: Pair::new(),
@@ -97,8 +100,8 @@ impl ThreadCounters {
     /// # Safety
     /// No other thread may be counting in them.
     pub(super) unsafe fn reset(&self) {
-        let Self { alloc, free, due, ceiling, free_due, others, flushed, .. } = self;
-        for pair in [alloc, free, due, ceiling, free_due, others, flushed] {
+        let Self { alloc, free, ceiling, free_due, due, above_ceiling, others, flushed, .. } = self;
+        for pair in [alloc, free, ceiling, free_due, due, above_ceiling, others, flushed] {
             pair.set(Amount::ZERO);
         }
         self.samples.as_flattened().iter().for_each(|word| word.set(0));
@@ -227,8 +230,13 @@ impl OwnCounters {
         counters.others.set(FLUSHED.get().wrapping_sub(counters.flushed.get()) + PEAK_BIAS);
         // SAFETY: this thread owns the counters and their slot.
         unsafe { self.peak_at(CountBytesVec::load(&counters.alloc), slot).store(&slot.peak) };
-        counters.ceiling.set(slot.peak.get().wrapping_sub(counters.others.get()));
+        self.set_thresholds();
+        pending.bytes.cast_signed() >= BAND.bytes.cast_signed()
+    }
 
+    #[inline(always)]
+    fn set_thresholds(self) {
+        let (counters, slot) = (self.0, self.slot());
         let sample = self.countdown(Resource::MEMORY);
         let until_sample =
             if sample.has_expired() { 0 } else { sample.due.get().wrapping_sub(sample.position) };
@@ -237,10 +245,17 @@ impl OwnCounters {
             |left: u64, band: u64| (2 * band).wrapping_sub(left.cast_signed().unsigned_abs());
         let room =
             Amount { count: room(left.count, BAND.count), bytes: room(left.bytes, BAND.bytes) };
-        counters
-            .due
-            .set(counters.alloc.get() + Amount { bytes: room.bytes.min(until_sample), ..room });
+        let until_due = Amount { bytes: room.bytes.min(until_sample), ..room };
+        let until_peak = slot.peak.get().wrapping_sub(counters.others.get() + counters.net());
+        let nearer =
+            |one: u64, other: u64| one.cast_signed().min(other.cast_signed()).cast_unsigned();
+        let until_ceiling = Amount {
+            count: nearer(until_due.count, until_peak.count),
+            bytes: nearer(until_due.bytes, until_peak.bytes),
+        };
+        counters.ceiling.set(counters.alloc.get() + until_ceiling);
+        counters.above_ceiling.set(until_due.wrapping_sub(until_ceiling));
+        counters.due.set(counters.alloc.get() + until_due);
         counters.free_due.set(counters.free.get() + room);
-        pending.bytes.cast_signed() >= BAND.bytes.cast_signed()
     }
 }

@@ -60,6 +60,7 @@ macro_rules! fast_path {
             free_due = const offsets::FREE_DUE,
             others = const offsets::OTHERS,
             ceiling = const offsets::CEILING,
+            above_ceiling = const offsets::ABOVE_CEILING,
             granted = sym heap_sizes::GRANTED,
             requests = const heap_sizes::SMALL_REQUESTS,
             resizes = sym heap_sizes::SMALL_RESIZES,

@@ -16,4 +16,4 @@ def round_trip(size: int) -> int:
     return sum(len(document["words"]) for document in json.loads(json.dumps(documents)))
 
 
-print(sum(round_trip(10_000) for _ in range(int(sys.argv[1]))))
+print(sum(round_trip(20_000) for _ in range(int(sys.argv[1]))))

@@ -15,7 +15,7 @@ pub fn attach(bench: &Bench) {
     let rtrace = scratch.installed("usr/bin/rtrace");
     let workloads = [
         ("churn", scratch.program("churn.c", &[]).args(["1", "8000000"])),
-        ("python", workload::python(scratch, 10)),
+        ("python", workload::python(scratch, 5)),
         ("sqlite", workload::sqlite(scratch, 100_000)),
     ];
     for (name, cmd) in workloads {

@@ -21,7 +21,7 @@ pub fn check(bench: &Bench) {
     // A build with the sanitizer is a program that is linked with its library. sqlite3 cannot start
     // behind that.
     let runtime = scratch.command("gcc").arg("-print-file-name=liblsan.so").succeed().stdout;
-    let python = workload::python(scratch, 20);
+    let python = workload::python(scratch, 10);
     let churn = |name, flags| {
         scratch.command(scratch.compile("churn.c", name, flags)).args(["1", "2000000"])
     };

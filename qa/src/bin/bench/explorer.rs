@@ -9,7 +9,7 @@ use crate::compare::verdict;
 pub fn pages(bench: &Bench) {
     let scratch = &bench.scratch;
     let programs =
-        [("python", workload::python(scratch, 40)), ("cc1plus", workload::cc1plus(scratch))];
+        [("python", workload::python(scratch, 20)), ("cc1plus", workload::cc1plus(scratch))];
     for (name, program) in programs {
         scratch.recorded(&["--scan", "-q"], &program).succeed();
         scratch.rtrace(&["report", "t", "--html", "p.html", "--source"]).succeed();

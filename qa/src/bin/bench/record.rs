@@ -69,7 +69,7 @@ pub fn record(bench: &Bench) {
 /// The `recorder` section.
 pub fn per_event(bench: &Bench) {
     let churn = bench.scratch.program("churn.c", &[]).args(["1", "20000000"]);
-    for (name, cmd) in [("churn", churn), ("python", workload::python(&bench.scratch, 40))] {
+    for (name, cmd) in [("churn", churn), ("python", workload::python(&bench.scratch, 20))] {
         let seconds =
             (0..bench.rounds.unwrap_or(ROUNDS)).map(|_| own_seconds(&cmd.under(recorder(bench))));
         let seconds = seconds.fold(f64::MAX, f64::min);

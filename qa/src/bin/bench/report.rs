@@ -16,7 +16,7 @@ pub fn beside_heaptrack(bench: &Bench) {
     let Some(prefix) = conda::install(scratch, "heaptrack", &["heaptrack=1.5"]) else {
         return println!("skipped: micromamba is missing");
     };
-    let python = workload::python(scratch, 20);
+    let python = workload::python(scratch, 10);
     python.under(recorder(bench)).succeed();
     let heaptrack = scratch.command(prefix.join("bin/heaptrack")).args(["--raw", "-o", "theirs"]);
     python.under(heaptrack).succeed();

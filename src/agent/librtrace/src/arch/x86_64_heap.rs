@@ -143,8 +143,8 @@ macro_rules! piece {
     (acquire_quietly) => {
         concat!(piece!(add "{alloc}"), piece!(passes "{due}"), piece!(unless_quiet "9f"), piece!(acquire))
     };
-    // Counts an acquisition and returns. Most are below the ceiling, and then the peak needs no store.
-    // `$aside` is the code of label 5.
+    // Counts an acquisition and returns. Below the ceiling the peak needs no store. A heap that is near
+    // its peak goes by label 8 until the next flush. `$aside` is the code of label 5.
     (acquire_and_return $header:literal, $aside:expr) => {
         concat!(
             piece!(add "{alloc}"),

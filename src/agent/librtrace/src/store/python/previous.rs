@@ -137,7 +137,7 @@ impl Previous {
             && self.is_whole
             && self.epoch == memory.epoch;
         if !(is_usable && self.stays(state, memory, lines)) {
-            // Any other state lies in the heap, whose pages libc gives back unseen.
+            // The state may lie in the heap, whose pages libc gives back unseen.
             if !follows && !memory.interpreter.is_static(state) {
                 memory.forget(state);
             }

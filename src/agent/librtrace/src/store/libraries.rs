@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 use ledger::layout::{Frame, LIBRARIES, LedgerMemory, Library, is_own_library};
 use preload::object::Object;
 
-use super::python::{PythonStack, interpreter};
+use super::python::{PythonStack, interpreter, memory};
 use crate::base::arena::{self, Zeroed};
 use crate::base::lock::Lock;
 use crate::base::{buffer, maps, sys};
@@ -300,6 +300,7 @@ pub fn forget_unloaded(ledger: &LedgerMemory) {
         return;
     }
     interpreter::after_unload();
+    memory::end_epoch();
     unwind::forget_rules();
     clear_cache();
     for (number, library) in named() {

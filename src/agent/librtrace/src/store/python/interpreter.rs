@@ -13,7 +13,6 @@ use preload::c_library;
 use preload::object::Object;
 use resource::{Module, Modules};
 
-use super::memory;
 use crate::base::arena::{self, Zeroed};
 use crate::count::local::local;
 use crate::store::live::heap_sizes;
@@ -87,7 +86,6 @@ pub fn notice(ledger: &LedgerMemory, library: Object<'_>) {
 pub fn after_unload() {
     if get().is_some_and(|it| !it.is_lasting && !unwind::is_loaded(it.code.start)) {
         FOUND.store(null_mut(), Release);
-        memory::end_epoch();
         STATE.store(0, Relaxed);
     }
 }

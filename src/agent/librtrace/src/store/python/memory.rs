@@ -83,7 +83,7 @@ pub fn after_fork() {
 /// The right to read, while the interpreter is not being finalized.
 pub struct Memory {
     pub interpreter: &'static Interpreter,
-    /// Changes whenever anything is unmapped, or the interpreter is unloaded.
+    /// Changes whenever anything is unmapped, or a library is unloaded.
     pub epoch: u64,
     /// Whether it is among the [`READERS`]. The only thread of a process need not be.
     is_counted: bool,

@@ -424,9 +424,14 @@ mod tests {
         }
     }
 
-    /// Loops over a few stacks, of which there are more in all than numbers or room for copies.
     #[test]
     fn stacks_that_come_in_turn_are_guessed_and_never_wrongly() {
+        guess_in_turn(|_| false);
+        guess_in_turn(|round| round % 2 == 0);
+    }
+
+    /// Loops over a few stacks, of which there are more in all than numbers or room for copies.
+    fn guess_in_turn(takes_first_guess: fn(u64) -> bool) {
         let mut cache = empty();
         let mut numbered = vec![u64::MAX; STACK_CACHE_SIZE];
         for (round, first) in (0..4000).map(|round| (round, round % 1500 * 3)) {
@@ -436,9 +441,9 @@ mod tests {
                 let frame = Registers { pc: 100, sp: 8, fp: stack % 2 };
                 let read = |offset| if offset == 160 { stack / 2 } else { offset };
                 let situation = cache.guesses.situation(frame.sp, read(0));
-                let guess = match round % 2 {
-                    0 => cache.guesses.check_expected(frame, read),
-                    _ => cache.guesses.check(situation, frame, read),
+                let guess = match takes_first_guess(round) {
+                    true => cache.guesses.check_expected(frame, read),
+                    false => cache.guesses.check(situation, frame, read),
                 };
                 guessed += u32::from(guess.is_some());
                 if let Some(number) = guess.or_else(|| cache.find(frame, 0, read)) {

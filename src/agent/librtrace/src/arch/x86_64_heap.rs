@@ -64,8 +64,7 @@ macro_rules! piece {
     };
     // The size in glibc's chunk header, which takes in the header. A chunk that was mapped by itself
     // has another.
-    (header_size $block:literal) => { concat!("mov -8(", $block, "), %rdx\n", piece!(unless_mapped)) };
-    (unless_mapped) => { "test $2, %dl\n jnz 9f\n and $-8, %rdx\n" };
+    (unless_mapped $label:literal) => { concat!("test $2, %dl\n jnz ", $label, "\n and $-8, %rdx\n") };
     // That size, and its amount. The function must also have the piece for the large ones.
     (header_amount $block:literal) => {
         concat!(
@@ -73,7 +72,7 @@ macro_rules! piece {
             piece!(listed_amount 8), "6:\n",
         )
     };
-    (large_header_amount) => { concat!("5:\n", piece!(unless_mapped), piece!(amount 8), "jmp 6b\n") };
+    (large_header_amount) => { concat!("5:\n", piece!(unless_mapped "9f"), piece!(amount 8), "jmp 6b\n") };
     // As `page_sizes::get`, less the test of the result.
     (page_size $block:literal $size:literal) => {
         concat!(
@@ -81,22 +80,22 @@ macro_rules! piece {
             "movzwl %", $size, ", %r8d\n xor {page_sizes} - 0b(%r10, %r8, 8), %r", $size, "\n",
         )
     };
-    (paged_size) => { concat!(piece!(page_size "%rdi" "dx"), piece!(unless_other_page)) };
-    (unless_other_page) => { "cmp ${max_page_size}, %rdx\n ja 9f\n" };
+    (paged_size else $label:literal) => { concat!(piece!(page_size "%rdi" "dx"), piece!(unless_other_page $label)) };
+    (unless_other_page $label:literal) => { concat!("cmp ${max_page_size}, %rdx\n ja ", $label, "\n") };
     // The same pair of pieces as for a header.
     (paged_amount) => {
         concat!(piece!(page_size "%rdi" "dx"), "test $-{listed} | 7, %rdx\n jnz 5f\n", piece!(listed_amount 0), "6:\n")
     };
-    (large_paged_amount) => { concat!("5:\n", piece!(unless_other_page), piece!(amount 0), "jmp 6b\n") };
+    (large_paged_amount) => { concat!("5:\n", piece!(unless_other_page "9f"), piece!(amount 0), "jmp 6b\n") };
     // The size and the amount of a new block, if its request is below `$limit` and known to be granted
     // what its page holds. They are taken from the request, so that counting need not wait for the
     // allocator's result.
     (granted_amount $limit:literal else $label:literal) => {
         concat!(
             "cmp ", $limit, ", %rsi\n jae 9f\n",
-            piece!(page_size "%rax" "cx"),
+            piece!(page_size "%rax" "di"),
             "movzwl {granted} - 0b(%r10, %rsi, 2), %edx\n",
-            "cmp %rcx, %rdx\n jne ", $label, "\n 6:\n",
+            "cmp %rdi, %rdx\n jne ", $label, "\n 6:\n",
             piece!(listed_amount 0),
         )
     };
@@ -105,23 +104,19 @@ macro_rules! piece {
     (note_page) => {
         concat!(
             "5: test %rax, %rax\n jz 9f\n test %edx, %edx\n jz 9f\n",
-            "lea {page_bias}(%rax), %r11\n shr $12, %r11\n xor %r11, %rcx\n",
-            "cmp ${barred}, %rcx\n je 9f\n",
-            "xor %rdx, %r11\n xchg %rax, %rcx\n",
+            "lea {page_bias}(%rax), %r11\n shr $12, %r11\n xor %r11, %rdi\n",
+            "cmp ${barred}, %rdi\n je 9f\n",
+            "xor %rdx, %r11\n xchg %rax, %rdi\n",
             "lock cmpxchg %r11, {page_sizes} - 0b(%r10, %r8, 8)\n",
-            "mov %rcx, %rax\n je 6b\n jmp 9f\n",
+            "mov %rdi, %rax\n je 6b\n jmp 9f\n",
         )
     };
     // A field of the thread's counters.
     (own $field:literal) => { concat!("{slots} + {counters} + ", $field, " - 0b(%r10, %rcx, {scale})") };
+    (ledger) => { "mov {ledger}(%rip), %r9\n" };
+    (slot) => { concat!("mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n", piece!(ledger)) };
     // Adds a counter to the amount.
-    (add $counter:literal) => {
-        concat!(
-            "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n",
-            "mov {ledger}(%rip), %r9\n",
-            "paddq ", piece!(own $counter), ", %xmm0\n",
-        )
-    };
+    (add $counter:literal) => { concat!("paddq ", piece!(own $counter), ", %xmm0\n") };
     // Leaves in `xmm1` how far the sum is below a threshold, and 0 in `r11` unless it has passed that.
     (passes $due:literal) => {
         concat!("movdqa ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n movmskpd %xmm1, %r11d\n")
@@ -144,9 +139,10 @@ macro_rules! piece {
         concat!(piece!(add "{alloc}"), piece!(passes "{due}"), piece!(unless_quiet "9f"), piece!(acquire))
     };
     // Counts an acquisition and returns. Below the ceiling the peak needs no store. A heap that is near
-    // its peak goes by label 8 until the next flush. `$aside` is the code of label 5.
-    (acquire_and_return $header:literal, $aside:expr) => {
+    // its peak goes by label 8 until the next flush.
+    (acquire_and_return $header:literal) => {
         concat!(
+            piece!(slot),
             piece!(add "{alloc}"),
             piece!(passes "{ceiling}"),
             piece!(unless_quiet "8f"),
@@ -159,20 +155,24 @@ macro_rules! piece {
             "movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
             piece!(acquire),
             "sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",
-            $aside,
-            "9: mov %rax, %rdi\n jmp {late}\n",
         )
     };
-    (acquire_by header $limit:literal) => {
+    // The same with a store of the peak every time, since a block that is resized mostly grows.
+    (resize_and_return $header:literal) => { concat!(piece!(acquire_quietly), "ret\n") };
+    // Finds the amount of a new block, and goes on to code that counts it and returns.
+    (acquire_by header $limit:literal $count:ident) => {
         concat!(
             "test %rax, %rax\n jz 9f\n",
             piece!(header_amount "%rax"),
-            piece!(acquire_and_return 8, piece!(large_header_amount)),
+            piece!($count 8),
+            piece!(large_header_amount),
+            piece!(acquire_late),
         )
     };
-    (acquire_by page $limit:literal) => {
-        concat!(piece!(granted_amount $limit else "5f"), piece!(acquire_and_return 0, piece!(note_page)))
+    (acquire_by page $limit:literal $count:ident) => {
+        concat!(piece!(granted_amount $limit else "5f"), piece!($count 0), piece!(note_page), piece!(acquire_late))
     };
+    (acquire_late) => { "9: mov %rax, %rdi\n jmp {late}\n" };
     (filter_index) => { "imul $1 << (16 - {filter_shift}), %edi, %r8d\n shr $16, %r8d\n" };
     // Whether a flush is due, or the block may have a sample.
     (release_is_due) => { concat!(piece!(passes "{free_due}"), "or {filter} - 0b(%r10, %r8), %r11b\n") };
@@ -180,6 +180,7 @@ macro_rules! piece {
     (release_quietly $label:literal) => {
         concat!(
             piece!(filter_index),
+            piece!(slot),
             piece!(add "{free}"),
             piece!(release_is_due),
             piece!(unless_quiet $label),
@@ -206,11 +207,11 @@ macro_rules! piece {
             $find_size,
             piece!(call $requested),
             piece!(tables),
-            piece!(acquire_by $sizes "${requests}"),
+            piece!(acquire_by $sizes "${requests}" acquire_and_return),
         )
     };
-    (old_size header) => { concat!(piece!(header_size "%rdi"), "sub $8, %rdx\n") };
-    (old_size page) => { piece!(paged_size) };
+    (old_size header) => { concat!("mov -8(%rdi), %rdx\n", piece!(unless_mapped "{general}"), "sub $8, %rdx\n") };
+    (old_size page) => { piece!(paged_size else "{general}") };
 
     // The whole functions. The first four have a version for each source of sizes.
     (malloc $sizes:ident) => { piece!(allocate $sizes "/* {general} */\n" "%rdi") };
@@ -236,23 +237,24 @@ macro_rules! piece {
         )
     };
     // A sample or a record of the old block must be dealt with before its address is free. After the
-    // call, label 4 leaves both events to the general code, and the last label 9 only the acquisition.
+    // call, label 4 leaves both events to the general code, and label 9 only the acquisition.
     (realloc $sizes:ident) => {
         concat!(
             piece!(gate "{gate}" else "{closed}"),
-            "mov {ledger}(%rip), %r9\n cmpq $0, {recorder}(%r9)\n jne 9f\n",
+            piece!(ledger),
+            "cmpq $0, {recorder}(%r9)\n jne {general}\n",
             piece!(unless_armed),
             "test %rdi, %rdi\n jz 2f\n",
             piece!(tables),
             piece!(old_size $sizes),
             piece!(filter_index),
-            "cmpb $0, {filter} - 0b(%r10, %r8)\n je 2f\n",
-            "9: jmp {general}\n",
+            "cmpb $0, {filter} - 0b(%r10, %r8)\n jne {general}\n",
             "2: push %rdi\n push %rsi\n push %rdx\n .cfi_adjust_cfa_offset 24\n",
             piece!(marked_call "{next}(%rip)"),
             "pop %rdx\n .cfi_adjust_cfa_offset -8\n pop %rsi\n .cfi_adjust_cfa_offset -8\n",
             "pop %rdi\n .cfi_adjust_cfa_offset -8\n",
             piece!(tables),
+            piece!(ledger),
             "test %rdi, %rdi\n jz 3f\n test %rax, %rax\n jz 4f\n",
             piece!(amount 0),
             piece!(add "{free}"),
@@ -260,7 +262,7 @@ macro_rules! piece {
             piece!(unless_quiet "4f"),
             piece!(release),
             "3:\n",
-            piece!(acquire_by $sizes "{resizes}(%rip)"),
+            piece!(acquire_by $sizes "{resizes}(%rip)" resize_and_return),
             "4: mov %rax, %rcx\n jmp {unreleased}\n",
         )
     };
@@ -269,6 +271,7 @@ macro_rules! piece {
             piece!(gate "{gate}" else "9f"),
             "mov %rdi, %rax\n",
             piece!(own_granted_amount),
+            piece!(slot),
             piece!(acquire_quietly),
             "mov $1, %eax\n ret\n 9: xor %eax, %eax\n ret\n",
         )
@@ -277,7 +280,7 @@ macro_rules! piece {
 
     // The shims of an allocator's own entry points, which get their entry in `r11`.
     (own_acquire) => { piece!(acquire_entry piece!(own_granted_amount)) };
-    (own_release) => { piece!(release_entry concat!(piece!(tables), piece!(paged_size)), "") };
+    (own_release) => { piece!(release_entry concat!(piece!(tables), piece!(paged_size else "9f")), "") };
     (own_acquire_kept) => {
         piece!(acquire_entry concat!(
             piece!(place "%rax" "%r8"),
@@ -310,13 +313,13 @@ macro_rules! piece {
     // Leaves the offset of the thread's variables in `rax`, and so does the next.
     (local) => { "mov rtrace_local@gottpoff(%rip), %rax\n" };
     (unless_armed) => { concat!(piece!(local), "cmpq $0, %fs:{armed}(%rax)\n je {general}\n") };
-    // As `in_allocator`, on a thread that is armed. It needs that offset.
+    // As `in_allocator`, on a thread that is armed. It needs that offset, and sets `rcx` as `slot` does.
     (marked_call $function:literal) => {
         concat!(
             "mov %rsp, %fs:(%rax)\n movq $0, %fs:{armed}(%rax)\n",
             "call *", $function, "\n",
-            "mov rtrace_local@gottpoff(%rip), %rcx\n movq $0, %fs:(%rcx)\n",
-            "mov %fs:{own_slot}(%rcx), %rdx\n mov %rdx, %fs:{armed}(%rcx)\n",
+            "mov rtrace_local@gottpoff(%rip), %rdx\n movq $0, %fs:(%rdx)\n",
+            "mov %fs:{own_slot}(%rdx), %rcx\n mov %rcx, %fs:{armed}(%rdx)\n",
         )
     };
     (save) => { "push %r11\n push %rsi\n push %rdx\n .cfi_adjust_cfa_offset 24\n" };
@@ -330,6 +333,7 @@ macro_rules! piece {
             piece!(marked_call "16(%r11)"),
             "mov (%rsp), %rsi\n",
             $find_size,
+            piece!(slot),
             piece!(acquire_quietly),
             ".cfi_remember_state\n",
             piece!(drop_saved),

@@ -111,8 +111,7 @@ by_header_or_page!(
 );
 by_header_or_page!(
     realloc, paged_realloc, general_realloc, (block: Block, size: usize) -> Block;
-    next = sym heap_sizes::REALLOC, late = sym after_realloc, recorded = sym record_realloc,
-    unreleased = sym finish_realloc,
+    next = sym heap_sizes::REALLOC, late = sym after_realloc, unreleased = sym finish_realloc,
 );
 by_header_or_page!(
     free, paged_free, general_free, (block: Block);
@@ -248,10 +247,6 @@ unsafe extern "C" fn after_realloc(block: Block, requested: usize) -> Block {
     unsafe {
         heap::count_late::<Shared>(REALLOC.function, Request::Resize(requested), requested, block)
     }
-}
-
-extern "C" fn record_realloc(block: u64, requested: u64, size: u64) -> u64 {
-    trace_acquisition(block, requested, size, REALLOC.function, Resource::MEMORY)
 }
 
 extern "C" fn record_malloc(block: u64, requested: u64, size: u64) -> u64 {

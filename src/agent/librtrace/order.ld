@@ -5,10 +5,12 @@ SECTIONS {
   .text.start : {
     /* First the heap's fast paths, which every program runs too. The processor's caches of code choose a
      * set by the offset in the page, so side by side these cannot displace each other, and a change to
-     * other code does not move them. */
-    *(.text*9heap_fast12paged_malloc*) *(.text*9heap_fast10paged_free*) *(.text.malloc) *(.text.free)
-    *(.text*9heap_fast13paged_realloc*) *(.text.realloc) *(.text*9heap_fast12paged_calloc*) *(.text.calloc)
-    *(.text*11probe_sites*)
+     * other code does not move them. Each malloc begins 28 bytes before a line, where its call returns. */
+    . = ALIGN(64) + 36; *(.text*9heap_fast12paged_malloc*)
+    *(.text*9heap_fast10paged_free*) *(.text*9heap_fast13paged_realloc*) *(.text*9heap_fast12paged_calloc*)
+    *(.text.calloc) *(.text.realloc)
+    . = ALIGN(64) + 36; *(.text.malloc)
+    *(.text.free) *(.text*10probe_site*)
     *(.text*5agent9lifecycle* .text*5agent5image5draft* .text*5agent5image4room* .text*5agent5image7reserve*)
     *(.text*5agent4base3sys* .text*5agent4base14syscall_policy* .text*5agent4base4lock* .text*5agent4base7strings*)
     *(.text*5agent5count* .text*6ledger4name* .text*10after_fork*)

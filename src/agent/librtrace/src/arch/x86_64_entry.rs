@@ -5,6 +5,8 @@
 //! begins with the addresses of its handler, its shim and the real function.
 
 pub const STUB_BYTES: usize = 16;
+/// Where among the thread's variables a shim finds whether the allocator is calling itself.
+pub const MARK_OFFSET: usize = 8;
 
 /// The stub of the entry at this address.
 pub fn stub(entry: usize) -> [u8; STUB_BYTES] {
@@ -48,9 +50,8 @@ macro_rules! shim {
     ($($end:literal),* $(; $($operand:tt)*)?) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
-            // The first of the thread's variables tells whether the allocator is calling itself.
             "mov rax, [rip + rtrace_local@GOTTPOFF]",
-            "cmp qword ptr fs:[rax], 0",
+            "cmp qword ptr fs:[rax + {mark}], 0",
             "jne 2f",
             "push r11",
             ".cfi_adjust_cfa_offset 8",
@@ -60,6 +61,7 @@ macro_rules! shim {
             $($end,)*
             "2: jmp [r11 + 16]",
             ".cfi_endproc",
+            mark = const MARK_OFFSET,
             $($($operand)*)?
         )
     };

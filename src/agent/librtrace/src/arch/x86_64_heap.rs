@@ -14,17 +14,18 @@
 //! | `r9` | the ledger |
 //! | `r10` | the address of label 0, from which all tables are reached |
 
-/// What [`probe_sites`] holds while no tracer is attached.
-pub const UNPROBED: u32 = u32::from_le_bytes([0x90, 0x90, 0xc3, 0xcc]);
+/// The fast paths know the ledger by its address plus this, and an open gate holds that sum. The low byte is
+/// a `nop`, as at [`probe_site`] while no tracer is attached. The rest puts the recorder's word at a short offset.
+pub const LEDGER_BIAS: usize = 0x190;
 
 /// A site of the probes `alloc` and `free` that never runs. A tracer puts a breakpoint on every
-/// site of a probe, so the fast paths can tell from these bytes that none is attached, and need no
+/// site of a probe, so the fast paths can tell from this byte that none is attached, and need no
 /// site of their own. A semaphore would not do: bpftrace leaves it unset in a later process.
 #[unsafe(naked)]
-pub extern "C" fn probe_sites() {
+pub extern "C" fn probe_site() {
     core::arch::naked_asm!(
-        ".irp name, alloc, free",
         "2: nop",
+        ".irp name, alloc, free",
         ".pushsection .note.stapsdt, \"\", \"note\"",
         ".balign 4",
         ".4byte 4f - 3f, 6f - 5f, 3",
@@ -42,15 +43,19 @@ pub extern "C" fn probe_sites() {
 }
 
 macro_rules! piece {
-    // Goes on if the gate at this offset is open. `eax` has the bytes of `probe_sites`.
-    (gate $offset:literal else $label:literal) => {
-        concat!("cmp {gates} + ", $offset, "(%rip), %eax\n jne ", $label, "\n")
+    // Goes on if the gate is open and no tracer is attached, with the ledger in the register.
+    (gate $register:literal $low_byte:literal else $label:literal) => {
+        concat!(
+            "mov {gates} + {gate}(%rip), ", $register, "\n",
+            "cmp {probe_site}(%rip), ", $low_byte, "\n jne ", $label, "\n",
+        )
     };
-    // Calls the allocator, and leaves `$requested` in `rsi`.
+    // Calls the allocator, and leaves `$requested` in `rsi`. The prefixes change nothing but the length: with
+    // them `malloc` has 28 bytes up to here, so order.ld can have the call return to the start of a line.
     (call $requested:literal) => {
         concat!(
-            "push ", $requested, "\n .cfi_adjust_cfa_offset 8\n",
-            "call *{next}(%rip)\n",
+            ".byte 0x48\n push ", $requested, "\n .cfi_adjust_cfa_offset 8\n",
+            ".byte 0x48\n call *{next}(%rip)\n",
             "pop %rsi\n .cfi_adjust_cfa_offset -8\n",
         )
     };
@@ -60,7 +65,7 @@ macro_rules! piece {
         concat!("movq %rdx, %xmm0\n pslldq $8, %xmm0\n paddq {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10), %xmm0\n")
     };
     (listed_amount $header:literal) => {
-        concat!("movdqa {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10, %rdx, 2), %xmm0\n")
+        concat!("movaps {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10, %rdx, 2), %xmm0\n")
     };
     // The size in glibc's chunk header, which takes in the header. A chunk that was mapped by itself
     // has another.
@@ -68,11 +73,11 @@ macro_rules! piece {
     // That size, and its amount. The function must also have the piece for the large ones.
     (header_amount $block:literal) => {
         concat!(
-            "mov -8(", $block, "), %rdx\n test $-{listed} | 2, %rdx\n jnz 5f\n and $-8, %rdx\n",
+            "mov -8(", $block, "), %rdx\n test $-{listed} | 2, %rdx\n jnz 5f\n and $-8, %dl\n",
             piece!(listed_amount 8), "6:\n",
         )
     };
-    (large_header_amount) => { concat!("5:\n", piece!(unless_mapped "9f"), piece!(amount 8), "jmp 6b\n") };
+    (large_header_amount $label:literal) => { concat!("5:\n", piece!(unless_mapped $label), piece!(amount 8), "jmp 6b\n") };
     // As `page_sizes::get`, less the test of the result.
     (page_size $block:literal $size:literal) => {
         concat!(
@@ -100,7 +105,7 @@ macro_rules! piece {
         )
     };
     // As `page_sizes::note`, if the entry is all that was amiss. jemalloc moves pages between sizes
-    // all the time.
+    // all the time. Label 9 must follow.
     (note_page) => {
         concat!(
             "5: test %rax, %rax\n jz 9f\n test %edx, %edx\n jz 9f\n",
@@ -108,30 +113,32 @@ macro_rules! piece {
             "cmp ${barred}, %rdi\n je 9f\n",
             "xor %rdx, %r11\n xchg %rax, %rdi\n",
             "lock cmpxchg %r11, {page_sizes} - 0b(%r10, %r8, 8)\n",
-            "mov %rdi, %rax\n je 6b\n jmp 9f\n",
+            "mov %rdi, %rax\n je 6b\n",
         )
     };
     // A field of the thread's counters.
-    (own $field:literal) => { concat!("{slots} + {counters} + ", $field, " - 0b(%r10, %rcx, {scale})") };
+    (own $field:literal) => { piece!(own $field "%r10") };
+    (own $field:literal $tables:literal) => { concat!("{slots} + {counters} + ", $field, " - 0b(", $tables, ", %rcx, {scale})") };
     (ledger) => { "mov {ledger}(%rip), %r9\n" };
-    (slot) => { concat!("mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %rcx\n", piece!(ledger)) };
+    (armed) => { "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %ecx\n" };
+    (slot) => { concat!(piece!(armed), piece!(ledger)) };
     // Adds a counter to the amount.
     (add $counter:literal) => { concat!("paddq ", piece!(own $counter), ", %xmm0\n") };
     // Leaves in `xmm1` how far the sum is below a threshold, and 0 in `r11` unless it has passed that.
     (passes $due:literal) => {
-        concat!("movdqa ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n movmskpd %xmm1, %r11d\n")
+        concat!("movaps ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n movmskps %xmm1, %r11d\n")
     };
     // Goes to the label if `r11` is not 0, or if there is a recorder.
     (unless_quiet $label:literal) => { concat!("or {recorder}(%r9), %r11\n jnz ", $label, "\n") };
     (store $counter:literal $in_slot:literal) => {
-        concat!("movdqa %xmm0, ", piece!(own $counter), "\n movdqa %xmm0, ", $in_slot, "(%r9, %rcx)\n")
+        concat!("movaps %xmm0, ", piece!(own $counter), "\n movaps %xmm0, ", $in_slot, "(%r9, %rcx)\n")
     };
     // As `OwnCounters::acquire`.
     (acquire) => {
         concat!(
             piece!(store "{alloc}" "{slot_alloc}"),
             "psubq ", piece!(own "{free}"), ", %xmm0\n paddq ", piece!(own "{others}"), ", %xmm0\n",
-            "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movapd %xmm0, {slot_peak}(%r9, %rcx)\n",
+            "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movaps %xmm0, {slot_peak}(%r9, %rcx)\n",
         )
     };
     // Counts an acquisition, or goes to label 9 if it needs more.
@@ -139,48 +146,50 @@ macro_rules! piece {
         concat!(piece!(add "{alloc}"), piece!(passes "{due}"), piece!(unless_quiet "9f"), piece!(acquire))
     };
     // Counts an acquisition and returns. Below the ceiling the peak needs no store. A heap that is near
-    // its peak goes by label 8 until the next flush.
-    (acquire_and_return $header:literal) => {
+    // its peak goes by label 8 until the next flush. `$aside` has the other labels, which short jumps reach.
+    (acquire_and_return $header:literal, $aside:expr) => {
         concat!(
             piece!(slot),
             piece!(add "{alloc}"),
             piece!(passes "{ceiling}"),
             piece!(unless_quiet "8f"),
             piece!(store "{alloc}" "{slot_alloc}"),
-            "ret\n 8:\n",
-            "paddq ", piece!(own "{above_ceiling}"), ", %xmm1\n movmskpd %xmm1, %r11d\n",
+            "ret\n",
+            $aside,
+            "8: paddq ", piece!(own "{above_ceiling}"), ", %xmm1\n movmskps %xmm1, %r11d\n",
             piece!(unless_quiet "7f"),
             piece!(acquire),
             "ret\n 7:\n",
-            "movmskpd %xmm1, %r11d\n test %r11d, %r11d\n jnz 9f\n",
+            "movmskps %xmm1, %r11d\n test %r11d, %r11d\n jnz 9b\n",
             piece!(acquire),
             "sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",
         )
     };
     // The same with a store of the peak every time, since a block that is resized mostly grows.
-    (resize_and_return $header:literal) => { concat!(piece!(acquire_quietly), "ret\n") };
+    (resize_and_return $header:literal, $aside:expr) => { concat!(piece!(acquire_quietly), "ret\n", $aside) };
     // Finds the amount of a new block, and goes on to code that counts it and returns.
     (acquire_by header $limit:literal $count:ident) => {
         concat!(
-            "test %rax, %rax\n jz 9f\n",
+            "test %eax, %eax\n jz 9f\n",
             piece!(header_amount "%rax"),
-            piece!($count 8),
-            piece!(large_header_amount),
-            piece!(acquire_late),
+            piece!($count 8, concat!(piece!(acquire_late), piece!(large_header_amount "9b"))),
         )
     };
     (acquire_by page $limit:literal $count:ident) => {
-        concat!(piece!(granted_amount $limit else "5f"), piece!($count 0), piece!(note_page), piece!(acquire_late))
+        concat!(
+            piece!(granted_amount $limit else "5f"),
+            piece!($count 0, concat!(piece!(note_page), piece!(acquire_late))),
+        )
     };
     (acquire_late) => { "9: mov %rax, %rdi\n jmp {late}\n" };
     (filter_index) => { "imul $1 << (16 - {filter_shift}), %edi, %r8d\n shr $16, %r8d\n" };
     // Whether a flush is due, or the block may have a sample.
     (release_is_due) => { concat!(piece!(passes "{free_due}"), "or {filter} - 0b(%r10, %r8), %r11b\n") };
-    // Counts a release, or goes to the label if it needs more.
+    // Counts a release, or goes to the label if it needs more. It needs the ledger.
     (release_quietly $label:literal) => {
         concat!(
             piece!(filter_index),
-            piece!(slot),
+            piece!(armed),
             piece!(add "{free}"),
             piece!(release_is_due),
             piece!(unless_quiet $label),
@@ -188,22 +197,10 @@ macro_rules! piece {
         )
     };
     (release) => { piece!(store "{free}" "{slot_free}") };
-    (release_and_forward $header:literal, $aside:expr) => {
-        concat!(
-            piece!(release_quietly "8f"),
-            "jmp *{next}(%rip)\n 8:\n",
-            piece!(release_is_due),
-            "jnz 9f\n",
-            piece!(release),
-            "lea -", $header, "(%rdx), %rsi\n jmp {recorded}\n",
-            $aside,
-            "9: jmp {general}\n",
-        )
-    };
     // A function that allocates, given the code that leaves the requested size in a register.
     (allocate $sizes:ident $find_size:literal $requested:literal) => {
         concat!(
-            piece!(gate "{gate}" else "{closed}"),
+            piece!(gate "%rax" "%al" else "{closed}"),
             $find_size,
             piece!(call $requested),
             piece!(tables),
@@ -213,36 +210,70 @@ macro_rules! piece {
     (old_size header) => { concat!("mov -8(%rdi), %rdx\n", piece!(unless_mapped "{general}"), "sub $8, %rdx\n") };
     (old_size page) => { piece!(paged_size else "{general}") };
 
+    // A function has a section of its own, so this aligns its start and adds no padding.
+    (align malloc $sizes:ident) => { "" };
+    (align $($function:ident)+) => { ".balign 64" };
+
     // The whole functions. The first four have a version for each source of sizes.
     (malloc $sizes:ident) => { piece!(allocate $sizes "/* {general} */\n" "%rdi") };
     (calloc $sizes:ident) => {
         piece!(allocate $sizes "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
     };
+    // The steps of the next, with the registers and jumps that take the fewest bytes, so that
+    // the usual case lies in two lines of 64. A third would cost as much as four instructions. Here `rsi`
+    // has label 0, `rdx` the gate's word, `rax` the size and then the index, and `r8` the test's result.
     (free header) => {
         concat!(
-            piece!(gate "{gate}" else "{closed}"),
-            "test %rdi, %rdi\n jz 3f\n",
-            piece!(tables),
-            piece!(header_amount "%rdi"),
-            piece!(release_and_forward 8, piece!(large_header_amount)),
-            "3: ret\n",
+            piece!(gate "%rdx" "%dl" else "1f"),
+            "test %edi, %edi\n jz 3f\n",
+            "lea 0b(%rip), %rsi\n",
+            "mov -8(%rdi), %rax\n test $-{listed} | 2, %rax\n jnz 5f\n and $-8, %al\n",
+            "movaps {amounts} + {no_bytes} - 16 - 0b(%rsi, %rax, 2), %xmm0\n",
+            "6: imul $1 << (16 - {filter_shift}), %edi, %eax\n shr $16, %eax\n",
+            piece!(armed),
+            "paddq ", piece!(own "{free}" "%rsi"), ", %xmm0\n",
+            "movaps ", piece!(own "{free_due}" "%rsi"), ", %xmm1\n psubq %xmm0, %xmm1\n",
+            piece!(short_release_is_due),
+            "or {recorder}(%rdx), %r8\n jnz 8f\n",
+            piece!(short_release),
+            "jmp *{next}(%rip)\n",
+            // The assembler refuses to go back.
+            ".org 0b + 128, 0xcc\n",
+            "1: jmp {closed}\n",
+            "3: test %rdi, %rdi\n jnz 9f\n ret\n",
+            "5: test $2, %al\n jnz 9f\n and $-8, %rax\n movq %rax, %xmm0\n pslldq $8, %xmm0\n",
+            "paddq {amounts} + {no_bytes} - 16 - 0b(%rsi), %xmm0\n jmp 6b\n",
+            "8:", piece!(short_release_is_due), "jnz 9f\n",
+            piece!(short_release),
+            "mov -8(%rdi), %rsi\n and $-8, %rsi\n sub $8, %rsi\n jmp {recorded}\n",
+            "9: jmp {general}\n",
         )
+    };
+    // A threshold is never 2 GiB ahead, so the signs of the low halves add nothing.
+    (short_release_is_due) => { "movmskps %xmm1, %r8d\n or {filter} - 0b(%rsi, %rax), %r8b\n" };
+    (short_release) => {
+        concat!("movaps %xmm0, ", piece!(own "{free}" "%rsi"), "\n movaps %xmm0, {slot_free}(%rdx, %rcx)\n")
     };
     (free page) => {
         concat!(
-            piece!(gate "{gate}" else "{closed}"),
+            piece!(gate "%r9" "%r9b" else "{closed}"),
             piece!(tables),
             piece!(paged_amount),
-            piece!(release_and_forward 0, piece!(large_paged_amount)),
+            piece!(release_quietly "8f"),
+            "jmp *{next}(%rip)\n",
+            piece!(large_paged_amount),
+            "8:", piece!(release_is_due), "jnz 9f\n",
+            piece!(release),
+            "mov %rdx, %rsi\n jmp {recorded}\n",
+            "9: jmp {general}\n",
         )
     };
     // A sample or a record of the old block must be dealt with before its address is free. After the
     // call, label 4 leaves both events to the general code, and label 9 only the acquisition.
     (realloc $sizes:ident) => {
         concat!(
-            piece!(gate "{gate}" else "{closed}"),
-            piece!(ledger),
-            "cmpq $0, {recorder}(%r9)\n jne {general}\n",
+            piece!(gate "%rax" "%al" else "{closed}"),
+            "cmpq $0, {recorder}(%rax)\n jne {general}\n",
             piece!(unless_armed),
             "test %rdi, %rdi\n jz 2f\n",
             piece!(tables),
@@ -268,7 +299,7 @@ macro_rules! piece {
     };
     (try_acquire) => {
         concat!(
-            piece!(gate "{gate}" else "9f"),
+            piece!(gate "%rax" "%al" else "9f"),
             "mov %rdi, %rax\n",
             piece!(own_granted_amount),
             piece!(slot),
@@ -316,9 +347,9 @@ macro_rules! piece {
     // As `in_allocator`, on a thread that is armed. It needs that offset, and sets `rcx` as `slot` does.
     (marked_call $function:literal) => {
         concat!(
-            "mov %rsp, %fs:(%rax)\n movq $0, %fs:{armed}(%rax)\n",
+            "mov %rsp, %fs:{mark}(%rax)\n movq $0, %fs:{armed}(%rax)\n",
             "call *", $function, "\n",
-            "mov rtrace_local@gottpoff(%rip), %rdx\n movq $0, %fs:(%rdx)\n",
+            "mov rtrace_local@gottpoff(%rip), %rdx\n movq $0, %fs:{mark}(%rdx)\n",
             "mov %fs:{own_slot}(%rdx), %rcx\n mov %rcx, %fs:{armed}(%rdx)\n",
         )
     };
@@ -327,7 +358,7 @@ macro_rules! piece {
     (restore) => { "mov (%rsp), %rdx\n mov 8(%rsp), %rsi\n mov 16(%rsp), %r11\n" };
     (acquire_entry $find_size:expr) => {
         concat!(
-            piece!(gate "{gate}" else "{general}"),
+            piece!(gate "%rax" "%al" else "{general}"),
             piece!(unless_armed),
             "push %r11\n push %rdi\n push %rdi\n .cfi_adjust_cfa_offset 24\n",
             piece!(marked_call "16(%r11)"),
@@ -345,10 +376,11 @@ macro_rules! piece {
     };
     (release_entry $find_size:expr, $forget_size:expr) => {
         concat!(
-            piece!(gate "{gate}" else "{general}"),
+            piece!(gate "%rax" "%al" else "{general}"),
             piece!(save),
             $find_size,
             piece!(amount 0),
+            piece!(ledger),
             piece!(release_quietly "9f"),
             $forget_size,
             piece!(restore),
@@ -366,21 +398,20 @@ macro_rules! piece {
 pub(crate) use piece;
 
 /// The body of a naked function: one of the whole functions of `piece`, or a shim.
-/// The caller must have `piece` and `probe_sites` in scope.
+/// The caller must have `piece` and `probe_site` in scope.
 macro_rules! fast_path {
     ($($function:ident)+, $($operands:tt)*) => {
         core::arch::naked_asm!(
             // No function uses every operand.
             "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
             "{listed} {barred} {resizes} {own_slot} {others} {ceiling} {above_ceiling} {alloc} {due}",
-            "{free_due} {slot_alloc} {slot_free} {slot_peak} */",
-            // The function has a section of its own, so this aligns its start and adds no padding.
-            ".balign 64",
+            "{free_due} {slot_alloc} {slot_free} {slot_peak} {mark} {ledger} */",
+            piece!(align $($function)+),
             ".cfi_startproc",
-            "0: mov {probe_sites}(%rip), %eax",
+            "0:",
             piece!($($function)+),
             ".cfi_endproc",
-            probe_sites = sym probe_sites,
+            probe_site = sym probe_site,
             $($operands)*
             options(att_syntax),
         )

@@ -15,15 +15,16 @@ pub const IN_NEW: usize = 2_usize.wrapping_neg();
 
 #[repr(C)]
 pub struct Local {
+    /// [`Self::slot_end`], but 0 too while the thread must keep off the fast path. At the start of the
+    /// struct, it needs no offset in an instruction.
+    pub armed: Cell<usize>,
     /// The thread is inside the allocator, whose calls to itself are not the program's. The fast
-    /// path does not set it. At the start of the struct, the mark needs no address of its own.
+    /// path does not set it.
     pub in_allocator: Mark,
     /// The thread's counters, once it has claimed a slot.
     counters: Cell<Option<OwnCounters>>,
     /// Then the offset of the next slot in their list, or else 0.
     pub slot_end: Cell<usize>,
-    /// The same, but 0 too while the thread must keep off the fast path.
-    pub armed: Cell<usize>,
     /// The stack pointer in the allocator's `operator new`, or 0. An exception leaves it set.
     in_new: Cell<usize>,
     pub sampler: Sampler,
@@ -44,6 +45,8 @@ pub struct Local {
     /// The thread may not claim a slot: it is doing so, has failed to, or is ending.
     pub(super) is_barred: Cell<bool>,
 }
+
+const _: () = assert!(core::mem::offset_of!(Local, in_allocator) == arch::entry::MARK_OFFSET);
 
 impl Local {
     #[inline(always)]

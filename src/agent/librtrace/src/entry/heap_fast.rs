@@ -19,7 +19,7 @@ use preload::{next, register};
 use resource::Resource;
 
 use crate::arch;
-use crate::arch::heap::{piece, probe_sites};
+use crate::arch::heap::{LEDGER_BIAS, piece, probe_site};
 use crate::count::local::Local;
 use crate::count::thread_counters::{ThreadCounters, offsets};
 use crate::count::{amounts, slots};
@@ -34,19 +34,22 @@ use crate::store::live::{block_sizes, page_sizes};
 use crate::store::sites::samples;
 
 /// Where a slot would lie before the first.
-const SLOTS: usize = offset_of!(LedgerMemory, slots) - size_of::<Slot>();
+const SLOTS: usize = offset_of!(LedgerMemory, slots) - size_of::<Slot>() - LEDGER_BIAS;
+const RECORDER: isize =
+    offset_of!(LedgerMemory, header.control.recorder).wrapping_sub(LEDGER_BIAS).cast_signed();
 
 macro_rules! fast_path {
     ($($function:ident)+, $($operands:tt)*) => {
         arch::heap::fast_path!(
             $($function)+,
             gates = sym current::CURRENT,
-            ledger = sym current::MAPPED,
-            recorder = const offset_of!(LedgerMemory, header.control.recorder),
+            ledger = sym current::BIASED,
+            recorder = const RECORDER,
             slot_alloc = const SLOTS + offset_of!(Slot, alloc),
             slot_free = const SLOTS + offset_of!(Slot, free),
             slot_peak = const SLOTS + offset_of!(Slot, peak),
             armed = const offset_of!(Local, armed),
+            mark = const offset_of!(Local, in_allocator),
             own_slot = const offset_of!(Local, slot_end),
             slots = sym slots::ALL,
             counters = const offset_of!(slots::Slots, counters),

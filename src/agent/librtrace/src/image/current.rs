@@ -1,23 +1,40 @@
 //! Which ledger is this process image's, and what else a forked child must forget at once.
 
 use core::ptr::null_mut;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU32};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicUsize};
 
 use ledger::layout::{LedgerMemory, SITES};
 use preload::page;
 
-use crate::arch::OwnPage;
+use crate::arch::{OwnPage, heap};
 use crate::base::sys;
 
-/// What the heap's fast paths compare the probes' sites with: 0 if closed. Only an image that has a
-/// ledger opens one.
+/// What a fast path of the heap compares the probes' site with, and finds the ledger by: 0 if closed.
+#[repr(transparent)]
+pub struct Gate(AtomicUsize);
+
+impl Gate {
+    const fn closed() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
+    /// The image must have its ledger.
+    pub fn open(&self) {
+        self.0.store(BIASED.load(Acquire), SeqCst);
+    }
+
+    pub fn close(&self) {
+        self.0.store(0, SeqCst);
+    }
+}
+
 #[repr(C)]
 pub struct Gates {
-    pub header: AtomicU32,
-    pub paged: AtomicU32,
+    pub header: Gate,
+    pub paged: Gate,
     /// The path of pages, for an allocator that is linked in.
-    pub linked: AtomicU32,
+    pub linked: Gate,
 }
 
 #[repr(C)]
@@ -35,14 +52,16 @@ pub struct Current {
 pub static CURRENT: OwnPage<Current> = OwnPage(Current {
     ledger: AtomicPtr::new(null_mut()),
     is_claimed: AtomicBool::new(false),
-    gates: Gates { header: AtomicU32::new(0), paged: AtomicU32::new(0), linked: AtomicU32::new(0) },
+    gates: Gates { header: Gate::closed(), paged: Gate::closed(), linked: Gate::closed() },
     entries: [const { AtomicU16::new(0) }; SITES],
 });
 static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
 /// The agent was loaded into a running process, and is not attached just now.
 static IS_DORMANT: AtomicBool = AtomicBool::new(false);
 /// The ledger's address, which stays the same across forks.
-pub static MAPPED: AtomicPtr<LedgerMemory> = AtomicPtr::new(null_mut());
+static MAPPED: AtomicPtr<LedgerMemory> = AtomicPtr::new(null_mut());
+/// The same plus [`heap::LEDGER_BIAS`], or 0.
+pub static BIASED: AtomicUsize = AtomicUsize::new(0);
 
 fn load(pointer: &AtomicPtr<LedgerMemory>) -> Option<&'static LedgerMemory> {
     // SAFETY: these pointers are null or a ledger's, and a ledger is never unmapped.
@@ -81,6 +100,7 @@ pub fn is_claimed() -> bool {
 
 /// Shows the ledger, and all that was set up with it, to the other threads.
 pub fn set(ledger: &'static LedgerMemory) {
+    BIASED.store((&raw const *ledger).addr() + heap::LEDGER_BIAS, Release);
     MAPPED.store((&raw const *ledger).cast_mut(), Release);
     CURRENT.0.ledger.store((&raw const *ledger).cast_mut(), Release);
     IS_DORMANT.store(false, Release);
@@ -100,7 +120,7 @@ pub fn is_dormant() -> bool {
 
 fn close_gates() {
     let Gates { header, paged, linked } = gates();
-    [header, paged, linked].into_iter().for_each(|gate| gate.store(0, Relaxed));
+    [header, paged, linked].into_iter().for_each(Gate::close);
 }
 
 /// Notes that the ledger has no entry for any site.

@@ -14,7 +14,6 @@ use preload::object::{Definition, Object};
 use resource::{Function, Gap, Gaps, Resource};
 
 use super::{ids, page_sizes};
-use crate::arch;
 use crate::count::amounts;
 use crate::count::local::{in_allocator, local};
 use crate::image::{current, scan_mode};
@@ -150,10 +149,10 @@ pub fn open_fast_path() {
     if find_fast_functions().is_none() {
         return;
     }
-    gate.store(arch::heap::UNPROBED, SeqCst);
+    gate.open();
     // Another thread may have begun to expect a foreign one.
     if SIZES.load(SeqCst) != sizes {
-        gate.store(0, SeqCst);
+        gate.close();
     }
 }
 
@@ -186,7 +185,7 @@ pub fn allocator_is_glibc() -> bool {
 pub fn expect_foreign_thread() {
     if allocator_is_glibc() {
         SIZES.store(GUARDED, SeqCst);
-        current::gates().header.store(0, SeqCst);
+        current::gates().header.close();
     }
 }
 

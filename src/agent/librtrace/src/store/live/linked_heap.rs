@@ -1,7 +1,7 @@
 //! What counting needs to know of an allocator that is linked in, once it has been patched.
 
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8};
 
 use ledger::private::Allocator;
@@ -9,7 +9,6 @@ use ledger::rings::ALLOCATOR_VARIABLES;
 
 use super::block_sizes;
 use super::heap_sizes::{self, Block, Request};
-use crate::arch;
 use crate::base::once::Once;
 use crate::count::local::in_allocator;
 use crate::image::{current, scan_mode};
@@ -100,7 +99,7 @@ fn trusts_pages(is_rounded: bool) -> bool {
 #[cold]
 pub fn open_fast_path() {
     if IS_PAGED.load(Relaxed) || keeps_sizes() && !scan_mode::is_on() {
-        current::gates().linked.store(arch::heap::UNPROBED, SeqCst);
+        current::gates().linked.open();
     }
 }
 

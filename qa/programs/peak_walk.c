@@ -1,6 +1,7 @@
 /* Takes, resizes and frees blocks at random, so that the heap keeps coming back
  * to its peak and passes it by a little. Prints the most blocks and the most
- * bytes that it held, which come at different times.
+ * bytes that it held, which come at different times, and then those that it
+ * still holds.
  *
  *   peak_walk SEED
  */
@@ -37,5 +38,5 @@ int main(int argc, char **argv) {
     }
     /* A buffer would be one more block. */
     setvbuf(stdout, NULL, _IONBF, 0);
-    printf("%ld %ld\n", most_blocks, most_bytes);
+    printf("%ld %ld %ld %ld\n", most_blocks, most_bytes, blocks, bytes);
 }

@@ -84,3 +84,19 @@ fn it_does_not_make_the_stack_executable() {
     let stack = segments.lines().find(|line| line.contains("GNU_STACK")).unwrap();
     assert!(stack.contains(" RW "), "{stack}");
 }
+
+/// The linker's script and the assembly must agree on this, and nothing else would notice if they did not.
+#[test]
+fn the_usual_malloc_and_free_take_few_lines_of_the_cache() {
+    let address = |function: &str, piece: &str| {
+        let code =
+            inspect("objdump", &["--no-show-raw-insn", &format!("--disassemble={function}")]);
+        let line = code.lines().find(|line| line.contains(piece)).expect(&code);
+        u64::from_str_radix(line.split([' ', ':']).find(|it| !it.is_empty()).unwrap(), 16).unwrap()
+    };
+    let (start, returned) = (address("malloc", "<malloc>:"), address("malloc", "\tpop "));
+    assert_eq!((returned % 64, returned / 64 - start / 64), (0, 1));
+    assert!(address("malloc", "\tret") < returned + 128);
+    let free = address("free", "<free>:");
+    assert_eq!((free % 64, free / 4096), (0, start / 4096));
+}

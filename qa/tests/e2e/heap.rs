@@ -5,6 +5,9 @@ use std::os::unix::fs::MetadataExt;
 
 use qa::{Scratch, procfs};
 
+use crate::allocators::Allocator::Preloaded;
+use crate::allocators::{JEMALLOC, TCMALLOC, mimalloc};
+
 #[test]
 fn the_agent_adds_nothing_of_its_own() {
     let scratch = Scratch::new();
@@ -64,6 +67,34 @@ fn a_peak_that_passes_an_earlier_one_by_a_block_is_exact() {
         let figures = ["peak.count", "peak.bytes"].map(|name| (name, own.next().unwrap()));
         stat.complete().only().has("memory", &figures);
     }
+}
+
+/// Some of these load libstdc++, which holds a block from start to end.
+#[test]
+#[ignore = "needs jemalloc, tcmalloc and mimalloc"]
+fn on_other_allocators_the_peak_lies_as_far_above_the_end_as_the_program_says() {
+    let scratch = Scratch::new();
+    for library in [JEMALLOC, TCMALLOC, mimalloc()] {
+        let walk = Preloaded(library).program(&scratch, "peak_walk.c", &[]);
+        for seed in 0..8 {
+            let stat = scratch.stat(&walk.clone().arg(seed.to_string()));
+            let words = stat.output.stdout.split_whitespace();
+            let own: Vec<i64> = words.map(|word| word.parse().unwrap()).collect();
+            let metric = |name: String| stat.complete().only().metric(&name);
+            let above = ["count", "bytes"].map(|it| {
+                metric(format!("memory.peak.{it}")) - metric(format!("memory.live.{it}"))
+            });
+            assert_eq!(above, [own[0] - own[2], own[1] - own[3]], "{library}, seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_block_at_a_multiple_of_4_gib_is_not_taken_for_null() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("round_address.c", &[]));
+    let figures = [("alloc.count", 101), ("free.count", 101), ("live.bytes", 0)];
+    stat.complete().only().has("memory", &figures);
 }
 
 #[test]

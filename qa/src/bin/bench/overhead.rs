@@ -158,12 +158,12 @@ pub fn churn(bench: &Bench) -> [Workload; 2] {
     })
 }
 
-/// An interpreter, a database and a compiler.
+/// An interpreter, a database and a compiler. The first two need many rounds to resolve half a percent.
 pub fn real(bench: &Bench) -> [Workload; 3] {
     let scratch = &bench.scratch;
     [
-        ("python", workload::python(scratch, 20), 21),
-        ("sqlite", workload::sqlite(scratch, 200_000), 21),
+        ("python", workload::python(scratch, 20), 61),
+        ("sqlite", workload::sqlite(scratch, 200_000), 101),
         ("cc1plus", workload::cc1plus(scratch), 7),
     ]
     .map(|(name, cmd, rounds)| Workload { name: name.into(), cmd, rounds, operations: None })

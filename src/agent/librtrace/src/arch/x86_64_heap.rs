@@ -5,14 +5,17 @@
 //! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to
 //! label 9. Label 5 deals with a size that the tables lack, and comes back to label 6. The registers are:
 //!
-//! | `rax`, `rdi` | the new block, or the old one |
+//! | `rax`, `rdi` | the new block, and the old one or else the new one's page |
 //! | `rsi` | the size that was requested |
 //! | `rdx` | the block's size |
 //! | `xmm0` | the block as an amount, and then a counter with that added |
 //! | `rcx` | the offset of the thread's slot, plus that of one slot; or 0 |
 //! | `r8` | the block's index in a table |
-//! | `r9` | the ledger |
+//! | `r9` | the ledger, plus [`LEDGER_BIAS`] |
 //! | `r10` | the address of label 0, from which all tables are reached |
+//!
+//! Bytes count too: each line of 64 that the usual case passes through costs as much as four instructions.
+//! Hence `movaps` for integers, and tests of a pointer's low half, which the label repeats in full.
 
 /// The fast paths know the ledger by its address plus this, and an open gate holds that sum. The low byte is
 /// a `nop`, as at [`probe_site`] while no tracer is attached. The rest puts the recorder's word at a short offset.
@@ -67,8 +70,8 @@ macro_rules! piece {
     (listed_amount $header:literal) => {
         concat!("movaps {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10, %rdx, 2), %xmm0\n")
     };
-    // The size in glibc's chunk header, which takes in the header. A chunk that was mapped by itself
-    // has another.
+    // Turns glibc's chunk header into the size, which takes in the header. A chunk that was mapped by
+    // itself has another.
     (unless_mapped $label:literal) => { concat!("test $2, %dl\n jnz ", $label, "\n and $-8, %rdx\n") };
     // That size, and its amount. The function must also have the piece for the large ones.
     (header_amount $block:literal) => {
@@ -125,6 +128,7 @@ macro_rules! piece {
     // Adds a counter to the amount.
     (add $counter:literal) => { concat!("paddq ", piece!(own $counter), ", %xmm0\n") };
     // Leaves in `xmm1` how far the sum is below a threshold, and 0 in `r11` unless it has passed that.
+    // No threshold is 2 GiB ahead, so the signs of the low halves add nothing.
     (passes $due:literal) => {
         concat!("movaps ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n movmskps %xmm1, %r11d\n")
     };
@@ -220,8 +224,8 @@ macro_rules! piece {
         piece!(allocate $sizes "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
     };
     // The steps of the next, with the registers and jumps that take the fewest bytes, so that
-    // the usual case lies in two lines of 64. A third would cost as much as four instructions. Here `rsi`
-    // has label 0, `rdx` the gate's word, `rax` the size and then the index, and `r8` the test's result.
+    // the usual case lies in two lines. Here `rsi` has label 0, `rdx` the ledger, `rax` the size and then
+    // the index, and `r8` the test's result.
     (free header) => {
         concat!(
             piece!(gate "%rdx" "%dl" else "1f"),
@@ -249,7 +253,6 @@ macro_rules! piece {
             "9: jmp {general}\n",
         )
     };
-    // A threshold is never 2 GiB ahead, so the signs of the low halves add nothing.
     (short_release_is_due) => { "movmskps %xmm1, %r8d\n or {filter} - 0b(%rsi, %rax), %r8b\n" };
     (short_release) => {
         concat!("movaps %xmm0, ", piece!(own "{free}" "%rsi"), "\n movaps %xmm0, {slot_free}(%rdx, %rcx)\n")

@@ -15,7 +15,7 @@
 //! | `r10` | the address of label 0, from which all tables are reached |
 //!
 //! Bytes count too: each line of 64 that the usual case passes through costs as much as four instructions.
-//! Hence `movaps` for integers, and tests of a pointer's low half, which the label repeats in full.
+//! Hence `movaps` for integers, and tests of a pointer's low half, which a slower path repeats in full.
 
 /// The fast paths know the ledger by its address plus this, and an open gate holds that sum. The low byte is
 /// a `nop`, as at [`probe_site`] while no tracer is attached. The rest puts the recorder's word at a short offset.
@@ -214,7 +214,7 @@ macro_rules! piece {
     (old_size header) => { concat!("mov -8(%rdi), %rdx\n", piece!(unless_mapped "{general}"), "sub $8, %rdx\n") };
     (old_size page) => { piece!(paged_size else "{general}") };
 
-    // A function has a section of its own, so this aligns its start and adds no padding.
+    // A function has a section of its own, so this aligns its start and adds no padding. order.ld places `malloc`.
     (align malloc $sizes:ident) => { "" };
     (align $($function:ident)+) => { ".balign 64" };
 

@@ -3,8 +3,8 @@
 //! A block needs only counting if its size is at hand, the thread has a slot, no tracer is
 //! attached to a probe, and no sample or flush is due. Each function here tests all that before it
 //! counts, and otherwise leaves the whole event to [`heap`] by a tail call. Under a recorder it counts,
-//! and then goes on to write the record. `realloc` does all this for its release, and again for its
-//! acquisition.
+//! and then goes on to write the record. `realloc` makes the tests for its release, and again for its
+//! acquisition, and leaves records to [`heap`].
 //!
 //! Each path is behind a [gate](current::Gates). Sizes come from glibc's chunk headers, from
 //! [`page_sizes`] or, for a linked allocator that cannot be asked, from [`block_sizes`]. None of
@@ -33,7 +33,7 @@ use crate::store::live::heap_sizes::{self, Block, Request};
 use crate::store::live::{block_sizes, page_sizes};
 use crate::store::sites::samples;
 
-/// Where a slot would lie before the first.
+/// Where a slot would lie before the first. This and the next are from the ledger's biased address.
 const SLOTS: usize = offset_of!(LedgerMemory, slots) - size_of::<Slot>() - LEDGER_BIAS;
 const RECORDER: isize =
     offset_of!(LedgerMemory, header.control.recorder).wrapping_sub(LEDGER_BIAS).cast_signed();

@@ -52,9 +52,10 @@ FRAME void with_garbage(way *through) {
     uintptr_t hole = (uintptr_t)mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     static unsigned char like_a_call[16] = {0xe8};
     volatile uintptr_t records[][2] = {
-        {0, 0}, {0, 1}, {0, hole + 9}, {0, (uintptr_t)(heap + 2)}, {0, (uintptr_t)framed + 4},
+        {0, 0}, {0, 1}, {0, hole + 9}, {0, (uintptr_t)(heap + 3)}, {0, (uintptr_t)framed + 4},
         {0, (uintptr_t)(like_a_call + 5)}, {0, (uintptr_t)&hole}, {0, -1},
     };
+    /* A word of zeroes follows, since a byte of this address can look like a call. */
     heap[1] = back;
     uintptr_t here = (uintptr_t)records;
     uintptr_t values[] = {0, 8, hole, here + 1, here - (1 << 20), (uintptr_t)heap, 1ul << 47, -16ul};

@@ -73,14 +73,15 @@ macro_rules! piece {
     // Turns glibc's chunk header into the size, which takes in the header. A chunk that was mapped by
     // itself has another.
     (unless_mapped $label:literal) => { concat!("test $2, %dl\n jnz ", $label, "\n and $-8, %rdx\n") };
-    // That size, and its amount. The function must also have the piece for the large ones.
-    (header_amount $block:literal) => {
+    // That size for the new block, and its amount. The function must also have the piece for the large ones,
+    // after label 9.
+    (header_amount) => {
         concat!(
-            "mov -8(", $block, "), %rdx\n test $-{listed} | 2, %rdx\n jnz 5f\n and $-8, %dl\n",
+            "mov -8(%rax), %rdx\n test $-{listed} | 2, %rdx\n jnz 5f\n and $-8, %dl\n",
             piece!(listed_amount 8), "6:\n",
         )
     };
-    (large_header_amount $label:literal) => { concat!("5:\n", piece!(unless_mapped $label), piece!(amount 8), "jmp 6b\n") };
+    (large_header_amount) => { concat!("5:\n", piece!(unless_mapped "9b"), piece!(amount 8), "jmp 6b\n") };
     // As `page_sizes::get`, less the test of the result.
     (page_size $block:literal $size:literal) => {
         concat!(
@@ -175,8 +176,8 @@ macro_rules! piece {
     (acquire_by header $limit:literal $count:ident) => {
         concat!(
             "test %eax, %eax\n jz 9f\n",
-            piece!(header_amount "%rax"),
-            piece!($count 8, concat!(piece!(acquire_late), piece!(large_header_amount "9b"))),
+            piece!(header_amount),
+            piece!($count 8, concat!(piece!(acquire_late), piece!(large_header_amount))),
         )
     };
     (acquire_by page $limit:literal $count:ident) => {
@@ -241,7 +242,7 @@ macro_rules! piece {
             "or {recorder}(%rdx), %r8\n jnz 8f\n",
             piece!(short_release),
             "jmp *{next}(%rip)\n",
-            // The assembler refuses to go back.
+            // This fails the build if the usual case outgrows the two lines.
             ".org 0b + 128, 0xcc\n",
             "1: jmp {closed}\n",
             "3: test %rdi, %rdi\n jnz 9f\n ret\n",

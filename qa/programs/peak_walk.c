@@ -3,21 +3,40 @@
  * bytes that it held, which come at different times, and then those that it
  * still holds.
  *
- *   peak_walk SEED
+ *   peak_walk SEED [RELEASED HELD]
+ *
+ * First it takes and frees RELEASED bytes in small pieces, and then takes one
+ * block of HELD bytes, which it never touches.
  */
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { PLACES = 3000, STEPS = 300000 };
+enum { PLACES = 3000, STEPS = 300000, PIECE = 50008 };
 
 static void *held[PLACES];
 
 int main(int argc, char **argv) {
-    if (argc != 2)
+    if (argc != 2 && argc != 4)
         return 2;
     srand48(atol(argv[1]));
     long blocks = 0, bytes = 0, most_blocks = 0, most_bytes = 0;
+    if (argc == 4) {
+        for (long left = atol(argv[2]); left > 0; left -= PIECE) {
+            void *volatile piece = malloc(PIECE);
+            free(piece);
+        }
+        /* Enough for the fast path to open, if there were no pieces. */
+        for (int block = 0; block < 100; block++) {
+            void *volatile small = malloc(1);
+            free(small);
+        }
+        void *volatile ballast = malloc(atol(argv[3]));
+        if (!ballast)
+            return 1;
+        blocks++;
+        bytes += malloc_usable_size(ballast);
+    }
     for (int step = 0; step < STEPS; step++) {
         void **place = &held[lrand48() % PLACES];
         if (*place) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use qa::{Scratch, procfs};
+use qa::{Cmd, Scratch, procfs};
 
 use crate::allocators::Allocator::Preloaded;
 use crate::allocators::{JEMALLOC, TCMALLOC, mimalloc};
@@ -57,15 +57,34 @@ fn the_peak_of_one_thread_is_exact() {
     stat.complete().only().has("memory", &figures);
 }
 
+fn assert_peak_is_as_said(scratch: &Scratch, walk: &Cmd) {
+    let stat = scratch.stat(walk);
+    let mut own = stat.output.stdout.split_whitespace().map(|word| word.parse().unwrap());
+    let figures = ["peak.count", "peak.bytes"].map(|name| (name, own.next().unwrap()));
+    stat.complete().only().has("memory", &figures);
+}
+
 #[test]
 fn a_peak_that_passes_an_earlier_one_by_a_block_is_exact() {
     let scratch = Scratch::new();
     let walk = scratch.program("peak_walk.c", &[]);
     for seed in 0..20 {
-        let stat = scratch.stat(&walk.clone().arg(seed.to_string()));
-        let mut own = stat.output.stdout.split_whitespace().map(|word| word.parse().unwrap());
-        let figures = ["peak.count", "peak.bytes"].map(|name| (name, own.next().unwrap()));
-        stat.complete().only().has("memory", &figures);
+        assert_peak_is_as_said(&scratch, &walk.clone().arg(seed.to_string()));
+    }
+}
+
+/// The fast path compares halves of the counters. The walk takes some 20 MB, and holds some 200 kB.
+#[test]
+fn the_peak_is_exact_while_the_counters_pass_2_and_4_gib() {
+    let scratch = Scratch::new();
+    let walk = scratch.program("peak_walk.c", &[]);
+    for edge in [1_u64 << 31, 1 << 32] {
+        for (released, held) in [(edge - 1_000_000, 8), (0, edge - 100_000), (0, edge + 16)] {
+            let walk = walk.clone().args([1, released, held].map(|number| number.to_string()));
+            assert_peak_is_as_said(&scratch, &walk);
+            // Now even the largest block lies in the heap, with an ordinary header.
+            assert_peak_is_as_said(&scratch, &walk.env("MALLOC_MMAP_MAX_", "0"));
+        }
     }
 }
 
@@ -105,11 +124,29 @@ fn a_peak_of_blocks_alone_or_of_bytes_alone_is_exact() {
 }
 
 #[test]
+fn a_block_of_just_over_4_gib_makes_a_peak() {
+    let scratch = Scratch::new();
+    let stat = scratch.stat(&scratch.program("peak_giant.c", &[]));
+    stat.complete().only().has("memory", &[("peak.count", 100), ("peak.bytes", (1 << 32) + 24)]);
+}
+
+#[test]
 fn the_peak_of_threads_is_within_64_kib_for_each() {
     let scratch = Scratch::new();
     let stat = scratch.stat(&scratch.program("peak.c", &[]).arg("8"));
     let peak = stat.complete().only().metric("memory.peak.bytes");
     assert!((peak - 8_000_000).abs() <= 9 * 65536, "{peak}");
+}
+
+#[test]
+fn what_a_waiting_thread_has_freed_is_no_part_of_anothers_peak() {
+    let scratch = Scratch::new();
+    let turns = scratch.program("peak_turns.c", &[]);
+    for when in ["before", "after"] {
+        let stat = scratch.stat(&turns.clone().arg(when));
+        let peak = stat.complete().only().metric("memory.peak.bytes");
+        assert!((peak - 3_000_000).abs() <= 2 * 65536, "{when}: {peak}");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //!
 //! They are in assembly because each instruction is half a percent of a busy program's time, and
 //! the compiler's version has two thirds more. If the event needs more than counting, a piece
-//! jumps before it changes anything: to label 8 if a new peak or a record may be all, and else to
+//! jumps before it changes a total: to label 8 if a new peak or a record may be all, and else to
 //! label 9. Label 5 deals with a size that the tables lack, and comes back to label 6. The registers are:
 //!
 //! | `rax`, `rdi` | the new block, and the old one or else the new one's page |
@@ -71,8 +71,8 @@ macro_rules! piece {
         concat!("movaps {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10, %rdx, 2), %xmm0\n")
     };
     // Turns glibc's chunk header into the size, which takes in the header. A chunk that was mapped by
-    // itself has another.
-    (unless_mapped $label:literal) => { concat!("test $2, %dl\n jnz ", $label, "\n and $-8, %rdx\n") };
+    // itself has another, and goes to the label, as does one that is too large for the limits.
+    (unless_mapped $label:literal) => { concat!("test $-{max_size} | 2, %rdx\n jnz ", $label, "\n and $-8, %rdx\n") };
     // That size for the new block, and its amount. The function must also have the piece for the large ones,
     // after label 9.
     (header_amount) => {
@@ -126,82 +126,85 @@ macro_rules! piece {
     (ledger) => { "mov {ledger}(%rip), %r9\n" };
     (armed) => { "mov rtrace_local@gottpoff(%rip), %rcx\n mov %fs:{armed}(%rcx), %ecx\n" };
     (slot) => { concat!(piece!(armed), piece!(ledger)) };
-    // Adds a counter to the amount.
-    (add $counter:literal) => { concat!("paddq ", piece!(own $counter), ", %xmm0\n") };
-    // Leaves in `xmm1` how far the sum is below a threshold, and 0 in `r11` unless it has passed that.
-    // No threshold is 2 GiB ahead, so the signs of the low halves add nothing.
-    (passes $due:literal) => {
-        concat!("movaps ", piece!(own $due), ", %xmm1\n psubq %xmm0, %xmm1\n movmskps %xmm1, %r11d\n")
-    };
+    (add_alloc) => { concat!("paddq ", piece!(own "{alloc}"), ", %xmm0\n") };
     // Goes to the label if `r11` is not 0, or if there is a recorder.
     (unless_quiet $label:literal) => { concat!("or {recorder}(%r9), %r11\n jnz ", $label, "\n") };
-    (store $counter:literal $in_slot:literal) => {
-        concat!("movaps %xmm0, ", piece!(own $counter), "\n movaps %xmm0, ", $in_slot, "(%r9, %rcx)\n")
+    (store_alloc) => {
+        concat!("movaps %xmm0, ", piece!(own "{alloc}"), "\n movaps %xmm0, {slot_alloc}(%r9, %rcx)\n")
     };
     // As `OwnCounters::acquire`.
     (acquire) => {
         concat!(
-            piece!(store "{alloc}" "{slot_alloc}"),
+            piece!(store_alloc),
             "psubq ", piece!(own "{free}"), ", %xmm0\n paddq ", piece!(own "{others}"), ", %xmm0\n",
             "maxpd {slot_peak}(%r9, %rcx), %xmm0\n movaps %xmm0, {slot_peak}(%r9, %rcx)\n",
         )
     };
-    // Counts an acquisition, or goes to label 9 if it needs more.
+    // Counts an acquisition of any size, or goes to label 9 if it needs more. No threshold is 2 GiB
+    // ahead, so the signs of the low halves add nothing.
     (acquire_quietly) => {
-        concat!(piece!(add "{alloc}"), piece!(passes "{due}"), piece!(unless_quiet "9f"), piece!(acquire))
+        concat!(
+            piece!(add_alloc),
+            "movaps ", piece!(own "{due}"), ", %xmm1\n psubq %xmm0, %xmm1\n movmskps %xmm1, %r11d\n",
+            piece!(unless_quiet "9f"),
+            piece!(acquire),
+        )
     };
-    // Counts an acquisition and returns. Below the ceiling the peak needs no store. A heap that is near
-    // its peak goes by label 8 until the next flush. `$aside` has the other labels, which short jumps reach.
+    // Counts an acquisition and returns. It tests it as `count::limits` says, so only a new peak needs a
+    // store of that. `$aside` has the other labels, which short jumps reach.
     (acquire_and_return $header:literal, $aside:expr) => {
         concat!(
-            piece!(slot),
-            piece!(add "{alloc}"),
-            piece!(passes "{ceiling}"),
+            piece!(add_alloc),
+            "pshufd $0xa0, %xmm0, %xmm1\n psubd ", piece!(own "{free}"), ", %xmm1\n",
+            "psubd ", piece!(own "{limits}"), ", %xmm1\n movmskps %xmm1, %r11d\n",
             piece!(unless_quiet "8f"),
-            piece!(store "{alloc}" "{slot_alloc}"),
+            piece!(store_alloc),
             "ret\n",
             $aside,
-            "8: paddq ", piece!(own "{above_ceiling}"), ", %xmm1\n movmskps %xmm1, %r11d\n",
-            piece!(unless_quiet "7f"),
+            "8: movmskps %xmm1, %r11d\n test ${due_signs}, %r11b\n jnz 9b\n",
             piece!(acquire),
-            "ret\n 7:\n",
-            "movmskps %xmm1, %r11d\n test %r11d, %r11d\n jnz 9b\n",
-            piece!(acquire),
-            "sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",
+            "paddd ", piece!(own "{limits_less_peak}"), ", %xmm0\n movaps %xmm0, ", piece!(own "{limits}"), "\n",
+            "cmpq $0, {recorder}(%r9)\n jne 7f\n ret\n",
+            "7: sub $", $header, ", %rdx\n mov %rax, %rdi\n jmp {recorded}\n",
         )
     };
-    // The same with a store of the peak every time, since a block that is resized mostly grows.
-    (resize_and_return $header:literal, $aside:expr) => { concat!(piece!(acquire_quietly), "ret\n", $aside) };
-    // Finds the amount of a new block, and goes on to code that counts it and returns.
-    (acquire_by header $limit:literal $count:ident) => {
+    // Finds the amount of a new block, counts it and returns. `$slot` sets `rcx` and `r9`, unless they are set.
+    (acquire_by header $limit:literal $slot:expr) => {
         concat!(
-            "test %eax, %eax\n jz 9f\n",
             piece!(header_amount),
-            piece!($count 8, concat!(piece!(acquire_late), piece!(large_header_amount))),
+            $slot,
+            piece!(acquire_and_return 8, concat!(piece!(acquire_late), piece!(large_header_amount))),
         )
     };
-    (acquire_by page $limit:literal $count:ident) => {
+    (acquire_by page $limit:literal $slot:expr) => {
         concat!(
             piece!(granted_amount $limit else "5f"),
-            piece!($count 0, concat!(piece!(note_page), piece!(acquire_late))),
+            $slot,
+            piece!(acquire_and_return 0, concat!(piece!(note_page), piece!(acquire_late))),
         )
     };
+    // That must come first if the block may be null, which is in no page of the table.
+    (unless_null header) => { "test %eax, %eax\n jz 9f\n" };
+    (unless_null page) => { "" };
     (acquire_late) => { "9: mov %rax, %rdi\n jmp {late}\n" };
-    (filter_index) => { "imul $1 << (16 - {filter_shift}), %edi, %r8d\n shr $16, %r8d\n" };
-    // Whether a flush is due, or the block may have a sample.
-    (release_is_due) => { concat!(piece!(passes "{free_due}"), "or {filter} - 0b(%r10, %r8), %r11b\n") };
-    // Counts a release, or goes to the label if it needs more. It needs the ledger.
-    (release_quietly $label:literal) => {
+    // Goes to the label if a flush is due after a release of that size.
+    (unless_flush $size:literal $tables:literal else $label:literal) => {
+        concat!("sub ", $size, ", ", piece!(own "{until_flush}" $tables), "\n js ", $label, "\n")
+    };
+    // Leaves 0 in `r11` unless the old block may have a sample. `$index` is the low half of `$whole`.
+    (filter $index:literal $whole:literal $tables:literal) => {
         concat!(
-            piece!(filter_index),
-            piece!(armed),
-            piece!(add "{free}"),
-            piece!(release_is_due),
-            piece!(unless_quiet $label),
-            piece!(release),
+            "imul $1 << (16 - {filter_shift}), %edi, ", $index, "\n shr $16, ", $index, "\n",
+            "movzbl {filter} - 0b(", $tables, ", ", $whole, "), %r11d\n",
         )
     };
-    (release) => { piece!(store "{free}" "{slot_free}") };
+    // As `OwnCounters::release`, less the test for a flush.
+    (release $tables:literal $ledger:literal) => {
+        concat!(
+            "paddq ", piece!(own "{free}" $tables), ", %xmm0\n",
+            "movaps %xmm0, ", piece!(own "{free}" $tables), "\n movaps %xmm0, {slot_free}(", $ledger, ", %rcx)\n",
+        )
+    };
     // A function that allocates, given the code that leaves the requested size in a register.
     (allocate $sizes:ident $find_size:literal $requested:literal) => {
         concat!(
@@ -209,11 +212,17 @@ macro_rules! piece {
             $find_size,
             piece!(call $requested),
             piece!(tables),
-            piece!(acquire_by $sizes "${requests}" acquire_and_return),
+            piece!(unless_null $sizes),
+            piece!(acquire_by $sizes "${requests}" piece!(slot)),
         )
     };
-    (old_size header) => { concat!("mov -8(%rdi), %rdx\n", piece!(unless_mapped "{general}"), "sub $8, %rdx\n") };
+    (old_size header) => { concat!("mov -8(%rdi), %rdx\n", piece!(unless_mapped "{general}")) };
     (old_size page) => { piece!(paged_size else "{general}") };
+    // Calls the allocator's `realloc`, and sets `rcx`. glibc's calls no wrapper, but mimalloc's may.
+    (may_resize header) => { "" };
+    (may_resize page) => { piece!(unless_armed) };
+    (resize header) => { concat!("call *{next}(%rip)\n", piece!(armed)) };
+    (resize page) => { piece!(marked_call "{next}(%rip)") };
 
     // A function has a section of its own, so this aligns its start and adds no padding. order.ld places `malloc`.
     (align malloc $sizes:ident) => { "" };
@@ -224,81 +233,88 @@ macro_rules! piece {
     (calloc $sizes:ident) => {
         piece!(allocate $sizes "mov %rdi, %rax\n mul %rsi\n jo {general}\n" "%rax")
     };
-    // The steps of the next, with the registers and jumps that take the fewest bytes, so that
-    // the usual case lies in two lines. Here `rsi` has label 0, `rdx` the ledger, `rax` the size and then
-    // the index, and `r8` the test's result.
+    // This has the registers and jumps that take the fewest bytes, so that the usual case lies in two
+    // lines: `rsi` has label 0, `rdx` the ledger, and `rax` the size and then the index.
     (free header) => {
         concat!(
             piece!(gate "%rdx" "%dl" else "1f"),
             "test %edi, %edi\n jz 3f\n",
             "lea 0b(%rip), %rsi\n",
             "mov -8(%rdi), %rax\n test $-{listed} | 2, %rax\n jnz 5f\n and $-8, %al\n",
-            "movaps {amounts} + {no_bytes} - 16 - 0b(%rsi, %rax, 2), %xmm0\n",
-            "6: imul $1 << (16 - {filter_shift}), %edi, %eax\n shr $16, %eax\n",
-            piece!(armed),
-            "paddq ", piece!(own "{free}" "%rsi"), ", %xmm0\n",
-            "movaps ", piece!(own "{free_due}" "%rsi"), ", %xmm1\n psubq %xmm0, %xmm1\n",
-            piece!(short_release_is_due),
-            "or {recorder}(%rdx), %r8\n jnz 8f\n",
-            piece!(short_release),
-            "jmp *{next}(%rip)\n",
+            "movaps {amounts} + {no_bytes} - 16 - 0b(%rsi, %rax, 2), %xmm0\n 6:\n",
+            piece!(release_and_call "%rax" "%eax" "%rax" "%rsi" "%rdx"),
             // This fails the build if the usual case outgrows the two lines.
             ".org 0b + 128, 0xcc\n",
             "1: jmp {closed}\n",
             "3: test %rdi, %rdi\n jnz 9f\n ret\n",
-            "5: test $2, %al\n jnz 9f\n and $-8, %rax\n movq %rax, %xmm0\n pslldq $8, %xmm0\n",
+            "5: test $-{max_size} | 2, %rax\n jnz 9f\n and $-8, %rax\n movq %rax, %xmm0\n pslldq $8, %xmm0\n",
             "paddq {amounts} + {no_bytes} - 16 - 0b(%rsi), %xmm0\n jmp 6b\n",
-            "8:", piece!(short_release_is_due), "jnz 9f\n",
-            piece!(short_release),
+            piece!(release_slowly "%rax" "%rsi" "%rdx"),
             "mov -8(%rdi), %rsi\n and $-8, %rsi\n sub $8, %rsi\n jmp {recorded}\n",
-            "9: jmp {general}\n",
         )
-    };
-    (short_release_is_due) => { "movmskps %xmm1, %r8d\n or {filter} - 0b(%rsi, %rax), %r8b\n" };
-    (short_release) => {
-        concat!("movaps %xmm0, ", piece!(own "{free}" "%rsi"), "\n movaps %xmm0, {slot_free}(%rdx, %rcx)\n")
     };
     (free page) => {
         concat!(
             piece!(gate "%r9" "%r9b" else "{closed}"),
             piece!(tables),
             piece!(paged_amount),
-            piece!(release_quietly "8f"),
-            "jmp *{next}(%rip)\n",
+            piece!(release_and_call "%rdx" "%r8d" "%r8" "%r10" "%r9"),
             piece!(large_paged_amount),
-            "8:", piece!(release_is_due), "jnz 9f\n",
-            piece!(release),
+            piece!(release_slowly "%r8" "%r10" "%r9"),
             "mov %rdx, %rsi\n jmp {recorded}\n",
+        )
+    };
+    (release_and_call $size:literal $index:literal $whole:literal $tables:literal $ledger:literal) => {
+        concat!(
+            piece!(armed),
+            piece!(unless_flush $size $tables else "9f"),
+            piece!(filter $index $whole $tables),
+            "or {recorder}(", $ledger, "), %r11\n jnz 8f\n",
+            piece!(release $tables $ledger),
+            "jmp *{next}(%rip)\n",
+        )
+    };
+    // Its labels. A release that needs only a record is counted, and goes on below this.
+    (release_slowly $index:literal $tables:literal $ledger:literal) => {
+        concat!(
             "9: jmp {general}\n",
+            "8: cmpb $0, {filter} - 0b(", $tables, ", ", $index, ")\n jne 9b\n",
+            piece!(release $tables $ledger),
         )
     };
     // A sample or a record of the old block must be dealt with before its address is free. After the
     // call, label 4 leaves both events to the general code, and label 9 only the acquisition.
-    (realloc $sizes:ident) => {
+    (realloc header) => { piece!(realloc header 8) };
+    (realloc page) => { piece!(realloc page 0) };
+    (realloc $sizes:ident $header:literal) => {
         concat!(
-            piece!(gate "%rax" "%al" else "{closed}"),
-            "cmpq $0, {recorder}(%rax)\n jne {general}\n",
-            piece!(unless_armed),
+            piece!(gate "%r9" "%r9b" else "{closed}"),
+            piece!(may_resize $sizes),
             "test %rdi, %rdi\n jz 2f\n",
             piece!(tables),
             piece!(old_size $sizes),
-            piece!(filter_index),
-            "cmpb $0, {filter} - 0b(%r10, %r8)\n jne {general}\n",
-            "2: push %rdi\n push %rsi\n push %rdx\n .cfi_adjust_cfa_offset 24\n",
-            piece!(marked_call "{next}(%rip)"),
+            piece!(filter "%r8d" "%r8" "%r10"),
+            piece!(unless_quiet "{general}"),
+            "push %rdi\n push %rsi\n push %rdx\n .cfi_adjust_cfa_offset 24\n",
+            piece!(resize $sizes),
             "pop %rdx\n .cfi_adjust_cfa_offset -8\n pop %rsi\n .cfi_adjust_cfa_offset -8\n",
             "pop %rdi\n .cfi_adjust_cfa_offset -8\n",
             piece!(tables),
             piece!(ledger),
-            "test %rdi, %rdi\n jz 3f\n test %rax, %rax\n jz 4f\n",
-            piece!(amount 0),
-            piece!(add "{free}"),
-            piece!(passes "{free_due}"),
-            piece!(unless_quiet "4f"),
-            piece!(release),
+            "test %rax, %rax\n jz 4f\n",
+            piece!(unless_flush "%rdx" "%r10" else "4f"),
+            "cmpq $0, {recorder}(%r9)\n jne 4f\n",
+            piece!(amount $header),
+            piece!(release "%r10" "%r9"),
             "3:\n",
-            piece!(acquire_by $sizes "{resizes}(%rip)" resize_and_return),
-            "4: mov %rax, %rcx\n jmp {unreleased}\n",
+            piece!(acquire_by $sizes "{resizes}(%rip)" ""),
+            "4: sub $", $header, ", %rdx\n mov %rax, %rcx\n jmp {unreleased}\n",
+            "2: push %rsi\n .cfi_adjust_cfa_offset 8\n",
+            piece!(resize $sizes),
+            "pop %rsi\n .cfi_adjust_cfa_offset -8\n",
+            piece!(tables),
+            piece!(ledger),
+            "test %rax, %rax\n jnz 3b\n jmp 9b\n",
         )
     };
     (try_acquire) => {
@@ -383,9 +399,13 @@ macro_rules! piece {
             piece!(gate "%rax" "%al" else "{general}"),
             piece!(save),
             $find_size,
+            piece!(slot),
+            "lea {smallest}(%rdx), %r11\n",
+            piece!(unless_flush "%r11" "%r10" else "9f"),
+            piece!(filter "%r8d" "%r8" "%r10"),
+            piece!(unless_quiet "9f"),
             piece!(amount 0),
-            piece!(ledger),
-            piece!(release_quietly "9f"),
+            piece!(release "%r10" "%r9"),
             $forget_size,
             piece!(restore),
             piece!(local),
@@ -408,8 +428,8 @@ macro_rules! fast_path {
         core::arch::naked_asm!(
             // No function uses every operand.
             "/* {gates} {page_bias} {page_sizes} {max_page_size} {requests} {granted} {filter} {filter_shift}",
-            "{listed} {barred} {resizes} {own_slot} {others} {ceiling} {above_ceiling} {alloc} {due}",
-            "{free_due} {slot_alloc} {slot_free} {slot_peak} {mark} {ledger} */",
+            "{listed} {barred} {resizes} {own_slot} {others} {limits} {limits_less_peak} {due_signs} {max_size}",
+            "{alloc} {due} {until_flush} {smallest} {slot_alloc} {slot_free} {slot_peak} {mark} {ledger} */",
             piece!(align $($function)+),
             ".cfi_startproc",
             "0:",

@@ -5,7 +5,7 @@ use ledger::layout::{LedgerMemory, Pair};
 use resource::{Amount, Resource};
 
 use super::slots;
-use super::thread_counters::FLUSHED;
+use super::thread_counters::{FLUSHED, live_heap};
 use crate::image::types::Fork;
 
 /// What is live, less what the threads' counters hold. It is private, so that a forked child
@@ -48,7 +48,7 @@ pub fn after_fork(fork: Fork<'_>) {
 /// estimate. A figure that is clamped at zero would hide a leak.
 #[cold]
 pub fn correct_estimate(ledger: &LedgerMemory) {
-    let lack = Amount::ZERO.wrapping_sub(FLUSHED.get()).non_negative();
+    let lack = Amount::ZERO.wrapping_sub(live_heap()).non_negative();
     if lack != Amount::ZERO && ledger.header.status.is_attached.get() != 0 {
         ledger.totals(Resource::MEMORY).inherited.add(lack);
         adjust(Resource::MEMORY, lack);
@@ -85,5 +85,9 @@ pub fn release_exclusively(ledger: &LedgerMemory, resource: Resource, amount: Am
 /// Changes what is live, and gives the figure that the peak is taken from.
 fn adjust(resource: Resource, change: Amount) -> Amount {
     let live = LIVE[resource.index()].add(change);
-    if resource == Resource::MEMORY { FLUSHED.add(change) } else { live }
+    if resource != Resource::MEMORY {
+        return live;
+    }
+    FLUSHED.add(change);
+    live_heap()
 }

@@ -18,8 +18,8 @@ pub struct Slots {
     spare: [usize; 256],
     /// For each slot from the last to the first, the thread pointer of its owner, or 0.
     owners: [AtomicUsize; SLOTS],
-    /// Those of each slot, after a first that no thread owns. Its thresholds are always passed, so
-    /// the fast path needs no test for a thread that has no slot.
+    /// Those of each slot, after a first that no thread owns. Its thresholds stay passed, though
+    /// releases lower one, so the fast path needs no test for a thread that has no slot.
     pub counters: [ThreadCounters; 1 + SLOTS],
 }
 
@@ -42,8 +42,10 @@ fn owner(index: usize) -> &'static AtomicUsize {
     &ALL.owners[SLOTS - 1 - index % SLOTS]
 }
 
-/// Has `on_thread_exit` called when a thread that has a slot, or was counted, ends.
+/// Has `on_thread_exit` called when a thread that has a slot, or was counted, ends. No fast path
+/// may open before this.
 pub fn start(on_thread_exit: extern "C" fn(*mut c_void)) {
+    ALL.counters[0].pass_thresholds();
     let mut key = 0;
     // SAFETY: `key` is writable, and the destructor stays loaded for good.
     if unsafe { libc::pthread_key_create(&raw mut key, Some(on_thread_exit)) } == 0

@@ -4,44 +4,69 @@
 //! store. So a forked child knows exactly what it inherited, however it was forked and
 //! whatever the other threads were doing.
 //!
-//! The peak needs the sum over all threads, which they keep in [`FLUSHED`] to within twice
+//! The peak needs the sum over all threads, which [`live_heap`] gives to within twice
 //! [`BAND`] each. After every acquisition a thread adds its own figures to the others' share
 //! as it last saw that, and keeps the highest in its slot. With one thread that is exact.
 
 use core::marker::PhantomData;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use ledger::layout::{PEAK_BIAS, Pair, Slot, Word};
+use preload::c_library;
 use resource::{Amount, Resource};
 
+use super::limits::{Limits, Position};
 use super::sampler::Countdown;
 use crate::arch::{self, CountBytesVec};
+use crate::image::current;
 
-/// A thread flushes if it is this far from its share of [`FLUSHED`]. It looks again before it can be
-/// twice as far.
+/// A thread flushes if it is this far from its share of [`live_heap`]. Unless it is alone, it looks
+/// again before it can be twice as far.
 const BAND: Amount = Amount { count: 4096, bytes: 32 << 10 };
 
-/// The live heap, as far as the threads have told of their changes.
+/// The least that a release counts for towards a flush, so that a limit on bytes also limits blocks.
+pub const SMALLEST: u64 = BAND.bytes / BAND.count;
+
+/// The live heap, as far as the threads have told of their changes, less the share of [`FIRST`].
 pub(super) static FLUSHED: Pair = Pair::new();
+/// The first counters that any thread owned, or null. They keep their share to themselves.
+static FIRST: AtomicPtr<ThreadCounters> = AtomicPtr::new(null_mut());
+/// Their owner had the process to itself at its last flush, and may release [`LONE_BAND`] bytes
+/// before the next.
+static IS_LONE: AtomicBool = AtomicBool::new(false);
+const LONE_BAND: u64 = 1 << 30;
+
+/// The live heap, to within twice [`BAND`] for each thread. Signed.
+pub(super) fn live_heap() -> Amount {
+    // SAFETY: the pointer is null or into a static.
+    let first = unsafe { FIRST.load(Relaxed).as_ref() }.map_or(Amount::ZERO, |first| {
+        let (is_lone, told) = (IS_LONE.load(Acquire), first.flushed.get());
+        if is_lone {
+            told.wrapping_sub(told.wrapping_sub(first.net()).non_negative())
+        } else {
+            told
+        }
+    });
+    FLUSHED.get() + first
+}
 
 /// The counters of one slot. Only the slot's owner writes them.
 #[repr(C, align(128))]
 pub struct ThreadCounters {
     alloc: Pair,
     free: Pair,
-    /// The amount acquired up to which nothing is due and no peak can be new, even if nothing more is
-    /// released. Only a flush raises it, so the fast path's test of it stays predictable near the peak.
-    ceiling: Pair,
-    /// The amount released at which to flush.
-    free_due: Pair,
-    /// The amount acquired at which to flush or to sample, and how far that lies above the ceiling.
+    /// How many more bytes may be released before a flush. Signed. A release that a fast path leaves
+    /// to the general code may be taken off twice.
+    until_flush: Word,
+    limits: Limits,
+    /// The amount acquired at which to flush or to sample.
     due: Pair,
-    above_ceiling: Pair,
-    /// The other threads' share of [`FLUSHED`], plus [`PEAK_BIAS`].
+    /// The other threads' share of [`live_heap`], plus [`PEAK_BIAS`].
     others: Pair,
     slot: AtomicPtr<Slot>,
-    /// This slot's share of [`FLUSHED`]. Signed.
+    /// This slot's share, as of its last flush. Signed.
     flushed: Pair,
     /// For the heap and for transfers: the position of the next sample, and its mean.
     samples: [[Word; 2]; 2],
@@ -56,10 +81,10 @@ pub mod offsets {
     pub const ALLOC: usize = offset_of!(ThreadCounters, alloc);
     pub const FREE: usize = offset_of!(ThreadCounters, free);
     pub const DUE: usize = offset_of!(ThreadCounters, due);
-    pub const CEILING: usize = offset_of!(ThreadCounters, ceiling);
-    pub const ABOVE_CEILING: usize = offset_of!(ThreadCounters, above_ceiling);
+    pub const LIMITS: usize = offset_of!(ThreadCounters, limits.now);
+    pub const LIMITS_LESS_PEAK: usize = offset_of!(ThreadCounters, limits.less_peak);
     pub const OTHERS: usize = offset_of!(ThreadCounters, others);
-    pub const FREE_DUE: usize = offset_of!(ThreadCounters, free_due);
+    pub const UNTIL_FLUSH: usize = offset_of!(ThreadCounters, until_flush);
 }
 
 impl ThreadCounters {
@@ -67,10 +92,9 @@ impl ThreadCounters {
         Self {
             alloc: Pair::new(),
             free: Pair::new(),
-            ceiling: Pair::new(),
-            free_due: Pair::new(),
+            until_flush: Word::new(),
+            limits: Limits::new(),
             due: Pair::new(),
-            above_ceiling: Pair::new(),
             others: Pair::new(),
             slot: AtomicPtr::new(null_mut()),
             flushed: Pair::new(),
@@ -90,6 +114,7 @@ impl ThreadCounters {
     pub(super) unsafe fn own(&'static self, slot: &'static Slot) -> OwnCounters {
         self.slot.store((&raw const *slot).cast_mut(), Relaxed);
         let own = OwnCounters(self, PhantomData);
+        _ = FIRST.compare_exchange(null_mut(), own.address().cast_mut(), Relaxed, Relaxed);
         own.flush_peak(false);
         own
     }
@@ -100,11 +125,18 @@ impl ThreadCounters {
     /// # Safety
     /// No other thread may be counting in them.
     pub(super) unsafe fn reset(&self) {
-        let Self { alloc, free, ceiling, free_due, due, above_ceiling, others, flushed, .. } = self;
-        for pair in [alloc, free, ceiling, free_due, due, above_ceiling, others, flushed] {
+        let Self { alloc, free, due, others, flushed, .. } = self;
+        for pair in [alloc, free, due, others, flushed] {
             pair.set(Amount::ZERO);
         }
+        self.pass_thresholds();
         self.samples.as_flattened().iter().for_each(|word| word.set(0));
+    }
+
+    /// Has a fast path leave its next event to the general code.
+    pub(super) fn pass_thresholds(&self) {
+        self.until_flush.set(u64::MAX);
+        self.limits.pass();
     }
 
     /// What the owners acquired less what they released. Signed.
@@ -143,7 +175,9 @@ impl OwnCounters {
         unsafe {
             let alloc = CountBytesVec::load(&counters.alloc) + CountBytesVec::one(size);
             let is_due = (CountBytesVec::load(&counters.due) - alloc).has_negative();
-            let peak = self.peak_at(alloc, slot);
+            let net = alloc - CountBytesVec::load(&counters.free);
+            let live = net + CountBytesVec::load(&counters.others);
+            let peak = live.max_biased(CountBytesVec::load(&slot.peak));
             alloc.store(&counters.alloc);
             alloc.store(&slot.alloc);
             if !is_due {
@@ -153,27 +187,19 @@ impl OwnCounters {
         }
     }
 
-    /// The new peak of `slot`, which is this thread's, once the thread has acquired `alloc`.
-    #[inline(always)]
-    fn peak_at(self, alloc: CountBytesVec, slot: &Slot) -> CountBytesVec {
-        // SAFETY: this thread owns the counters and their slot.
-        unsafe {
-            (alloc - CountBytesVec::load(&self.0.free) + CountBytesVec::load(&self.0.others))
-                .max_biased(CountBytesVec::load(&slot.peak))
-        }
-    }
-
     /// Counts a release, and tells whether [`Self::flush_after_release`] is due.
     #[inline(always)]
     pub fn release(self, size: u64) -> bool {
+        let (counters, slot) = (self.0, self.slot());
         // SAFETY: this thread owns the counters and their slot.
         unsafe {
-            let (slot, due) = (self.slot(), CountBytesVec::load(&self.0.free_due));
-            let free = CountBytesVec::load(&self.0.free) + CountBytesVec::one(size);
-            free.store(&self.0.free);
+            let free = CountBytesVec::load(&counters.free) + CountBytesVec::one(size);
+            free.store(&counters.free);
             free.store(&slot.free);
-            (due - free).has_negative()
         }
+        let left = counters.until_flush.get().wrapping_sub(size.max(SMALLEST));
+        counters.until_flush.set(left);
+        left.cast_signed() < 0
     }
 
     /// Where the next sample of the heap or of transfers falls.
@@ -204,39 +230,48 @@ impl OwnCounters {
     /// Flushes if releases have made that due, and tells whether they have.
     #[inline(always)]
     pub fn flush_after_release(self) -> bool {
-        // SAFETY: this thread owns the counters.
-        let is_due =
-            unsafe { CountBytesVec::load(&self.0.free_due) - CountBytesVec::load(&self.0.free) }
-                .has_negative();
+        let is_due = self.0.until_flush.get().cast_signed() < 0;
         if is_due {
             self.flush_peak(false);
         }
         is_due
     }
 
-    /// Updates this thread's share of [`FLUSHED`] if it is off by a [`BAND`], or if `always`. Then
+    /// Updates this thread's share of [`live_heap`] if it is off by a [`BAND`], or if `always`. Then
     /// takes in the other threads' share, raises the peak, and sets the next thresholds.
     /// Tells whether the share has grown by a [`BAND`] of bytes.
     #[cold]
     #[inline(never)]
     pub(super) fn flush_peak(self, always: bool) -> bool {
         let (counters, slot) = (self.0, self.slot());
-        let pending = counters.net().wrapping_sub(counters.flushed.get());
+        let (net, is_first) = (counters.net(), FIRST.load(Relaxed) == self.address().cast_mut());
+        let pending = net.wrapping_sub(counters.flushed.get());
         let strayed = |part: u64, band| part.cast_signed().unsigned_abs() >= band;
         if always || strayed(pending.count, BAND.count) || strayed(pending.bytes, BAND.bytes) {
-            counters.flushed.set(counters.net());
-            FLUSHED.add(pending);
+            counters.flushed.set(net);
+            if !is_first {
+                FLUSHED.add(pending);
+            }
         }
-        counters.others.set(FLUSHED.get().wrapping_sub(counters.flushed.get()) + PEAK_BIAS);
-        // SAFETY: this thread owns the counters and their slot.
-        unsafe { self.peak_at(CountBytesVec::load(&counters.alloc), slot).store(&slot.peak) };
-        self.set_thresholds();
+        let share =
+            if is_first { FLUSHED.get() } else { live_heap().wrapping_sub(counters.flushed.get()) };
+        let others = share + PEAK_BIAS;
+        counters.others.set(others);
+        slot.peak.set(slot.peak.get().max(net + others));
+        // The estimate of an attached heap is corrected at the flushes of releases.
+        let is_lone = is_first
+            && c_library::is_single_threaded()
+            && current::ledger().is_some_and(|it| it.header.status.is_attached.get() == 0);
+        if is_first && IS_LONE.load(Relaxed) != is_lone {
+            IS_LONE.store(is_lone, Release);
+        }
+        self.set_thresholds(is_lone);
         pending.bytes.cast_signed() >= BAND.bytes.cast_signed()
     }
 
     #[inline(always)]
-    fn set_thresholds(self) {
-        let (counters, slot) = (self.0, self.slot());
+    fn set_thresholds(self, is_lone: bool) {
+        let counters = self.0;
         let sample = self.countdown(Resource::MEMORY);
         let until_sample =
             if sample.has_expired() { 0 } else { sample.due.get().wrapping_sub(sample.position) };
@@ -245,17 +280,11 @@ impl OwnCounters {
             |left: u64, band: u64| (2 * band).wrapping_sub(left.cast_signed().unsigned_abs());
         let room =
             Amount { count: room(left.count, BAND.count), bytes: room(left.bytes, BAND.bytes) };
-        let until_due = Amount { bytes: room.bytes.min(until_sample), ..room };
-        let until_peak = slot.peak.get().wrapping_sub(counters.others.get() + counters.net());
-        let nearer =
-            |one: u64, other: u64| one.cast_signed().min(other.cast_signed()).cast_unsigned();
-        let until_ceiling = Amount {
-            count: nearer(until_due.count, until_peak.count),
-            bytes: nearer(until_due.bytes, until_peak.bytes),
-        };
-        counters.ceiling.set(counters.alloc.get() + until_ceiling);
-        counters.above_ceiling.set(until_due.wrapping_sub(until_ceiling));
-        counters.due.set(counters.alloc.get() + until_due);
-        counters.free_due.set(counters.free.get() + room);
+        let due = counters.alloc.get() + Amount { bytes: room.bytes.min(until_sample), ..room };
+        let (released, peak) = (counters.free.get(), self.slot().peak.get());
+        counters.due.set(due);
+        counters.limits.set(Position { released, due, peak, others: counters.others.get() });
+        let until_flush = room.bytes.min(room.count.wrapping_mul(SMALLEST));
+        counters.until_flush.set(if is_lone { LONE_BAND } else { until_flush });
     }
 }

@@ -4,12 +4,13 @@
 //! attached to a probe, and no sample or flush is due. Each function here tests all that before it
 //! counts, and otherwise leaves the whole event to [`heap`] by a tail call. Under a recorder it counts,
 //! and then goes on to write the record. `realloc` makes the tests for its release, and again for its
-//! acquisition, and leaves records to [`heap`].
+//! acquisition, and leaves the records of a resize to [`heap`].
 //!
 //! Each path is behind a [gate](current::Gates). Sizes come from glibc's chunk headers, from
 //! [`page_sizes`] or, for a linked allocator that cannot be asked, from [`block_sizes`]. None of
 //! the allocators that they serve passes a block from `malloc`, `calloc` or `free` on to another
-//! wrapper, so only `realloc` has a guard against counting it twice.
+//! wrapper, and nor does glibc from `realloc`. So only the `realloc` for pages has a guard against
+//! counting a block twice.
 
 use core::mem::offset_of;
 
@@ -21,8 +22,8 @@ use resource::Resource;
 use crate::arch;
 use crate::arch::heap::{LEDGER_BIAS, piece, probe_site};
 use crate::count::local::Local;
-use crate::count::thread_counters::{ThreadCounters, offsets};
-use crate::count::{amounts, slots};
+use crate::count::thread_counters::{SMALLEST, ThreadCounters, offsets};
+use crate::count::{amounts, limits, slots};
 use crate::event::heap::{self, Resize};
 use crate::event::sample_and_trace::{trace_acquisition, trace_release};
 use crate::image::current;
@@ -60,10 +61,13 @@ macro_rules! fast_path {
             alloc = const offsets::ALLOC,
             free = const offsets::FREE,
             due = const offsets::DUE,
-            free_due = const offsets::FREE_DUE,
+            until_flush = const offsets::UNTIL_FLUSH,
+            smallest = const SMALLEST,
             others = const offsets::OTHERS,
-            ceiling = const offsets::CEILING,
-            above_ceiling = const offsets::ABOVE_CEILING,
+            limits = const offsets::LIMITS,
+            limits_less_peak = const offsets::LIMITS_LESS_PEAK,
+            due_signs = const limits::DUE_SIGNS,
+            max_size = const limits::MAX_SIZE,
             granted = sym heap_sizes::GRANTED,
             requests = const heap_sizes::SMALL_REQUESTS,
             resizes = sym heap_sizes::SMALL_RESIZES,
@@ -114,7 +118,8 @@ by_header_or_page!(
 );
 by_header_or_page!(
     realloc, paged_realloc, general_realloc, (block: Block, size: usize) -> Block;
-    next = sym heap_sizes::REALLOC, late = sym after_realloc, unreleased = sym finish_realloc,
+    next = sym heap_sizes::REALLOC, late = sym after_realloc, recorded = sym record_realloc,
+    unreleased = sym finish_realloc,
 );
 by_header_or_page!(
     free, paged_free, general_free, (block: Block);
@@ -248,7 +253,12 @@ unsafe extern "C" fn finish_realloc(
 unsafe extern "C" fn after_realloc(block: Block, requested: usize) -> Block {
     // SAFETY: `realloc` has just returned the block. Only a scan needs to know how much was kept.
     unsafe {
-        heap::count_late::<Shared>(REALLOC.function, Request::Resize(requested), requested, block)
+        heap::count_unless_nested::<Shared>(
+            REALLOC.function,
+            Request::Resize(requested),
+            requested,
+            block,
+        )
     }
 }
 
@@ -258,6 +268,10 @@ extern "C" fn record_malloc(block: u64, requested: u64, size: u64) -> u64 {
 
 extern "C" fn record_calloc(block: u64, requested: u64, size: u64) -> u64 {
     trace_acquisition(block, requested, size, function!("calloc"), Resource::MEMORY)
+}
+
+extern "C" fn record_realloc(block: u64, requested: u64, size: u64) -> u64 {
+    trace_acquisition(block, requested, size, REALLOC.function, Resource::MEMORY)
 }
 
 unsafe extern "C" fn record_free(block: Block, size: u64) {

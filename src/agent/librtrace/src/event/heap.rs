@@ -310,6 +310,7 @@ unsafe fn resize_and_count<H: Heap>(
 }
 
 /// Counts the outcome of a call that was to resize `old`, which had this size and no sample.
+/// The allocator itself may have made it.
 ///
 /// # Safety
 /// `block` must be what that call has just returned.
@@ -320,6 +321,9 @@ pub unsafe fn count_resize<H: Heap>(
     requested: usize,
     block: Block,
 ) -> Block {
+    if local().in_allocator.is_set() {
+        return block;
+    }
     let pending = Pending::plain(block_event(how.function, old, size));
     // SAFETY: that is the caller's promise.
     unsafe { finish_resize::<H>(how, old, Some(pending), requested, block) }

@@ -40,7 +40,8 @@ pub fn acquire_slow_path(
     if let Some(weight) = samples::draw(ledger, countdown, size) {
         sampled(ledger, Event { resource, function, id, size }, weight);
     }
-    if let Some(counters) = counters
+    // A copy may come from a signal handler, in the middle of a flush.
+    if let Some(counters) = counters.filter(|_| resource == Resource::MEMORY)
         && counters.flush_after_acquire()
     {
         samples::after_growth(ledger, counters);

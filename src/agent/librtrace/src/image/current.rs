@@ -1,6 +1,6 @@
 //! Which ledger is this process image's, and what else a forked child must forget at once.
 
-use core::ptr::null_mut;
+use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicUsize};
 
@@ -21,7 +21,7 @@ impl Gate {
 
     /// The image must have its ledger.
     pub fn open(&self) {
-        self.0.store(BIASED.load(Acquire), SeqCst);
+        self.0.store(BIASED.load(Acquire).addr(), SeqCst);
     }
 
     pub fn close(&self) {
@@ -58,20 +58,14 @@ pub static CURRENT: OwnPage<Current> = OwnPage(Current {
 static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
 /// The agent was loaded into a running process, and is not attached just now.
 static IS_DORMANT: AtomicBool = AtomicBool::new(false);
-/// The ledger's address, which stays the same across forks.
-static MAPPED: AtomicPtr<LedgerMemory> = AtomicPtr::new(null_mut());
-/// The same plus [`heap::LEDGER_BIAS`], or 0.
-pub static BIASED: AtomicUsize = AtomicUsize::new(0);
-
-fn load(pointer: &AtomicPtr<LedgerMemory>) -> Option<&'static LedgerMemory> {
-    // SAFETY: these pointers are null or a ledger's, and a ledger is never unmapped.
-    unsafe { pointer.load(Acquire).as_ref() }
-}
+/// The ledger's address plus [`heap::LEDGER_BIAS`], or null. It stays the same across forks.
+pub static BIASED: AtomicPtr<LedgerMemory> = AtomicPtr::new(null_mut());
 
 /// The ledger, if this process image already has one.
 #[inline(always)]
 pub fn ledger() -> Option<&'static LedgerMemory> {
-    load(&CURRENT.0.ledger)
+    // SAFETY: the pointer is null or a ledger's, and a ledger is never unmapped.
+    unsafe { CURRENT.0.ledger.load(Acquire).as_ref() }
 }
 
 pub fn gates() -> &'static Gates {
@@ -86,7 +80,9 @@ pub fn entries() -> &'static [AtomicU16; SITES] {
 
 /// In a forked child that has no ledger yet, the parent's.
 pub fn inherited() -> Option<&'static LedgerMemory> {
-    load(&MAPPED)
+    let biased = NonNull::new(BIASED.load(Acquire))?;
+    // SAFETY: the pointer lies that far within a ledger, which is never unmapped.
+    Some(unsafe { biased.byte_sub(heap::LEDGER_BIAS).as_ref() })
 }
 
 /// Whether the caller is the first in this process image to ask, and so must make the ledger.
@@ -100,9 +96,9 @@ pub fn is_claimed() -> bool {
 
 /// Shows the ledger, and all that was set up with it, to the other threads.
 pub fn set(ledger: &'static LedgerMemory) {
-    BIASED.store((&raw const *ledger).addr() + heap::LEDGER_BIAS, Release);
-    MAPPED.store((&raw const *ledger).cast_mut(), Release);
-    CURRENT.0.ledger.store((&raw const *ledger).cast_mut(), Release);
+    let address = (&raw const *ledger).cast_mut();
+    BIASED.store(address.wrapping_byte_add(heap::LEDGER_BIAS), Release);
+    CURRENT.0.ledger.store(address, Release);
     IS_DORMANT.store(false, Release);
 }
 

@@ -162,8 +162,8 @@ pub fn churn(bench: &Bench) -> [Workload; 2] {
 pub fn real(bench: &Bench) -> [Workload; 3] {
     let scratch = &bench.scratch;
     [
-        ("python", workload::python(scratch, 20), 61),
-        ("sqlite", workload::sqlite(scratch, 200_000), 101),
+        ("python", workload::python(scratch, 20), 101),
+        ("sqlite", workload::sqlite(scratch, 200_000), 201),
         ("cc1plus", workload::cc1plus(scratch), 7),
     ]
     .map(|(name, cmd, rounds)| Workload { name: name.into(), cmd, rounds, operations: None })

@@ -26,6 +26,12 @@ impl Amount {
         Self { count: self.count.max(other.count), bytes: self.bytes.max(other.bytes) }
     }
 
+    /// The smaller count and the smaller size, where either may be negative in two's complement.
+    #[inline]
+    pub fn signed_min(self, other: Self) -> Self {
+        self.wrapping_sub(self.wrapping_sub(other).non_negative())
+    }
+
     /// The difference, with each part clamped at zero.
     pub fn saturating_sub(self, other: Self) -> Self {
         Self {

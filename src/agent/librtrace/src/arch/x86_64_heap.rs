@@ -64,15 +64,21 @@ macro_rules! piece {
     };
     (tables) => { "lea 0b(%rip), %r10\n" };
     // One block of the size in `rdx`, less `$header` bytes. The table is for the sizes that it has.
-    (amount $header:literal) => {
-        concat!("movq %rdx, %xmm0\n pslldq $8, %xmm0\n paddq {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10), %xmm0\n")
+    (amount $header:literal) => { piece!(amount $header "%rdx" "%r10") };
+    (amount $header:literal $size:literal $tables:literal) => {
+        concat!(
+            "movq ", $size, ", %xmm0\n pslldq $8, %xmm0\n",
+            "paddq {amounts} + {no_bytes} - 2 * ", $header, " - 0b(", $tables, "), %xmm0\n",
+        )
     };
     (listed_amount $header:literal) => {
         concat!("movaps {amounts} + {no_bytes} - 2 * ", $header, " - 0b(%r10, %rdx, 2), %xmm0\n")
     };
     // Turns glibc's chunk header into the size, which takes in the header. A chunk that was mapped by
     // itself has another, and goes to the label, as does one that is too large for the limits.
-    (unless_mapped $label:literal) => { concat!("test $-{max_size} | 2, %rdx\n jnz ", $label, "\n and $-8, %rdx\n") };
+    (unless_mapped $size:literal else $label:literal) => {
+        concat!("test $-{max_size} | 2, ", $size, "\n jnz ", $label, "\n and $-8, ", $size, "\n")
+    };
     // That size for the new block, and its amount. The function must also have the piece for the large ones,
     // after label 9.
     (header_amount) => {
@@ -81,7 +87,7 @@ macro_rules! piece {
             piece!(listed_amount 8), "6:\n",
         )
     };
-    (large_header_amount) => { concat!("5:\n", piece!(unless_mapped "9b"), piece!(amount 8), "jmp 6b\n") };
+    (large_header_amount) => { concat!("5:\n", piece!(unless_mapped "%rdx" else "9b"), piece!(amount 8), "jmp 6b\n") };
     // As `page_sizes::get`, less the test of the result.
     (page_size $block:literal $size:literal) => {
         concat!(
@@ -216,7 +222,7 @@ macro_rules! piece {
             piece!(acquire_by $sizes "${requests}" piece!(slot)),
         )
     };
-    (old_size header) => { concat!("mov -8(%rdi), %rdx\n", piece!(unless_mapped "{general}")) };
+    (old_size header) => { concat!("mov -8(%rdi), %rdx\n", piece!(unless_mapped "%rdx" else "{general}")) };
     (old_size page) => { piece!(paged_size else "{general}") };
     // Calls the allocator's `realloc`, and sets `rcx`. glibc's calls no wrapper, but mimalloc's may.
     (may_resize header) => { "" };
@@ -247,8 +253,7 @@ macro_rules! piece {
             ".org 0b + 128, 0xcc\n",
             "1: jmp {closed}\n",
             "3: test %rdi, %rdi\n jnz 9f\n ret\n",
-            "5: test $-{max_size} | 2, %rax\n jnz 9f\n and $-8, %rax\n movq %rax, %xmm0\n pslldq $8, %xmm0\n",
-            "paddq {amounts} + {no_bytes} - 16 - 0b(%rsi), %xmm0\n jmp 6b\n",
+            "5:\n", piece!(unless_mapped "%rax" else "9f"), piece!(amount 8 "%rax" "%rsi"), "jmp 6b\n",
             piece!(release_slowly "%rax" "%rsi" "%rdx"),
             "mov -8(%rdi), %rsi\n and $-8, %rsi\n sub $8, %rsi\n jmp {recorded}\n",
         )

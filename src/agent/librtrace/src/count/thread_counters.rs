@@ -43,11 +43,8 @@ pub(super) fn live_heap() -> Amount {
     // SAFETY: the pointer is null or into a static.
     let first = unsafe { FIRST.load(Relaxed).as_ref() }.map_or(Amount::ZERO, |first| {
         let (is_lone, told) = (IS_LONE.load(Acquire), first.flushed.get());
-        if is_lone {
-            told.wrapping_sub(told.wrapping_sub(first.net()).non_negative())
-        } else {
-            told
-        }
+        // A thread that was alone may have released any amount since it told.
+        if is_lone { told.signed_min(first.net()) } else { told }
     });
     FLUSHED.get() + first
 }

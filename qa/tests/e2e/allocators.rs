@@ -159,6 +159,15 @@ fn a_block_that_a_later_library_gets_from_malloc_counts_once() {
     stat.complete().only().has("memory", &[("alloc.count", 100)]);
 }
 
+/// Unlike the last, this library leaves the fast path open.
+#[test]
+fn the_calls_within_a_later_librarys_aligned_alloc_do_not_count() {
+    let scratch = Scratch::new();
+    let shim = scratch.compile("aligned_shim.c", "shim.so", &["-DSHIM"]);
+    let stat = scratch.stat(&scratch.program("aligned_shim.c", &[]).env("LD_PRELOAD", shim));
+    stat.complete().only().has("memory", &[("alloc.count", 100), ("free.count", 0)]);
+}
+
 #[test]
 #[ignore = "needs jemalloc"]
 fn an_earlier_library_keeps_its_calls_and_free_keeps_one_address() {

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use qa::allocators::JEMALLOC;
 use qa::attaches::{assert_right, attach, busy, survives, survives_kills};
 use qa::puppet::{start_puppet, traced_puppet};
 use qa::{LEAKS, Pmcd, Scratch, marked_line, procfs, require, wait_for};
@@ -54,6 +55,25 @@ fn live_is_an_estimate_plus_the_exact_change_and_sites_hold_what_is_new() {
     let report = scratch.report(&["report", "t"], None);
     report.only().has("memory", &[("alloc.count", 11), ("free.count", 40)]);
     assert_eq!(report.json["processes"][0]["attached"], true);
+}
+
+/// jemalloc does not touch these blocks, so the resident memory that the estimate goes by lacks them.
+#[test]
+#[ignore = "needs jemalloc"]
+fn an_estimate_that_was_too_low_rises_as_older_blocks_are_released() {
+    let scratch = scratch!();
+    let program = scratch.program("puppet.c", &[]).env("LD_PRELOAD", JEMALLOC);
+    let mut puppet = start_puppet(&program, &["leak 90000 1024"]);
+    let id = puppet.pid().to_string();
+    let metric = |name| scratch.report(&["stat", "-p", &id], None).only().metric(name);
+    scratch.rtrace(&["attach", &id]).succeed();
+    assert!(metric("memory.inherited.bytes") < 45_000 * 1024);
+
+    // New blocks first, so that the fast path is open and knows the size.
+    puppet.order(&["leak 10 1000", "leak 10 1024", "free 90020", "leak 3000 1024"]);
+    let live = metric("memory.live.bytes");
+    assert!((2900 * 1024..=3000 * 1024).contains(&live), "{live}");
+    assert!(puppet.finish().status.success());
 }
 
 #[test]

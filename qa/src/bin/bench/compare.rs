@@ -46,9 +46,16 @@ pub enum Target {
 /// Seconds that the rounds of one way took.
 pub struct Times {
     pub min: f64,
-    median: f64,
+    rounds: Vec<f64>,
     /// The mean processor time of the command and all that it waited for.
     pub cpu: f64,
+}
+
+impl Times {
+    /// The median of each round's own ratio, in which a slow spell of the machine cancels out.
+    fn median_ratio(&self, bare: &Self) -> f64 {
+        median(self.rounds.iter().zip(&bare.rounds).map(|(time, bare)| time / bare).collect())
+    }
 }
 
 impl Bench {
@@ -80,7 +87,7 @@ impl Bench {
                     way.name,
                     &format!("{:.1}", bare.min * 1e3),
                     &format!("{ratio:.3}x"),
-                    &format!("{:.3}x", times.median / bare.median),
+                    &format!("{:.3}x", times.median_ratio(bare)),
                     &format!("{:.2}x", times.cpu / bare.cpu),
                     &count.map(|ratio| format!("{ratio:.3}x")).unwrap_or_default(),
                     &added.map(duration).unwrap_or_default(),
@@ -172,7 +179,7 @@ pub fn interleave(commands: &[Cmd], rounds: usize) -> Vec<Times> {
     }
     let summary = |(walls, cpu): (Vec<f64>, f64)| {
         let min = walls.iter().copied().fold(f64::MAX, f64::min);
-        Times { min, median: median(walls), cpu: cpu / rounds as f64 }
+        Times { min, rounds: walls, cpu: cpu / rounds as f64 }
     };
     samples.into_iter().map(summary).collect()
 }

@@ -11,7 +11,7 @@ use crate::Bench;
 use crate::compare::{OWN_TIME, Way, Workload, interleave, processor_seconds, verdict};
 use crate::overhead::{churn, real};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 11;
 /// For each workload, the most added time, as a fraction of heaptrack's.
 const TARGETS: [f64; 6] = [1.0 / 6.0, 1.0 / 8.0, 1.0 / 8.0, 1.0 / 6.0, 0.4, 1.0 / 8.0];
 /// The recorder's processor time for an event.

@@ -29,7 +29,7 @@ pub fn beside_heaptrack(bench: &Bench) {
     for (cmd, name) in [(&ours, "documents.py"), (&theirs, "PyEval_EvalFrameDefault")] {
         assert!(cmd.succeed().stdout.contains(name), "`{cmd}` names no frame");
     }
-    let times = interleave(&[ours, theirs], bench.rounds.unwrap_or(5));
+    let times = interleave(&[ours, theirs], bench.rounds.unwrap_or(21));
     let [ours, theirs] = [0, 1].map(|at| times[at].min * 1e3);
     let (fraction, most) = (ours / theirs, 0.15);
     let target = verdict(&format!("{most:.3}"), fraction <= most);

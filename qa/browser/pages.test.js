@@ -37,6 +37,12 @@ test("a worker that grows is named, with a warning of one that had no scan", asy
   assert.match(await page.text("#view tbody .name"), /^serve.*path=25\.dat/);
 });
 
+test("a line still grows to the end if the scan took longer than the program", async () => {
+  rtrace("report", "scanned", "--html", "scanned.html");
+  await page.open("scanned.html");
+  assert.match(await page.text("#answer"), / in 40 allocations, and growing to the end/);
+});
+
 test("a snapshot shows only what it has, as estimates", async () => {
   rtrace("report", "snapshot", "--html", "snapshot.html");
   await page.open("snapshot.html");

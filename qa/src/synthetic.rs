@@ -1,10 +1,10 @@
-//! Long traces that need no recorder, with known totals.
+//! Traces that need no recorder, with known totals.
 
 use std::fs::File;
 use std::path::Path;
 
 use resource::{Function, Resource};
-use trace::{End, Event, Frame, Header, Kind, Note, StackId, Start, Writer};
+use trace::{End, Event, Frame, Header, Kind, Note, Run, Scan, StackId, Start, Verdict, Writer};
 
 /// How many blocks are live at the end of [`churn`].
 pub const LIVE: u64 = 1024;
@@ -53,4 +53,23 @@ pub fn churn(path: &Path, pairs: u64) -> u64 {
     }
     writer.note(image, (LIVE + pairs) * 80, &Note::End(End::Exit(0)));
     writer.finish().unwrap().1
+}
+
+/// Writes a process that keeps 40 blocks at even steps, and then has a scan of five times as long.
+pub fn slowly_scanned(path: &Path) {
+    const STEP: u64 = 5_000_000;
+    let mut writer = Writer::new(File::create(path).unwrap(), Header::now()).unwrap();
+    let image = writer.start(0, Start { pid: 1, name: b"steady".into(), ..Start::default() });
+    let frame = writer.frame(Frame::native(None, 0x1000));
+    let (stack, function) = (writer.stack(StackId::NONE, frame), Function::named("malloc"));
+    for step in 0..40 {
+        let kind = Kind::Acquire { requested: 24 };
+        let event = Event::new(image, Resource::MEMORY, kind, 0x2000 + 32 * step, 24);
+        writer.event(&Event { time: step * STEP, function, stack, ..event });
+    }
+    let scan = Scan { obstacle: None, nanoseconds: 200 * STEP };
+    let all = Run { first: 0, length: 40, verdict: Verdict::Reachable };
+    writer.scan(image, 240 * STEP, scan, &[all]);
+    writer.note(image, 240 * STEP, &Note::End(End::Exit(0)));
+    writer.finish().unwrap();
 }

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -65,6 +66,7 @@ APART void *borrow() {
 APART void open_log() { next += open("<b id=x>.log", O_CREAT | O_WRONLY, 0600) < 0; }
 
 int main() {
+    auto started = std::chrono::steady_clock::now();
     hold_each(std::make_integer_sequence<int, 600>());
     call_long(std::make_integer_sequence<int, 200>());
     hostile();
@@ -78,12 +80,14 @@ int main() {
         exit(0);
     }
     wait(nullptr);
+    // The growth takes most of the run, however slow the start was.
+    auto pause = 5000 + (std::chrono::steady_clock::now() - started) / std::chrono::microseconds(20);
     void *borrowed = nullptr;
     for (int step = 0; step < 40; step++) {
         if (step == 8) borrowed = borrow();
         if (step == 32) free(borrowed);
         grow();
-        usleep(5000);
+        usleep(pause);
     }
     lose_a_little();
     lose_one_of(3);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use qa::shop::Shop;
-use qa::{Cmd, Scratch, browser, source};
+use qa::{Cmd, Scratch, browser, source, synthetic};
 
 const EXPLORED: &str = "answers/explored.cpp";
 
@@ -53,6 +53,7 @@ fn checks_snapshots_large_traces_and_two_builds_have_pages() {
 
     record(&scratch, &build(&scratch, "answers/many_stacks.c", "many"), "large");
     record(&scratch, &build(&scratch, "answers/workers.c", "parent"), "workers");
+    synthetic::slowly_scanned(&scratch.path("scanned"));
     let mut shop = Shop::start(&scratch, &["--sample-bytes", "4096"]);
     shop.run("order 2000, cache 500");
     scratch.rtrace(&["snapshot", "-p", &shop.pid(), "-o", "snapshot"]).succeed();

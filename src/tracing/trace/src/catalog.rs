@@ -36,6 +36,8 @@ pub struct Image {
     pub contexts: BTreeMap<u8, Vec<u8>>,
     /// How its scan went, if it had one.
     pub scan: Option<Scan>,
+    /// When its first began. The program had done its work by then.
+    pub scan_began: Option<u64>,
     /// What that found of its heap blocks, in the order of their acquisition.
     pub verdicts: Vec<Run>,
     /// The pointers between those that are lost.
@@ -326,6 +328,7 @@ impl Catalog {
                     (image.verdicts, image.links) = Default::default();
                 }
                 image.scan = Some(scan);
+                image.scan_began.get_or_insert(time.saturating_sub(scan.nanoseconds));
             }
             Note::Gaps(gaps) => image.gaps = image.gaps.union(gaps),
             Note::Lost(events) => image.lost = image.lost.saturating_add(events),

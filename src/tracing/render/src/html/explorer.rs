@@ -39,10 +39,13 @@ struct Data<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct ProcessJson<'a> {
     pid: u32,
     /// Its programs, in turn.
     names: Vec<String>,
+    /// The slice in which its scan began.
+    scan_began: Option<u8>,
     resident: Option<&'a Resident>,
 }
 
@@ -95,14 +98,16 @@ fn processes<'a>(
     owners: &[OwnerJson],
 ) -> Vec<ProcessJson<'a>> {
     let pids = owners.iter().filter_map(|owner| owner.0);
-    let mut names: BTreeMap<_, _> = pids.map(|pid| (pid, Vec::new())).collect();
+    let mut images: BTreeMap<_, _> = pids.map(|pid| (pid, Vec::new())).collect();
     for figures in &view.report.images {
-        let start = &view.catalog.image(figures.image).start;
-        names.entry(start.pid).and_modify(|names| names.push(escape(&start.name)));
+        let image = view.catalog.image(figures.image);
+        images.entry(image.start.pid).and_modify(|images| images.push(image));
     }
-    let processes = names.into_iter().map(|(pid, mut names)| {
+    let processes = images.into_iter().map(|(pid, images)| {
+        let mut names: Vec<_> = images.iter().map(|it| escape(&it.start.name)).collect();
         names.dedup();
-        ProcessJson { pid, names, resident: explorer.resident.1.get(&pid) }
+        let scan_began = images.last().and_then(|it| Some(explorer.resolution.at(it.scan_began?)));
+        ProcessJson { pid, names, scan_began, resident: explorer.resident.1.get(&pid) }
     });
     processes.collect()
 }

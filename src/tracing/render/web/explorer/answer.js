@@ -45,9 +45,13 @@ function growingLines(query) {
     const [pid] = data.owners[owner];
     starts.set(pid, Math.min(cells[at + FIELD.acquired], starts.get(pid) ?? slices));
   });
+  /** @type {Map<number | null, number | null>} By pid. A scan can take longer than the program did. */
+  const scans = new Map(data.processes.map(it => [it.pid, it.scanBegan]));
   query.eachCell(undefined, (at, stack, figures, owner) => {
-    const [start, acquired] = [starts.get(data.owners[owner][0]) ?? 0, cells[at + FIELD.acquired]];
-    const life = Math.min(acquired + cells[at + FIELD.held] + 1, slices) - start;
+    const [[pid], acquired] = [data.owners[owner], cells[at + FIELD.acquired]];
+    const start = starts.get(pid) ?? 0;
+    const end = Math.min(acquired + cells[at + FIELD.held], scans.get(pid) ?? slices - 1);
+    const life = Math.max(end, acquired) + 1 - start;
     if (!((figures >> BIT.live) & 1) || life < SHORTEST_LIFE) return;
     gains[Math.floor((4 * (acquired - start)) / life)][stack] += cells[at + (isSized ? FIELD.bytes : FIELD.count)];
   });

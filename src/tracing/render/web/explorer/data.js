@@ -29,7 +29,7 @@ import { Stacks } from "../stacks.js";
  * @property {number} duration
  * @property {number} step The precision of the trace's times.
  * @property {Resident} resident
- * @property {{pid: number, names: string[], resident: Resident | null}[]} processes
+ * @property {{pid: number, names: string[], scanBegan: number | null, resident: Resident | null}[]} processes
  * @property {[pid: number | null, thread: number | null, contexts: string[] | null][]} owners
  * @property {Resource[]} resources
  * @property {import("../stacks.js").StacksJson} stacks

@@ -3,7 +3,8 @@
 use qa::{Cmd, workload};
 
 use crate::Bench;
-use crate::compare::{turns, verdict};
+use crate::compare::verdict;
+use crate::rounds::turns;
 
 /// How far apart two runs of one program are, as a rule.
 const NOISE: f64 = 1.02;

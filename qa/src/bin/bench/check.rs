@@ -3,7 +3,8 @@
 use qa::workload;
 
 use crate::Bench;
-use crate::compare::{interleave, verdict};
+use crate::compare::verdict;
+use crate::rounds::interleave;
 
 const ROUNDS: usize = 3;
 /// How many times faster than Memcheck it must be on a real program. Churn, which does nothing but

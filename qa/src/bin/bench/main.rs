@@ -19,6 +19,8 @@ mod python;
 mod record;
 mod redis;
 mod report;
+mod rounds;
+mod slices;
 mod snapshot;
 mod transfer;
 

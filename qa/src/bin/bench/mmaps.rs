@@ -3,7 +3,8 @@
 use qa::workload::PYTHON;
 
 use crate::Bench;
-use crate::compare::{interleave, verdict};
+use crate::compare::verdict;
+use crate::rounds::interleave;
 
 /// The `mmaps` section. Both tools write out every call.
 pub fn mmaps(bench: &Bench) {

@@ -2,25 +2,39 @@
 
 use qa::allocators::{Archive, JEMALLOC, TCMALLOC, mimalloc};
 use qa::workload;
+use resource::env::{DEFAULT_SAMPLE_BYTES, SAMPLE_BYTES};
 
 use crate::Bench;
-use crate::compare::{Target, Way, Workload, interleave, verdict};
+use crate::compare::{Target, Way, Workload, verdict};
+use crate::rounds::interleave;
 
 /// The `levels` section.
 pub fn levels(bench: &Bench) {
     bench.columns();
     // As it is usually run, with its own allocator for small objects.
     let cmd = workload::python(&bench.scratch, 20).env("PYTHONMALLOC", "pymalloc");
-    let usual = Workload { name: "python, pymalloc".into(), cmd, rounds: 21, operations: None };
+    let usual = Workload { name: "python, pymalloc".into(), cmd, rounds: 11, operations: None };
     let workloads = churn(bench).into_iter().chain(real(bench)).chain([usual]);
     for (workload, most) in
         workloads.zip([Some(1.22), Some(1.25), Some(1.07), Some(1.04), None, None])
     {
         // The same command behind a launcher that does nothing shows how much is noise.
         let control = Way::new("env", bench.scratch.command("env"));
-        bench
-            .compare(&[workload], &[at_level(bench, "count", None), left_on(bench, most), control]);
+        in_slices(
+            bench,
+            workload,
+            &[at_level(bench, "count", None), left_on(bench, most), control],
+        );
     }
+}
+
+/// The agent adapts its mean between samples by the clock, so it takes a program that is often stopped
+/// for a quiet one. Alone, all but the compiler end within the first second, which has the default mean.
+fn in_slices(bench: &Bench, mut workload: Workload, ways: &[Way]) {
+    if workload.name != "cc1plus" {
+        workload.cmd = workload.cmd.env(SAMPLE_BYTES, DEFAULT_SAMPLE_BYTES.to_string());
+    }
+    bench.compare_in_slices(&[workload], ways);
 }
 
 fn left_on(bench: &Bench, most: Option<f64>) -> Way {
@@ -90,11 +104,11 @@ pub fn allocators(bench: &Bench) {
     let workloads = churn(bench).into_iter().chain(real(bench));
     for (workload, most) in workloads.zip([Some(1.4), None, Some(1.10), Some(1.04)]) {
         let ways = [left_on(bench, most), Way::new("profiler", profiler.clone())];
-        bench.compare(&[on("jemalloc", JEMALLOC, workload)], &ways);
+        in_slices(bench, on("jemalloc", JEMALLOC, workload), &ways);
     }
     for (name, library, most) in [("tcmalloc", TCMALLOC, 1.55), ("mimalloc", mimalloc(), 1.45)] {
         let [one_thread, _] = churn(bench);
-        bench.compare(&[on(name, library, one_thread)], &[left_on(bench, Some(most))]);
+        in_slices(bench, on(name, library, one_thread), &[left_on(bench, Some(most))]);
     }
 }
 
@@ -162,9 +176,9 @@ pub fn churn(bench: &Bench) -> [Workload; 2] {
 pub fn real(bench: &Bench) -> [Workload; 3] {
     let scratch = &bench.scratch;
     [
-        ("python", workload::python(scratch, 20), 101),
-        ("sqlite", workload::sqlite(scratch, 200_000), 201),
-        ("cc1plus", workload::cc1plus(scratch), 7),
+        ("python", workload::python(scratch, 20), 81),
+        ("sqlite", workload::sqlite(scratch, 200_000), 61),
+        ("cc1plus", workload::cc1plus(scratch), 5),
     ]
     .map(|(name, cmd, rounds)| Workload { name: name.into(), cmd, rounds, operations: None })
 }

@@ -3,7 +3,8 @@
 use qa::python::{from_conda, script};
 
 use crate::Bench;
-use crate::compare::{Target, Way, Workload, interleave, verdict};
+use crate::compare::{Target, Way, Workload, verdict};
+use crate::rounds::interleave;
 
 const REQUESTS: &str = "4000";
 const ROUNDS: usize = 9;

@@ -8,8 +8,9 @@ use qa::{Cmd, workload};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use crate::Bench;
-use crate::compare::{OWN_TIME, Way, Workload, interleave, processor_seconds, verdict};
+use crate::compare::{Way, Workload, verdict};
 use crate::overhead::{churn, real};
+use crate::rounds::{interleave, own_seconds};
 
 const ROUNDS: usize = 11;
 /// For each workload, the most added time, as a fraction of heaptrack's.
@@ -70,8 +71,8 @@ pub fn record(bench: &Bench) {
 pub fn per_event(bench: &Bench) {
     let churn = bench.scratch.program("churn.c", &[]).args(["1", "20000000"]);
     for (name, cmd) in [("churn", churn), ("python", workload::python(&bench.scratch, 20))] {
-        let seconds =
-            (0..bench.rounds.unwrap_or(ROUNDS)).map(|_| own_seconds(&cmd.under(recorder(bench))));
+        let seconds = (0..bench.rounds.unwrap_or(ROUNDS))
+            .map(|_| launcher_seconds(&cmd.under(recorder(bench))));
         let seconds = seconds.fold(f64::MAX, f64::min);
         let instructions = bench.own_instructions(&cmd.under(recorder(bench)));
         let report = bench.scratch.report(&["report", "ours.rtrace"], None);
@@ -87,11 +88,11 @@ pub fn per_event(bench: &Bench) {
 }
 
 /// The processor time of a command without that of its children, to the clock tick.
-fn own_seconds(cmd: &Cmd) -> f64 {
+fn launcher_seconds(cmd: &Cmd) -> f64 {
     let mut child = cmd.to_std().stdout(Stdio::null()).spawn().unwrap();
     waitid(WaitId::Pid(Pid::from_child(&child)), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
         .unwrap();
-    let seconds = processor_seconds(&child.id().to_string(), OWN_TIME);
+    let seconds = own_seconds(&child.id().to_string());
     assert!(child.wait().unwrap().success(), "`{cmd}` failed");
     seconds
 }

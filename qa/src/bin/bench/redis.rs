@@ -4,8 +4,9 @@ use qa::{Cmd, Running, servers};
 use rustix::process::Signal;
 
 use crate::Bench;
-use crate::compare::{median, turns, verdict};
+use crate::compare::verdict;
 use crate::overhead::at_level;
+use crate::rounds::{median, turns};
 
 const ROUNDS: usize = 100;
 /// Of each of the two commands, in a round.

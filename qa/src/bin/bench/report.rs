@@ -5,8 +5,9 @@ use std::time::Instant;
 use qa::{conda, synthetic, workload};
 
 use crate::Bench;
-use crate::compare::{interleave, time_and_size, verdict};
+use crate::compare::{time_and_size, verdict};
 use crate::record::{recorder, recording};
+use crate::rounds::interleave;
 
 const PAIRS: u64 = 50_000_000;
 

@@ -3,7 +3,8 @@
 use qa::years;
 
 use crate::Bench;
-use crate::compare::{interleave, verdict};
+use crate::compare::verdict;
+use crate::rounds::interleave;
 
 pub fn snapshot(bench: &Bench) {
     let scratch = &bench.scratch;

@@ -29,7 +29,7 @@ pub fn levels(bench: &Bench) {
 }
 
 /// The agent adapts its mean between samples by the clock, so it takes a program that is often stopped
-/// for a quiet one. Alone, all but the compiler end within the first second, which has the default mean.
+/// for a quiet one. Run alone, all but the compiler are too short or too busy to leave the default mean.
 fn in_slices(bench: &Bench, mut workload: Workload, ways: &[Way]) {
     if workload.name != "cc1plus" {
         workload.cmd = workload.cmd.env(SAMPLE_BYTES, DEFAULT_SAMPLE_BYTES.to_string());

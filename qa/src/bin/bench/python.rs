@@ -7,7 +7,7 @@ use crate::compare::{Target, Way, Workload, verdict};
 use crate::rounds::interleave;
 
 const REQUESTS: &str = "4000";
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 21;
 /// The most time that a full trace may add, of what memray adds.
 const SHARE: f64 = 1.0 / 3.0;
 

@@ -1,4 +1,4 @@
-//! Times commands that take turns at the processor, a few milliseconds each.
+//! Times commands that take turns at the processor, a twentieth of a second each.
 //!
 //! A shared machine changes speed several times in one run of a workload, so whole runs in turn cannot
 //! resolve a percent. In slices, every command meets the same changes.
@@ -15,8 +15,8 @@ use rustix::process::{
 
 use crate::rounds::{Run, children_seconds};
 
-/// Long beside the time in which a core fills its caches again.
-const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+/// Each turn costs python about 1 ms. That falls on the bare run too, so shorter slices would lower the ratios.
+const SLICE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// Runs the commands to their ends, in this order in each turn. Each must be one process that never
 /// waits: a child or a timer would go on while it is stopped.
